@@ -1,0 +1,1 @@
+"""Questions, prompts, grades and spans. Nothing here needs a model."""

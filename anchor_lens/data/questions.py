@@ -1,0 +1,92 @@
+"""A question, and a set of them that remembers what it left out."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import overload
+
+from anchor_lens.errors import AnchorLensError
+
+
+def content_hash(*parts: object) -> str:
+    """A short digest of JSON-like values that is the same in every process."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Question:
+    """One question and its accepted answers. Without an `id`, it gets a hash of its content."""
+
+    text: str
+    gold: Sequence[str] = ()
+    id: str = ""
+    subject: str | None = None
+    relation: str | None = None
+    popularity: float | None = None
+    context: str | None = None
+    """A passage, for prompts that show one."""
+    prediction: str | None = None
+    """An answer generated elsewhere."""
+    exact_question: Sequence[str] = ()
+    """Pieces of `text` to use as the exact question, in place of the extractor's."""
+    exact_answer: str | None = None
+    """The piece of `prediction` to use as the exact answer, in place of the extractor's."""
+
+    def __post_init__(self) -> None:
+        for name in ("gold", "exact_question"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+        if not self.id:
+            digest = content_hash(self.text, self.gold, self.subject, self.context, self.prediction)
+            object.__setattr__(self, "id", digest)
+
+
+@dataclass(frozen=True, repr=False)
+class Questions(Sequence[Question]):
+    """A named set of questions."""
+
+    items: tuple[Question, ...]
+    name: str = "questions"
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    """How many of the source's rows are not here, by reason."""
+    notes: tuple[str, ...] = ()
+    """What else a reader of results should know about the source, a sentence each."""
+
+    @overload
+    def __getitem__(self, index: int) -> Question: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Questions": ...
+    def __getitem__(self, index: int | slice) -> "Question | Questions":
+        return replace(self, items=self.items[index]) if isinstance(index, slice) else self.items[index]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} questions from {self.name}>"
+
+    def sample(self, limit: int, seed: int = 0) -> "Questions":
+        """A seeded sample, in the source's order. A smaller one is part of a larger one."""
+        if limit < 1:
+            raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
+        ranked = sorted(range(len(self)), key=lambda row: content_hash(seed, self.items[row].id))
+        return self._keeping((self.items[row] for row in sorted(ranked[:limit])), "not in the sample")
+
+    def most_popular(self, share: float) -> "Questions":
+        """The given share of questions with the best-known subjects, and any tied with the last."""
+        if not 0 < share <= 1:
+            raise AnchorLensError(f"The most popular share must be above 0 and at most 1, not {share}.")
+        rated = self._keeping((q for q in self if q.popularity is not None), "no popularity")
+        if not rated:
+            raise AnchorLensError(f"{self.name} has no popularity column to filter by.")
+        ranked = sorted((q.popularity or 0.0 for q in rated), reverse=True)
+        floor = ranked[math.ceil(share * len(ranked)) - 1]
+        return rated._keeping((q for q in rated if (q.popularity or 0.0) >= floor), "not popular enough")
+
+    def _keeping(self, kept: Iterable[Question], reason: str) -> "Questions":
+        items = tuple(kept)
+        dropped = Counter(self.dropped) + Counter({reason: len(self) - len(items)})
+        return replace(self, items=items, dropped=dict(dropped))
