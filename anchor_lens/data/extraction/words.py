@@ -1,0 +1,70 @@
+"""Words that remember where they stand, so that normalising them never shifts an offset."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+CharRange = tuple[int, int]
+"""Half-open character offsets in the original string."""
+
+# Unicode gives these letters no decomposition into a base letter and an accent.
+_PLAIN = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "þ": "th", "æ": "ae", "œ": "oe", "ı": "i", "ħ": "h"}
+    | dict.fromkeys("’‘`´ʼʻ", "'")
+    | dict.fromkeys("‐‑–—−", "-")
+)
+_WORD_SHAPE = re.compile(r"\d+(?:[.,:]\d+)+[a-z]*|[a-z\d]+(?:'(?!s\b)[a-z]+)*|(?<=\S)'s\b|\x00[\x00x]*")
+
+
+class Word(NamedTuple):
+    """A word as written, the form in which it is compared, and its offsets."""
+
+    text: str
+    key: str
+    start: int
+    end: int
+
+
+def fold(text: str) -> str:
+    """`text` without case, accents or typographic variants. Its length may change."""
+    if text.isascii():
+        return text.lower().replace("`", "'")
+    decomposed = unicodedata.normalize("NFKD", text.replace("´", "'")).casefold()
+    return "".join(char for char in decomposed if not _is_accent(char)).translate(_PLAIN)
+
+
+def _is_accent(char: str) -> bool:
+    # Other combining marks, such as Japanese voicing and Indic vowels, tell words apart.
+    return "\u0300" <= char <= "\u036f" or "\ufe00" <= char <= "\ufe0f"
+
+
+def words(text: str) -> list[Word]:
+    """Words and numbers. "3.14", "don't" and an emoji are one word each; a possessive "'s" is its own."""
+    shape = "".join(map(_shape, text))
+    spans = (match.span() for match in _WORD_SHAPE.finditer(shape))
+    return [Word(text[start:end], fold(text[start:end]), start, end) for start, end in spans]
+
+
+def _shape(char: str) -> str:
+    """One stand-in per character, since `re` does not count combining marks as part of a word."""
+    if char in "'’ʼ´`":
+        return "'"
+    if char.isascii():
+        return char.lower()
+    category = unicodedata.category(char)
+    if category[0] in "LMN":
+        return "x"
+    return "\0" if category == "So" and char not in "°®™©" else " "
+
+
+def cover(run: Sequence[Word]) -> CharRange:
+    """The range from the first word to the last."""
+    return run[0].start, run[-1].end
+
+
+def occurrences(needle: Sequence[str], haystack: Sequence[str]) -> Iterator[int]:
+    """Each index of `haystack` at which `needle` starts."""
+    for index in range(len(haystack) - len(needle) + 1) if needle else ():
+        if haystack[index] == needle[0] and list(haystack[index : index + len(needle)]) == list(needle):
+            yield index
