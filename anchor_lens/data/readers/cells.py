@@ -1,0 +1,150 @@
+"""Read one cell as text, a list of answers, a number or a passage."""
+
+import ast
+import datetime
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_NUMPY_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*)+\]")
+_OPENS_LIST_OR_RECORD = re.compile(r"""(?:array\(\[|\[\s*[\[{]?|\{)\s*['"“‘]|\(\s*['"].*['"],.*\)$""")
+_LIST_OF_NUMBERS = re.compile(r"\[[-\d.,\s]*\]")
+_CSV_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_GROUPED_DIGITS = re.compile(r"-?\d{1,3}(?:,\d{3}){2,}|-?\d{1,3}(?:,\d{3})+\.\d+")
+_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
+# Where TriviaQA and SQuAD keep the answers inside an answer record, the canonical one first.
+_ANSWER_KEYS = ("value", "text", "answer", "aliases", "spans")
+
+
+class CellError(Exception):
+    """What is wrong with a cell. Whoever catches it knows the row and the column."""
+
+
+def plain(value: object) -> object:
+    """The value without NumPy's types, and None for NaN and pandas's missing values."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return None if is_nan or type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def as_text(value: object) -> str | None:
+    """Text without surrounding space, or None for an empty cell. "None" and "NA" are text like any other."""
+    match plain(value):
+        case None:
+            return None
+        case str(text):
+            if re.search("[\0\ud800-\udfff]", text):
+                raise CellError("holds a null or half a character, so the text is damaged")
+            return text.strip() or None
+        case float(number) if number.is_integer():
+            return str(int(number))  # pandas turns whole numbers into floats when a column has a gap
+        case datetime.datetime() as moment if moment.time() == datetime.time():
+            return moment.date().isoformat()
+        case int() | float() | Decimal() | datetime.date() | datetime.time() as scalar:
+            return str(scalar)
+        case other:
+            raise CellError(f"holds a {type(other).__name__} where text is needed")
+
+
+def as_question(value: object) -> str | None:
+    """Text, less the layer of CSV quoting that TriviaQA's questions were published with."""
+    text = as_text(value)
+    if text and '""' in text and _CSV_QUOTED.fullmatch(text):
+        return text[1:-1].replace('""', '"').strip()
+    return text
+
+
+def as_texts(value: object) -> list[str]:
+    """The texts in a list, an answer record, either one written out as text, or a single value."""
+    return list(dict.fromkeys(_flatten(unpack(value))))
+
+
+def unpack(value: object) -> object:
+    """The list or record that a cell spells out in JSON's, Python's or NumPy's way; else the cell itself."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if not (_OPENS_LIST_OR_RECORD.match(text) or _LIST_OF_NUMBERS.fullmatch(text)):
+        return value
+    if _NUMPY_LIST.fullmatch(text):  # Python would read ['a' 'b'] as ['ab']
+        text = f"[{','.join(re.findall(_QUOTED, text))}]"
+    try:
+        try:
+            return json.loads(text, parse_int=str, parse_float=str)
+        except json.JSONDecodeError:
+            with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which stay as they are
+                return _literal(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        if _LIST_OF_NUMBERS.fullmatch(text):
+            return value
+        raise CellError(f"starts like a list but cannot be read as one: {text[:60]!r}") from None
+
+
+def _literal(node: ast.expr | None) -> object:
+    """The value of a parsed literal. Nothing is run."""
+    match node:
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_literal(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            return {str(_literal(key)): _literal(value) for key, value in zip(keys, values, strict=True)}
+        case ast.Call(func=ast.Name(id="array"), args=[items]):  # how pandas writes a nested list
+            return _literal(items)
+    raise ValueError("not a literal")
+
+
+def _flatten(value: object) -> list[str]:
+    value = plain(value)
+    if isinstance(value, Mapping):
+        record = {str(key).casefold(): item for key, item in value.items()}
+        if record and record.keys().isdisjoint(_ANSWER_KEYS):
+            raise CellError(f"holds a record ({', '.join(record)}); name its part, as in COLUMN.PART")
+        value = [record.get(key) for key in _ANSWER_KEYS]
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _flatten(item)]
+    return [text] if (text := as_text(value)) else []
+
+
+def as_number(value: object) -> float | None:
+    text = as_text(value)
+    if text is None or text.casefold() in _NO_NUMBER:
+        return None
+    digits = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", text)
+    if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", digits):
+        raise CellError(f"holds {text!r}, whose comma may mark thousands or decimals; write it without one")
+    try:
+        number = float(digits.replace(",", "" if _GROUPED_DIGITS.fullmatch(digits) else "."))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise CellError(f"holds {text[:60]!r} where a number is needed")
+    return number
+
+
+def as_passage(value: object) -> str | None:
+    """Text, or a list of paragraphs such as HotpotQA's, a line each."""
+    paragraphs: Any = plain(value)
+    if isinstance(paragraphs, Mapping) and {"title", "sentences"} <= paragraphs.keys():
+        paragraphs = list(zip(paragraphs["title"], paragraphs["sentences"], strict=False))
+    if isinstance(paragraphs, list | tuple):
+        return "\n".join(filter(None, map(_paragraph, paragraphs))) or None
+    return _paragraph(paragraphs)
+
+
+def _paragraph(value: object) -> str | None:
+    match plain(value):
+        case [str(title), sentences]:
+            return f"{title}: {' '.join(_flatten(sentences))}"
+        case {"title": str(title), "text": str(text)}:
+            return f"{title}: {text}"
+        case {"text": text} | text:
+            return as_text(text)

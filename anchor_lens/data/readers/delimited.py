@@ -1,0 +1,81 @@
+"""Rows of CSV and TSV. The separator comes from the content, since file names often mislead."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from anchor_lens.data.readers.grid import HEADER_SEARCH_LINES, Line, find_header, likeliest_header, read_grid
+from anchor_lens.data.readers.limits import MAX_ROW_CHARACTERS, check_row_count, too_long
+from anchor_lens.data.readers.rows import Table
+from anchor_lens.errors import AnchorLensError
+
+SEPARATORS = "\t,;|"
+
+
+class QuoteError(AnchorLensError):
+    """A quote that does not follow CSV's rules."""
+
+
+def read_delimited(text: str, chosen: Mapping[str, str], origin: str) -> Table:
+    # The csv module's limit is global to the process, so it is put back.
+    previous_limit = csv.field_size_limit(MAX_ROW_CHARACTERS)
+    try:
+        return _read(text, chosen, origin)
+    finally:
+        csv.field_size_limit(previous_limit)
+
+
+def _read(text: str, chosen: Mapping[str, str], origin: str) -> Table:
+    if declared := re.match(r'"?sep=(.)"?(?=\n)', text, re.IGNORECASE):  # Excel's hint
+        separator, text = declared[1], text[declared.end() :]
+    else:
+        separator = max(SEPARATORS, key=lambda separator: _fit(text, separator, chosen, origin))
+    try:
+        return read_grid(list(_lines(text, separator, origin)), chosen)
+    except QuoteError:
+        if separator != "\t":
+            raise
+    # Many programs write TSV with no quoting at all.
+    table = read_grid(list(_lines(text, separator, origin, quoted=False)), chosen)
+    return replace(
+        table, notes=[*table.notes, f"{origin} does not follow CSV's quoting, so quotes are text."]
+    )
+
+
+def _fit(text: str, separator: str, chosen: Mapping[str, str], origin: str) -> tuple[bool, int]:
+    """Whether the separator reveals a usable header, and how many columns that has."""
+    lines = list(itertools.islice(_lines(text, separator, origin, strict=False), HEADER_SEARCH_LINES))
+    if not lines:
+        return False, 0
+    if header := find_header(lines, chosen):
+        is_regular = len({len(line.cells) for line in lines[header.first_row :]}) == 1
+        return True, is_regular
+    return False, len(likeliest_header(lines, chosen).names)
+
+
+def _lines(
+    text: str, separator: str, origin: str, quoted: bool = True, strict: bool = True
+) -> Iterator[Line]:
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=strict,
+    )
+    where = f"line 1 of {origin}"
+    try:
+        for cells in reader:
+            check_row_count(reader.line_num, origin)
+            if (line := Line(where, cells)).filled:
+                yield line
+            where = f"line {reader.line_num + 1} of {origin}"
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise too_long(where) from None
+        raise QuoteError(
+            f'At {where}, a quoted cell is not closed where it should be; write a quote inside one as "".'
+        ) from None
