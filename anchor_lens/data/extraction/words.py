@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from anchor_lens.data.extraction.vocabulary import ABBREVIATIONS, FUNCTION_WORDS
 
 CharRange = tuple[int, int]
 """Half-open character offsets in the original string."""
@@ -58,13 +60,30 @@ def _shape(char: str) -> str:
     return "\0" if category == "So" and char not in "°®™©" else " "
 
 
+def stem(word: Word) -> str:
+    """Enough to see "played" in "plays"."""
+    return re.sub(r"(?<=...)(?:ing|ed|es|e|s)$", "", word.key)
+
+
 def cover(run: Sequence[Word]) -> CharRange:
     """The range from the first word to the last."""
     return run[0].start, run[-1].end
 
 
-def occurrences(needle: Sequence[str], haystack: Sequence[str]) -> Iterator[int]:
-    """Each index of `haystack` at which `needle` starts."""
-    for index in range(len(haystack) - len(needle) + 1) if needle else ():
-        if haystack[index] == needle[0] and list(haystack[index : index + len(needle)]) == list(needle):
-            yield index
+def gap_before(text: str, found: Sequence[Word], index: int) -> str:
+    """What stands between a word and the one before it, less an initial's or abbreviation's full stop."""
+    if index == 0:
+        return text[: found[0].start]
+    previous = found[index - 1]
+    gap = text[previous.end : found[index].start]
+    is_initial = len(previous.key) == 1 and previous.key.isalpha()
+    if previous.key == "no" and found[index].key[0].isdigit():
+        return gap.removeprefix(".")
+    opens_sentence = found[index].text.istitle() and found[index].key in FUNCTION_WORDS - {"a", "i"}
+    if (is_initial or previous.key in ABBREVIATIONS) and not opens_sentence:
+        return gap.removeprefix(".")
+    return gap
+
+
+def ends_sentence(gap: str) -> bool:
+    return re.search(r"[.!?]\S*\s|[\n。]", gap) is not None

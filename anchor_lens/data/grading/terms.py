@@ -1,0 +1,141 @@
+"""Text as a row of terms: words in the form in which they are compared."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from anchor_lens.data.extraction.vocabulary import FUNCTION_WORDS, MONTHS
+from anchor_lens.data.extraction.words import Word, ends_sentence, fold, gap_before, words
+from anchor_lens.data.grading.numerals import ROMAN, read_number
+from anchor_lens.data.grading.word_lists import SHORT_FORMS
+
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        # Footnote marks, also where lost markup has run them into a word or a year.
+        (r"\[\d+\]|(?:(?<=[a-z]{3})|(?<=\d{4}))[¹²³⁴-⁹]+|(?<=[a-z]{3})[1-9]{1,3}(?= ?[.,])", ""),
+        (
+            r"(\b(?:in|since|until|and|[A-Z][a-z]+(?: \d\d?\w*,)?) ?(?:1\d|20)\d\d)[1-9]{1,3}(?=\.(?!\d))",
+            r"\1",
+        ),
+        (
+            r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)(?:[ T][\d:]+)?\b",
+            lambda m: f"{m[3]} {MONTHS[int(m[2]) - 1]} {m[1]}",
+        ),
+        (r"\b(1\d|20)(\d\d) ?[-–/] ?(\d\d)\b(?![-/])", r"\1\2-\1\3"),
+        (r"(?<=[A-Za-z]{2})(?=\d)|(?<=\d)(?!(?i:st|nd|rd|th|s)\b)(?=[A-Za-z])", " "),
+        (r"\b([a-z]{2,}|The)(?=[A-Z])", r"\1 "),
+        (r"(?<=\d)['’]s\b", "s"),
+        (r"(?<![^\s(])[-−](?=\d)", "minus "),
+        (r"(?<=[A-Za-z])\+\+", " plus plus"),
+        (r"\b([A-Z]{1,2})\+", r"\1 plus"),
+        (r"\b([A-G])[#♯]", r"\1 sharp"),
+        (r"\b([A-G])♭", r"\1 flat"),
+        ("&", " and "),
+        ("%| per cent", " percent"),
+    )
+]
+_SPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?<=...)ies$", "y"),
+        (r"(?:(?<=[sxzo])|(?<=[cs]h))es$|(?<=..[^s])s$", ""),
+        (r"(?<=...)our", "or"),
+        (r"(?<=[tb])re$", "er"),
+        (r"(?<=...[iy])z", "s"),
+        (r"(?<=...[sxzoh])e$", ""),
+        ("ph", "f"),
+        ("ae", "e"),
+        (r"(?<=...)([^aeiou\d])\1", r"\1"),
+    )
+]
+_LONGEST_NUMBER = 12
+
+
+class Term(NamedTuple):
+    text: str
+    word: str
+    """Folded, with numbers in digits and short forms written out."""
+    key: str
+    """The word without its plural or its regional spelling."""
+    joined: bool
+    """No punctuation parts it from the term before."""
+    sentence: int
+
+    @property
+    def is_capitalised(self) -> bool:
+        return self.text[0].isupper()
+
+    @property
+    def is_number(self) -> bool:
+        return self.word[0].isdigit()
+
+    @property
+    def is_content(self) -> bool:
+        """No function word, or one that is part of a name: "Will Smith", "vitamin A"."""
+        return (
+            self.word not in FUNCTION_WORDS
+            or self.text in ("Will", "May")
+            or (self.text == "A" and self.joined)
+        )
+
+
+Terms = tuple[Term, ...]
+
+
+@lru_cache(maxsize=4096)
+def terms(text: str) -> Terms:
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    found = words(text)
+    gaps = [gap_before(text, found, index) for index in range(len(found))]
+    joined = [index > 0 and fold(gap).strip(" \t") in ("", "-", "'") for index, gap in enumerate(gaps)]
+    result: list[Term] = []
+    index = sentence = 0
+    while index < len(found):
+        is_list_item = index > 0 and len(found[index - 1].key) == 1
+        sentence += bool(index and ends_sentence(gaps[index]) and not is_list_item)
+        word, length = _read(found[index : index + _LONGEST_NUMBER], gaps[index : index + _LONGEST_NUMBER])
+        if joined[index] and word in ("i", "v", "x") and _follows_name(found, index):
+            word = ROMAN[word]
+        if found[index].key != "'s":
+            result.append(Term(found[index].text, word, _key(word), joined[index], sentence))
+        index += length
+    return tuple(result)
+
+
+def _read(ahead: Sequence[Word], gaps: Sequence[str]) -> tuple[str, int]:
+    """The next term's word, and how many words it takes."""
+    keys = [ahead[0].key]
+    for word, gap in zip(ahead[1:], gaps[1:], strict=True):
+        if gap.strip() not in ("", "-") and (gap.strip(), keys[-1]) != (",", "thousand"):
+            break
+        keys.append(word.key)
+    if number := read_number(keys):
+        return number
+    key = keys[0].replace("'", "") or ahead[0].text
+    return ROMAN[key] if len(key) > 1 and key in ROMAN else SHORT_FORMS.get(key, key), 1
+
+
+def _follows_name(found: Sequence[Word], index: int) -> bool:
+    """Tells "Elizabeth I" from "so I think" and "John V. Smith"."""
+    before, after = found[index - 1], found[index + 1 : index + 2]
+    is_last = not after or after[0].key in FUNCTION_WORDS
+    return is_last and len(before.key) > 2 and before.key not in FUNCTION_WORDS
+
+
+@lru_cache(maxsize=65536)
+def _key(word: str) -> str:
+    if word.isalpha() and word not in FUNCTION_WORDS:
+        for pattern, replacement in _SPELLINGS:
+            word = pattern.sub(replacement, word)
+    return word
+
+
+def keys(row: Iterable[Term]) -> list[str]:
+    return [term.key for term in row]
+
+
+def content(row: Sequence[Term]) -> Terms:
+    return tuple(term for term in row if term.is_content)
