@@ -4,15 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.readers import cells
 from anchor_lens.data.readers.columns import FRAMED_QUESTION, Layout, choose_layout, look_up, name_key
+from anchor_lens.data.readers.numerals import as_number, decimal_mark
 from anchor_lens.data.readers.rows import Row, Table
 from anchor_lens.errors import AnchorLensError
 
-Value = TypeVar("Value")
+Converter = Callable[[object], object]
 
 # What TriviaQA's test split has in place of each answer.
 WITHHELD_ANSWER = "<unk>"
@@ -22,10 +24,11 @@ def assemble(table: Table, chosen: Mapping[str, str], origin: str, name: str) ->
     if not table.rows:
         raise AnchorLensError(f"{origin} has no rows.")
     layout = choose_layout(table.rows, chosen, origin)
+    converters = _converters(table, layout)
     dropped = Counter(table.dropped)
     distinct: dict[object, Question] = {}
     for row in table.rows:
-        question = _question(row, layout)
+        question = _question(row, layout, converters)
         content = tuple({**vars(question), "id": None, "gold": frozenset(question.gold)}.values())
         if not question.text:
             dropped["no question"] += 1
@@ -45,39 +48,56 @@ def assemble(table: Table, chosen: Mapping[str, str], origin: str, name: str) ->
     return Questions(tuple(questions), name, dict(dropped), notes)
 
 
-def _question(row: Row, layout: Layout) -> Question:
-    def read(column: str, convert: Callable[[object], Value]) -> Value:
-        first, *others = look_up(row.cells, column) or [None]
-        try:
-            value = convert(first)
-            if any(convert(other) != value for other in others):
-                raise cells.CellError("is there more than once, with different values")
-        except cells.CellError as problem:
-            raise AnchorLensError(f"At {row.where}, the column {column!r} {problem}.") from None
-        return value
-
-    def field(name: str, convert: Callable[[object], Value]) -> Value | None:
-        return read(layout.columns[name][0], convert) if name in layout.columns else None
-
-    text = field("question", cells.as_question) or ""
-    if framed := FRAMED_QUESTION.fullmatch(text):
-        text = cells.as_question(framed[1]) or ""
-    subject = field("subject", cells.as_text)
-    if subject and name_key(layout.columns["subject"][0]) == name_key("s_wiki_title"):
-        subject = re.sub(r" \([^()]*\)$", "", subject)  # Wikipedia's "Mercury (planet)"
-    gold = [answer for column in layout.columns["gold"] for answer in read(column, cells.as_texts)]
-    return Question(
-        text=text,
-        gold=[answer for answer in dict.fromkeys(gold) if answer != WITHHELD_ANSWER],
-        id=field("id", cells.as_text) or "",
-        subject=subject,
-        relation=field("relation", cells.as_text),
-        popularity=field("popularity", cells.as_number),
-        context=field("context", cells.as_passage),
-        prediction=field("prediction", cells.as_text),
-        exact_question=field("exact_question", cells.as_texts) or (),
-        exact_answer=field("exact_answer", cells.as_text),
+def _converters(table: Table, layout: Layout) -> dict[str, Converter]:
+    """How to read each field that is not plain text."""
+    columns = layout.columns.get("popularity", ())
+    mark = decimal_mark(
+        cell for column in columns for row in table.rows for cell in look_up(row.cells, column)
     )
+    converters: dict[str, Converter] = {
+        "question": _question_text,
+        "gold": cells.as_texts,
+        "popularity": partial(as_number, mark=mark),
+        "context": cells.as_passage,
+        "exact_question": cells.as_texts,
+    }
+    if any(name_key(column) == name_key("s_wiki_title") for column in layout.columns.get("subject", ())):
+        converters["subject"] = _subject_of_title
+    return converters
+
+
+def _question_text(value: object) -> str | None:
+    text = cells.as_question(value)
+    framed = FRAMED_QUESTION.fullmatch(text or "")
+    return cells.as_question(framed[1]) if framed else text
+
+
+def _subject_of_title(value: object) -> str | None:
+    """Mercury, from Wikipedia's "Mercury (planet)"."""
+    return re.sub(r" \([^()]*\)$", "", cells.as_text(value) or "") or None
+
+
+def _question(row: Row, layout: Layout, converters: Mapping[str, Converter]) -> Question:
+    fields: dict[str, Any] = {}
+    gold: list[str] = []
+    for field, columns in layout.columns.items():
+        for column in columns:
+            value = _read(row, column, converters.get(field, cells.as_text))
+            if field == "gold":
+                gold += [answer for answer in value if answer != WITHHELD_ANSWER]
+            elif value is not None:
+                fields[field] = value
+    return Question(text=fields.pop("question", ""), gold=tuple(dict.fromkeys(gold)), **fields)
+
+
+def _read(row: Row, column: str, convert: Converter) -> Any:
+    try:
+        first, *others = map(convert, look_up(row.cells, column) or [None])
+        if any(other != first for other in others):
+            raise cells.CellError("is there more than once, with different values")
+    except cells.CellError as problem:
+        raise AnchorLensError(f"At {row.where}, the column {column!r} {problem}.") from None
+    return first
 
 
 def _with_unique_ids(questions: Sequence[Question]) -> tuple[list[Question], int]:
@@ -105,8 +125,11 @@ def _observations(questions: Sequence[Question], renamed: int) -> list[str]:
         "Rows whose subject is not in the question": sum(
             q.subject.casefold() not in q.text.casefold() for q in questions if q.subject
         ),
-        'Rows whose only gold answer holds | or ; and is read whole (write several as ["a", "b"])': sum(
-            len(q.gold) == 1 and bool(re.search("[|;]", q.gold[0])) for q in questions
+        "Rows whose question has a no-break space or an invisible character, kept as it is": sum(
+            not re.sub(r"[\n\t]", "", q.text).isprintable() for q in questions
+        ),
+        'Rows whose one gold answer may be a list but is read whole (write a list as ["a", "b"])': sum(
+            len(q.gold) == 1 and bool(re.search(r"[|;\n]|^\[.*\]$", q.gold[0])) for q in questions
         ),
     }
     return [f"{what}: {count:,} of {len(questions):,}." for what, count in counts.items() if count]

@@ -1,4 +1,4 @@
-"""Read one cell as text, a list of answers, a number or a passage."""
+"""Read one cell as text, a list of answers or a passage."""
 
 import ast
 import datetime
@@ -12,11 +12,11 @@ from typing import Any
 
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _NUMPY_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*)+\]")
-_OPENS_LIST_OR_RECORD = re.compile(r"""(?:array\(\[|\[\s*[\[{]?|\{)\s*['"“‘]|\(\s*['"].*['"],.*\)$""")
+_OPENS_LIST_OR_RECORD = re.compile(
+    rf"""(?:array\(\[|\[[\[{{\s]*+(?:[-\d.]++,\s*+)*+|\{{\s*+)['"“‘]|\(\s*+(?:{_QUOTED}),"""
+)
 _LIST_OF_NUMBERS = re.compile(r"\[[-\d.,\s]*\]")
 _CSV_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
-_GROUPED_DIGITS = re.compile(r"-?\d{1,3}(?:,\d{3}){2,}|-?\d{1,3}(?:,\d{3})+\.\d+")
-_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
 # Where TriviaQA and SQuAD keep the answers inside an answer record, the canonical one first.
 _ANSWER_KEYS = ("value", "text", "answer", "aliases", "spans")
 
@@ -112,22 +112,6 @@ def _flatten(value: object) -> list[str]:
     if isinstance(value, list | tuple):
         return [text for item in value for text in _flatten(item)]
     return [text] if (text := as_text(value)) else []
-
-
-def as_number(value: object) -> float | None:
-    text = as_text(value)
-    if text is None or text.casefold() in _NO_NUMBER:
-        return None
-    digits = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", text)
-    if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", digits):
-        raise CellError(f"holds {text!r}, whose comma may mark thousands or decimals; write it without one")
-    try:
-        number = float(digits.replace(",", "" if _GROUPED_DIGITS.fullmatch(digits) else "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise CellError(f"holds {text[:60]!r} where a number is needed")
-    return number
 
 
 def as_passage(value: object) -> str | None:

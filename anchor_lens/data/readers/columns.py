@@ -82,54 +82,74 @@ def _record(value: object) -> Mapping[Any, Any]:
 
 def choose_layout(rows: Sequence[Row], chosen: Mapping[str, str], origin: str) -> Layout:
     """The user's columns, and known names for the other fields. An empty name turns a field off."""
-    names = list(dict.fromkeys(str(name) for row in rows for name in row.cells))
-    listing = ", ".join(names[:30]) or "none"
-    spelling = {name_key(name): name for name in names}
-    taken = {name_key(column) for column in chosen.values()}
-
-    def has(column: str) -> bool:
-        if name_key(column) in spelling:
-            return True
-        return name_key(column.split(".")[0]) in spelling and any(look_up(row.cells, column) for row in rows)
-
-    def present(group: str) -> list[str]:
-        # An answer record is read whole, so "answer.value" counts only as the name of a flattened column.
-        found = [name for name in group.split() if name_key(name) not in taken]
-        found = [n for n in found if name_key(n) in spelling or (n.startswith("metadata.") and has(n))]
-        return [spelling.get(name_key(name), name) for name in found]
-
-    columns: dict[str, list[str]] = {}
-    notes = []
-    for field, groups in KNOWN_NAMES.items():
-        if field in chosen:
-            if chosen[field] and not has(chosen[field]):
-                raise AnchorLensError(f"{origin} has no column {chosen[field]!r}; its columns are {listing}.")
-            columns[field] = [chosen[field]] if chosen[field] else []
-            continue
-        found, *passed_over = [names for names in map(present, groups) if names] or [[]]
-        can_merge = field == "gold" and found != present(groups[-1])
-        if len(found) > 1 and not can_merge:
-            raise AnchorLensError(
-                f"In {origin}, any of the columns {', '.join(found)} could be the {field}; "
-                f"choose with --column {field}=NAME."
-            )
-        if field == "gold":
-            found = found + present(ALIAS_NAMES)
-            if rivals := [name for name in present(groups[1]) if passed_over and name not in found]:
-                notes.append(f"The gold answers are from {', '.join(found)}, not from {', '.join(rivals)}.")
-            elif len(found) > 1:
-                notes.append(f"The gold answers join the columns {', '.join(found)}.")
-        columns[field] = found
+    available = _Columns(rows, chosen)
+    for column in filter(None, chosen.values()):
+        if not available.has(column):
+            raise AnchorLensError(f"{origin} has no column {column!r}; its columns are {available}.")
+    columns = {field: [column] if column else [] for field, column in chosen.items()}
+    notes: list[str] = []
+    for field in KNOWN_NAMES:
+        if field == "gold" and field not in chosen:
+            columns[field], notes = _gold_columns(available, origin)
+        elif field not in chosen:
+            found = next(filter(None, map(available.among, KNOWN_NAMES[field])), [])
+            columns[field] = _at_most_one(found, field, origin)
 
     if not columns["question"] and columns["context"] and _holds_prompts(rows, columns["context"][0]):
         columns["question"], columns["context"] = columns["context"], []
     for field, what in (("question", "questions"), ("gold", "gold answers")):
         if not columns[field]:
             raise AnchorLensError(
-                f"{origin} has no column of {what} ({rows[0].where} has {listing}); "
-                f"if one of these holds them, name it with --column {field}=NAME."
+                f"{origin} has no column of {what} (from {rows[0].where.removesuffix(f' of {origin}')} on "
+                f"it has {available}); if they go by another name, give it with --column {field}=NAME."
             )
     return Layout({field: found for field, found in columns.items() if found}, notes)
+
+
+class _Columns:
+    """The columns that a source has."""
+
+    def __init__(self, rows: Sequence[Row], chosen: Mapping[str, str]) -> None:
+        self.rows = rows
+        self.spelling = {name_key(str(name)): str(name).strip() for row in rows for name in row.cells}
+        self.taken = set(map(name_key, chosen.values()))
+
+    def __str__(self) -> str:
+        return ", ".join(name[:40] for name in list(self.spelling.values())[:30]) or "none"
+
+    def has(self, column: str) -> bool:
+        if name_key(column) in self.spelling:
+            return True
+        has_outer = name_key(column.split(".")[0]) in self.spelling
+        return has_outer and any(look_up(row.cells, column) for row in self.rows)
+
+    def among(self, group: str) -> list[str]:
+        """The group's columns that the user has not given another use, as the source spells them."""
+        # An answer record is read whole, so "answer.value" counts only as the name of a flattened column.
+        return [
+            self.spelling.get(name_key(name), name)
+            for name in group.split()
+            if name_key(name) not in self.taken
+            and (name_key(name) in self.spelling or (name.startswith("metadata.") and self.has(name)))
+        ]
+
+
+def _gold_columns(available: _Columns, origin: str) -> tuple[list[str], list[str]]:
+    """Answers and their aliases are joined. Beside a column called gold, "answer" may be a model's."""
+    explicit, plain, vague = map(available.among, KNOWN_NAMES["gold"])
+    found = (explicit or plain or _at_most_one(vague, "gold", origin)) + available.among(ALIAS_NAMES)
+    passed_over = f", not from {', '.join(plain)}" if explicit and plain else ""
+    is_obvious = len(found) == len(explicit + plain) == 1
+    return found, [] if is_obvious else [f"The gold answers are from {', '.join(found)}{passed_over}."]
+
+
+def _at_most_one(found: list[str], field: str, origin: str) -> list[str]:
+    if len(found) > 1:
+        raise AnchorLensError(
+            f"In {origin}, any of the columns {', '.join(found)} could be the {field}; "
+            f"choose with --column {field}=NAME."
+        )
+    return found
 
 
 def _holds_prompts(rows: Sequence[Row], column: str) -> bool:

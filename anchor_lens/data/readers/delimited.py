@@ -45,15 +45,16 @@ def _read(text: str, chosen: Mapping[str, str], origin: str) -> Table:
     )
 
 
-def _fit(text: str, separator: str, chosen: Mapping[str, str], origin: str) -> tuple[bool, int]:
-    """Whether the separator reveals a usable header, and how many columns that has."""
+def _fit(text: str, separator: str, chosen: Mapping[str, str], origin: str) -> tuple[bool, bool, int]:
+    """Whether the separator reveals a usable header, whether the rows then have its width, and that width."""
     lines = list(itertools.islice(_lines(text, separator, origin, strict=False), HEADER_SEARCH_LINES))
     if not lines:
-        return False, 0
-    if header := find_header(lines, chosen):
-        is_regular = len({len(line.cells) for line in lines[header.first_row :]}) == 1
-        return True, is_regular
-    return False, len(likeliest_header(lines, chosen).names)
+        return False, False, 0
+    usable = find_header(lines, chosen)
+    header = usable or likeliest_header(lines, chosen)
+    width = len(header.names)
+    is_regular = width > 1 and all(len(line.cells) == width for line in lines[header.first_row :])
+    return usable is not None, is_regular, width
 
 
 def _lines(

@@ -68,10 +68,6 @@ def _contents(path: Path) -> bytes:
         size = path.stat().st_size
         check_file_size(size, size, path.name)
         data = path.read_bytes()
-    except FileNotFoundError:
-        raise AnchorLensError(f"There is no file {path}.") from None
-    except IsADirectoryError:
-        raise AnchorLensError(f"{path} is a folder; name a {FORMATS} file in it.") from None
     except OSError as error:
         raise AnchorLensError(f"{path} cannot be read: {error.strerror}.") from error
     return _gunzip(data, path.name) if data.startswith(GZIP) else data

@@ -1,5 +1,6 @@
 """Find the header in a grid of cells, from a delimited file or a sheet, and name the cells below it."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from anchor_lens.errors import AnchorLensError
 
 # How far down a header may lie, under titles and comments.
 HEADER_SEARCH_LINES = 50
+_WHOLE_LIST = re.compile(r"""\[['"].*\]""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -32,23 +34,27 @@ class Header:
 def find_header(lines: Sequence[Line], chosen: Mapping[str, str]) -> Header | None:
     """The header that names both questions and answers, or the one implied by a file that has none."""
     opening = lines[:HEADER_SEARCH_LINES]
+    if chosen.get("question", "").isdecimal():  # columns chosen by position
+        width = max((len(line.cells) for line in opening), default=0)
+        return Header([str(number + 1) for number in range(width)], 0) if width > 1 else None
     for index, line in enumerate(opening):
         if names_field(line.filled, "question", chosen) and names_field(line.filled, "gold", chosen):
-            if not chosen.get("question", "").isdecimal():
-                return Header(line.cells, index + 1)
-    if (
-        chosen.get("question", "").isdecimal()
-        and opening
-        and (width := max(len(x.cells) for x in opening)) > 1
-    ):
-        return Header([str(number + 1) for number in range(width)], 0)
-    for index, line in enumerate(opening):  # DPR's layout: a question, then a list of answers
-        if len(line.filled) == 2 and line.filled[1].startswith(("['", '["')):
-            names = iter(["question", "answers"])
-            return Header([next(names) if cell.strip() else "" for cell in line.cells], index)
+            return Header(line.cells, index + 1)
+    for index, line in enumerate(opening):
+        if names := _implied_names(line):
+            return Header(names, index)
         if len(line.filled) > 1 and not line.filled[0].startswith("#"):
             break
     return None
+
+
+def _implied_names(line: Line) -> list[str] | None:
+    """DPR's files have no header, only a question and a list of answers on each line."""
+    names = [
+        "answers" if _WHOLE_LIST.fullmatch(cell) else "question" if cell else ""
+        for cell in map(str.strip, line.cells)
+    ]
+    return names if sorted(filter(None, names)) == ["answers", "question"] else None
 
 
 def likeliest_header(lines: Sequence[Line], chosen: Mapping[str, str]) -> Header:
@@ -66,11 +72,16 @@ def read_grid(lines: Sequence[Line], chosen: Mapping[str, str]) -> Table:
     if not lines:
         return Table([])
     header = find_header(lines, chosen) or likeliest_header(lines, chosen)
+    if not chosen and not any(names_field(header.names, field, chosen) for field in ("question", "gold")):
+        raise AnchorLensError(
+            f"No column of questions or answers is named at {lines[header.first_row - 1].where} "
+            f"({', '.join(name[:40] for name in header.names[:30])}); name them with --column question=NAME "
+            "--column gold=NAME, or by number from 1 if there is no header."
+        )
     names = _distinct(header.names)
-    width = max(index + 1 for index, name in enumerate(header.names) if name.strip())
     rows, dropped = [], Counter[str]()
     for line in lines[header.first_row :]:
-        if any(cell.strip() for cell in line.cells[max(width, len(names)) :]):
+        if any(cell.strip() for cell in line.cells[len(names) :]):
             raise AnchorLensError(
                 f"At {line.where} there are {len(line.cells)} cells for {len(names)} columns; "
                 "put quotes around text that holds the separator."

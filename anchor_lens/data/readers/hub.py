@@ -8,6 +8,8 @@ from anchor_lens.data.readers.memory import read_objects
 from anchor_lens.data.readers.rows import Table
 from anchor_lens.errors import AnchorLensError
 
+MAX_CSV_COLUMNS = 1000
+
 
 @dataclass(frozen=True)
 class HubDataset:
@@ -40,11 +42,12 @@ def _load(wanted: HubDataset, revision: str | None) -> Any:
 
     try:
         if any((Path(wanted.id) / marker).exists() for marker in ("state.json", "dataset_dict.json")):
-            saved = datasets.load_from_disk(wanted.id)
-            if wanted.split and wanted.split not in (saved if isinstance(saved, dict) else ()):
-                raise ValueError(f"it has no split {wanted.split!r}")
-            return saved[wanted.split] if wanted.split else saved
-        return datasets.load_dataset(wanted.id, wanted.config, split=wanted.split, revision=revision)
+            return _saved_split(datasets.load_from_disk(wanted.id), wanted.split)
+        builder = datasets.load_dataset_builder(wanted.id, wanted.config, revision=revision)
+        options = _csv_as_text(builder) if builder.name == "csv" else {}
+        return datasets.load_dataset(
+            wanted.id, wanted.config, split=wanted.split, revision=revision, **options
+        )
     except Exception as error:  # datasets and its HTTP clients share no base class for their errors
         reason = " ".join(str(error.__cause__ or error).split())[:300].rstrip(".")
         if Path(wanted.id).is_dir() or isinstance(error, ValueError):
@@ -53,3 +56,18 @@ def _load(wanted: HubDataset, revision: str | None) -> Any:
             f"{wanted.id} could not be fetched from the Hugging Face hub ({reason}); "
             "check the name, or to work offline pass a saved copy, as in --data questions.jsonl."
         ) from error
+
+
+def _saved_split(saved: Any, split: str | None) -> Any:
+    if split is None:
+        return saved
+    if not isinstance(saved, dict) or split not in saved:
+        raise ValueError(f"it has no split {split!r}")
+    return saved[split]
+
+
+def _csv_as_text(builder: Any) -> dict[str, object]:
+    """`datasets` reads CSV with pandas, which would turn None into a gap and 007 into 7."""
+    if builder.info.features:  # the dataset declares its types
+        return {"keep_default_na": False, "na_values": [""]}
+    return {"keep_default_na": False, "converters": dict.fromkeys(range(MAX_CSV_COLUMNS), str)}

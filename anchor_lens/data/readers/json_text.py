@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from anchor_lens.data.readers.columns import names_field
@@ -32,7 +33,7 @@ def read_json(text: str, chosen: Mapping[str, str], origin: str) -> Table:
 def _documents(text: str, origin: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its first line, so JSON and JSONL need not be told apart."""
     # Numbers stay as they are written: 3.10 is not 3.1.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_object, strict=False)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=Decimal, object_pairs_hook=_object, strict=False)
     line, start, end, count = 1, 0, 0, 0
     while following := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, following.start())
@@ -49,6 +50,10 @@ def _documents(text: str, origin: str) -> Iterator[tuple[int, Any]]:
         except KeyError as repeated:
             raise AnchorLensError(
                 f"In the JSON that opens at line {line} of {origin}, an object has two values for {repeated}."
+            ) from None
+        except ArithmeticError:
+            raise AnchorLensError(
+                f"The JSON that opens at line {line} of {origin} has too large a number."
             ) from None
         except RecursionError:
             raise too_deep(f"line {line} of {origin}") from None

@@ -15,7 +15,7 @@ from anchor_lens.data.readers.memory import read_objects
 from anchor_lens.errors import AnchorLensError
 
 BUILT_IN = {"geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl"}
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
 
 
 def load_questions(
@@ -84,23 +84,33 @@ def _load_named(
 
 
 def _is_hub_id(source: str) -> bool:
+    """Whether it is owner/name, and not a file's name or a path into a folder that is here."""
     path = Path(source)
-    return bool(HUB_ID.fullmatch(source)) and path.suffix.lower() not in FILE_SUFFIXES and not path.exists()
+    return (
+        bool(HUB_ID.fullmatch(source))
+        and path.suffix.lower() not in FILE_SUFFIXES
+        and not path.parent.is_dir()
+    )
 
 
 def _path_of(source: str | os.PathLike[str]) -> Path:
-    if not isinstance(source, str):
-        return Path(source).expanduser()
-    if source.lower() in BUILT_IN:
+    if isinstance(source, str) and source.lower() in BUILT_IN:
         return BUILT_IN[source.lower()]
-    if "://" in source:
+    if isinstance(source, str) and "://" in source:
         raise AnchorLensError(f"{source} is a URL; pass a hub id such as owner/name, or a downloaded file.")
-    if not source or (re.fullmatch(r"[\w -]+", source) and not Path(source).exists()):
+    try:
+        path = Path(source).expanduser()
+        exists = source != "" and path.exists()
+    except (OSError, RuntimeError):
+        raise AnchorLensError(f"{str(source)[:200]!r} is not a path that can be opened.") from None
+    if exists:
+        return path
+    if isinstance(source, str) and re.fullmatch(r"[\w -]*", source):
         raise AnchorLensError(
             f"{source!r} is not a file, a hub id such as owner/name, "
             f"or one of {', '.join([*BUILT_IN, *BENCHMARKS])}."
         )
-    return Path(source).expanduser()
+    raise AnchorLensError(f"There is no file {source}.")
 
 
 def _refuse_options(what: str, **options: str | None) -> None:

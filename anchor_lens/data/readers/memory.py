@@ -1,19 +1,21 @@
 """Rows of objects in memory: a Dataset, a DataFrame, dicts or questions."""
 
+import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from anchor_lens.data.questions import Question, Questions
-from anchor_lens.data.readers.limits import check_row_count
+from anchor_lens.data.readers.limits import MAX_ROWS, check_row_count
 from anchor_lens.data.readers.rows import Row, Table
 from anchor_lens.errors import AnchorLensError
 
 
 def read_objects(source: Any, origin: str) -> Table:
     rows = []
-    for index, record in enumerate(_records(source, origin)):
-        check_row_count(index + 1, origin)
+    records = _records(source, origin)
+    check_row_count(len(records), origin)
+    for index, record in enumerate(records):
         where = f"index {index} of {origin}"
         if isinstance(record, Question):
             record = {"question" if name == "text" else name: value for name, value in vars(record).items()}
@@ -23,7 +25,7 @@ def read_objects(source: Any, origin: str) -> Table:
     return Table(rows, dropped=source.dropped) if isinstance(source, Questions) else Table(rows)
 
 
-def _records(source: Any, origin: str) -> Iterable[Any]:
+def _records(source: Any, origin: str) -> list[Any]:
     if _is_a(source, "pandas", "DataFrame"):
         if source.columns.has_duplicates:
             repeated = source.columns[source.columns.duplicated()][0]
@@ -34,7 +36,7 @@ def _records(source: Any, origin: str) -> Iterable[Any]:
         raise AnchorLensError(f"{origin} holds the splits {', '.join(source)}; pass one of them.")
     if _is_a(source, "datasets", "Dataset"):
         check_row_count(len(source), origin)
-        return iter(source.with_format(None))
+        return list(source.with_format(None))
     if isinstance(source, Mapping) and all(isinstance(column, list | tuple) for column in source.values()):
         return rows_of_columns(source, origin)
     if isinstance(source, Mapping | bytes) or not isinstance(source, Iterable):
@@ -42,7 +44,7 @@ def _records(source: Any, origin: str) -> Iterable[Any]:
             "Questions come from a name, a path, a Dataset, a DataFrame or a list of dicts, "
             f"not from a single {type(source).__name__}."
         )
-    return source
+    return list(itertools.islice(source, MAX_ROWS + 1))  # a stream may have no end
 
 
 def _is_a(source: object, library: str, kind: str) -> bool:

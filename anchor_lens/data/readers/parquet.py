@@ -1,6 +1,6 @@
 """Rows of a Parquet file."""
 
-from anchor_lens.data.readers.limits import MAX_FILE_BYTES, check_file_size, check_row_count
+from anchor_lens.data.readers.limits import check_file_size, check_row_count
 from anchor_lens.data.readers.rows import Row, Table
 from anchor_lens.errors import AnchorLensError
 
@@ -21,7 +21,7 @@ def read_parquet(data: bytes, origin: str) -> Table:
         unpacked = 0
         for batch in file.iter_batches(BATCH_ROWS):
             unpacked += batch.nbytes
-            check_file_size(unpacked, MAX_FILE_BYTES, origin)
+            check_file_size(unpacked, len(data), origin)
             for record in batch.to_pylist():
                 rows.append(Row(f"row {len(rows) + 1} of {origin}", record))
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
