@@ -9,7 +9,7 @@ from rapidfuzz.distance import OSA
 
 from anchor_lens.data.extraction.chunks import Chunk, Kind, Passage
 from anchor_lens.data.extraction.vocabulary import ARTICLES, NATIONALITIES, STOP_WORDS, word_set
-from anchor_lens.data.extraction.words import CharRange, Word, cover, fold, stem, words
+from anchor_lens.data.extraction.words import CharRange, Word, cover, fold, stem
 
 # The first pattern that a question matches says how well each kind of chunk would answer it.
 _ASKS_FOR: list[tuple[str, dict[Kind, float]]] = [
@@ -74,17 +74,17 @@ def _placement(answer: Passage, chunk: Chunk) -> float:
     before = [word.key for word in answer.words[max(chunk.first - 3, 0) : chunk.first]]
     before = [key for key in before if key not in ARTICLES]
     if "(" in answer.gaps[chunk.first]:
-        return -1
+        return -1.0
     if not before or before[-2:] in (["known", "as"], ["to", "as"]):
-        return 1
-    return 0.5 if before[-1] in _INTRODUCERS else 0
+        return 1.0
+    return 0.5 if before[-1] in _INTRODUCERS else 0.0
 
 
 def _form(answer: Passage, chunk: Chunk) -> float:
     """Answers close a clause or are full names. Verbs, and names that describe the next word, are not."""
     head, after = answer.words[chunk.last].key, answer.words[chunk.last + 1 : chunk.last + 2]
     following = after[0].key if after and not answer.gaps[chunk.last + 1].strip() else None
-    score = 0.25 if following is None else 0
+    score = 0.25 if following is None else 0.0
     if chunk.kind == "phrase" and head.endswith(("ed", "ly")):
         score -= 1.5
     if chunk.kind == "name" and chunk.last > chunk.first:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from anchor_lens.data.extraction.vocabulary import ABBREVIATIONS, FUNCTION_WORDS
@@ -36,6 +37,7 @@ def fold(text: str) -> str:
     return "".join(char for char in decomposed if not _is_accent(char)).translate(_PLAIN)
 
 
+@cache
 def _is_accent(char: str) -> bool:
     # Other combining marks, such as Japanese voicing and Indic vowels, tell words apart.
     return "\u0300" <= char <= "\u036f" or "\ufe00" <= char <= "\ufe0f"
@@ -48,6 +50,7 @@ def words(text: str) -> list[Word]:
     return [Word(text[start:end], fold(text[start:end]), start, end) for start, end in spans]
 
 
+@cache
 def _shape(char: str) -> str:
     """One stand-in per character, since `re` does not count combining marks as part of a word."""
     if char in "'’ʼ´`":

@@ -10,7 +10,8 @@ from anchor_lens.data.grading.word_lists import NEGATIONS
 _LABEL = re.compile(r"^\s*(?:A|Answer):")
 _NEXT_QUESTION = re.compile(
     r"\s(?:Q|Question)(?: ?\d+)?:"
-    r"|(?:\n|(?<=\w\w[.!]) )\s*(?:In )?(?i:who|what|which|when|where|why|how|is|are|was|does|did) [^.?\n]{1,300}\?"
+    r"|(?:\n|(?<=\w\w[.!]) )\s*"
+    r"(?:In )?(?i:who|what|which|when|where|why|how|is|are|was|does|did) [^.?\n]{1,300}\?"
 )
 _TRANSPARENT = FUNCTION_WORDS - {"but", "and"} | word_set("think believe actually really called located")
 _REPLIES = {"yes": "yes", "yeah": "yes", "true": "yes", "no": "no", "nope": "no", "false": "no"}

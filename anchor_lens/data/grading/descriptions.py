@@ -4,7 +4,7 @@ import re
 
 from anchor_lens.data.grading.mentions import BRIEF, stands_alone
 from anchor_lens.data.grading.names import is_name
-from anchor_lens.data.grading.terms import Term, Terms, content
+from anchor_lens.data.grading.terms import Term, Terms, content, keys
 from anchor_lens.data.grading.word_lists import COMMON_HEADS, KINDS, NEGATIONS, QUALIFIERS
 
 _ENDING = re.compile(r"(?<=....)(?:ation|ion|ing|ed|er|ly|al|ic|ure|ry|ism|ist|e|y)$")
@@ -27,6 +27,8 @@ def gives_description(wanted: Terms, said: Terms, asked: Terms) -> bool:
         return True
     if is_name(wanted) or any(term.is_number or term.word in QUALIFIERS | NEGATIONS for term in missing):
         return False
+    if len(said) <= BRIEF and "and" in keys(wanted):
+        return False  # Part of a list.
     share = 1 - len(missing) / len(needed)
     return share > 0.5 or (share == 0.5 and len(said) > BRIEF and needed[-1] not in missing)
 

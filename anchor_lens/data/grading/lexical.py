@@ -9,7 +9,7 @@ from anchor_lens.data.grading.claims import alternatives, committed, polarity, w
 from anchor_lens.data.grading.descriptions import gives_description
 from anchor_lens.data.grading.echoes import gives_echo, is_subject, offers_choice
 from anchor_lens.data.grading.mentions import mentions, places
-from anchor_lens.data.grading.names import gives_name
+from anchor_lens.data.grading.names import gives_name, is_name
 from anchor_lens.data.grading.quantities import as_date, gives_amount, gives_date
 from anchor_lens.data.grading.refusals import is_refusal
 from anchor_lens.data.grading.terms import Terms, terms
@@ -23,8 +23,11 @@ def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Gra
 
     Pass the `question` too, so that a prediction earns nothing by repeating it.
     """
+    aliases = [gold] if isinstance(gold, str) else gold
+    if prediction.strip() and prediction in aliases[:1]:
+        return Grade.CORRECT
     asked = terms(question)
-    aliases = _usable([gold] if isinstance(gold, str) else gold, asked)
+    aliases = _usable(aliases, asked)
     text = committed(prediction)
     if any(_is_verbatim(form, alias) for form in {prediction, text} for alias in aliases):
         return Grade.CORRECT
@@ -39,7 +42,7 @@ def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Gra
 
 
 def _usable(aliases: Sequence[str], asked: Terms) -> Sequence[str]:
-    """Without aliases that are just the question's subject, unless the main answer is: Singapore's capital."""
+    """Without aliases that are just the question's subject, unless the main answer is one too."""
     if offers_choice(asked):
         return aliases
     echoes = [bool(row := without_article(terms(alias))) and is_subject(row, asked) for alias in aliases]
@@ -56,6 +59,9 @@ def _is_verbatim(prediction: str, alias: str) -> bool:
 def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
     if len(wanted) == 1 and wanted[0].word in ("yes", "no"):
         return polarity(said) == wanted[0].word
+    if len(said) <= 3 and is_name(wanted) and not any(term.is_capitalised for term in said):
+        # Lower case would hide that "guinea-bissau" is a name of its own.
+        said = tuple(term._replace(text=term.text.title()) for term in said)
     if any(places(wanted, asked)):
         return gives_echo(wanted, said, asked)
     if mentions(wanted, said, asked):

@@ -13,7 +13,7 @@ _RUN_ON = {word for word in FUNCTION_WORDS if len(word) > 1}
 
 
 def places(wanted: Terms, said: Terms) -> Iterator[tuple[int, int]]:
-    """Runs of `said` that spell `wanted`, however it is spaced: "U.S.A.", "USA"; "Spider-Man", "Spiderman"."""
+    """Runs of `said` that spell `wanted`, however it is spaced: "U.S.A." and "USA"."""
     wanted_keys, letters = keys(wanted), _spelling(wanted)
     for start, first in enumerate(said):
         if first.key == wanted_keys[0] and keys(said[start : start + len(wanted)]) == wanted_keys:
@@ -32,6 +32,7 @@ def _spelling(row: Terms) -> str:
 
 
 def mentions(wanted: Terms, said: Terms, asked: Terms) -> list[tuple[int, int]]:
+    """The places where `said` means `wanted`."""
     return [
         (start, end)
         for start, end in places(wanted, said)
@@ -65,7 +66,7 @@ def stands_alone(said: Terms, start: int, end: int, asked: Terms) -> bool:
 
 
 def _is_accident(wanted: Terms, said: Terms, start: int, end: int) -> bool:
-    """A code such as "IN" or "us" is also an ordinary word, and a letter is also an initial."""
+    """A one-word alias can turn up by chance: the code "IN" as a word, a letter as an initial."""
     if len(wanted) > 1 or wanted[0].is_number or len(said) == end - start:
         return False
     alias, term = wanted[0], said[start]

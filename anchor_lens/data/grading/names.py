@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rapidfuzz.distance import OSA
 
 from anchor_lens.data.extraction.vocabulary import NAME_PARTICLES, NATIONALITIES, TITLES
-from anchor_lens.data.grading.mentions import BRIEF, stands_alone
+from anchor_lens.data.grading.mentions import stands_alone
 from anchor_lens.data.grading.terms import Term, Terms, content, keys
 from anchor_lens.data.grading.word_lists import (
     COMMON_HEADS,
@@ -58,9 +58,7 @@ def _head(wanted: Terms) -> Terms:
 
 
 def _names(said: Terms) -> Iterator[tuple[int, int]]:
-    """The longest runs of capitalised terms. Where nothing is capitalised, a brief answer is one name."""
-    if len(said) <= BRIEF and not any(term.is_capitalised for term in said):
-        yield 0, len(said)
+    """The longest runs of capitalised terms."""
     start = None
     for index, term in enumerate(said):
         inside = term.is_capitalised and (term.is_content or len(term.word) == 1)

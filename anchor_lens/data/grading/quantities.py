@@ -10,7 +10,6 @@ from anchor_lens.data.grading.mentions import BRIEF, stands_alone
 from anchor_lens.data.grading.terms import Term, Terms, content, keys
 from anchor_lens.data.grading.word_lists import APPROXIMATIONS
 
-
 _DATE = re.compile("dmy?|md?y?|y")
 
 

@@ -12,7 +12,8 @@ _DECLINES = re.compile(
             rf"\bi (?:\w+ )?(?:do|did){_NOT} (?:\w+ly )?(?:know|recall|remember|understand|have|find)\b",
             rf"(?:^|\bi (?:\w+ )?)(?:can?{_NOT}|could{_NOT}) (?:\w+ly )?"
             r"(?:answer|say|tell|find|provide|determine|help|recall|remember|give|confirm|identify|be \w+)\b",
-            r"(?:^|\bi(?:'?m| am| was) )(?:not (?:\w+ )?(?:sure|certain|aware|familiar|able)|unable|unsure)\b",
+            r"(?:^|\bi(?:'?m| am| was) )(?:not (?:\w+ )?(?:sure|certain|aware|familiar|able)|unsure)\b",
+            r"(?:^|\bi(?:'?m| am| was) )unable to\b",
             r"(?:^|\bi have |\bthere is )no (?:idea|clue|comment|answer|information|way (?:to|of) know\w*)\b",
             r"\b(?:not enough|insufficient) (?:information|context)\b",
             r"\b(?:impossible|not possible|hard) to (?:say|tell|know|answer|determine)\b",

@@ -1,0 +1,112 @@
+"""Find the exact answer with an extractive question-answering model."""
+
+from collections.abc import Iterator
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+
+from anchor_lens.data.extraction import CharRange
+from anchor_lens.data.extraction.bare import bare_answer
+from anchor_lens.data.extraction.candidates import candidates
+from anchor_lens.data.extraction.chunks import Passage
+from anchor_lens.data.extraction.phrases import key_phrase, with_signs
+from anchor_lens.data.extraction.words import cover
+from anchor_lens.errors import AnchorLensError
+
+_WINDOW = 384
+_LONGEST_SPAN = 20
+_SPANS_PER_WINDOW = 10
+# Models trained on SQuAD are overconfident, and like longer spans than a key entity.
+_MODEL_TEMPERATURE = 2.0
+_COST_PER_WORD = 0.5
+_RULE_WEIGHT = 0.6
+
+
+class QAExtractor:
+    """An `AnswerExtractor` that reads the answer as a passage and asks it the question.
+
+    The model's likeliest spans are weighed together with the rule's candidates. A bare answer is taken
+    whole, as the rule takes it.
+    """
+
+    def __init__(
+        self,
+        model: str = "distilbert/distilbert-base-cased-distilled-squad",
+        device: str | torch.device | None = None,
+    ) -> None:
+        try:
+            self._model, loading = AutoModelForQuestionAnswering.from_pretrained(
+                model, trust_remote_code=False, output_loading_info=True
+            )
+            self._tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise AnchorLensError(f"Cannot load {model!r} as a question-answering model: {reason}") from error
+        if loading["missing_keys"]:
+            raise AnchorLensError(
+                f"{model!r} has no trained question-answering head; choose a model fine-tuned on SQuAD."
+            )
+        self._model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        positions = getattr(self._model.config, "max_position_embeddings", _WINDOW)
+        self._window: int = min(_WINDOW, positions, self._tokenizer.model_max_length)
+
+    def __call__(self, question: str, answer: str) -> CharRange | None:
+        """The part of `answer` that answers `question`, or None if `answer` has no word at all."""
+        passage = Passage(answer)
+        if not passage.words or bare_answer(question, passage):
+            return key_phrase(question, answer)
+        scores: dict[CharRange, float] = {}
+        for (start, end), logit in self._spans(question, answer):
+            if run := [word for word in passage.words if word.start < end and start < word.end]:
+                score = logit - _COST_PER_WORD * len(run)
+                scores[cover(run)] = max(score, scores.get(cover(run), score))
+        votes = _shares(scores, _MODEL_TEMPERATURE)
+        for span, share in _shares(candidates(question, passage), temperature=1.0).items():
+            votes[span] = votes.get(span, 0) + _RULE_WEIGHT * share
+        return with_signs(answer, max(votes, key=votes.__getitem__, default=cover(passage.words)))
+
+    def _spans(self, question: str, answer: str) -> Iterator[tuple[CharRange, float]]:
+        """The likeliest spans, with their logits. A long answer is read in overlapping windows."""
+        windows = self._tokenizer(
+            self._fitted(question),
+            answer,
+            truncation="only_second",
+            max_length=self._window,
+            stride=self._window // 4,
+            return_overflowing_tokens=True,
+            return_offsets_mapping=True,
+        )
+        names = [name for name in self._tokenizer.model_input_names if name in windows]
+        for index, offsets in enumerate(windows["offset_mapping"]):
+            inputs = {name: torch.tensor([windows[name][index]], device=self._model.device) for name in names}
+            with torch.inference_mode():
+                output = self._model(**inputs)
+            inside = [position for position, part in enumerate(windows.sequence_ids(index)) if part == 1]
+            for first, last, logit in _best_pairs(
+                output.start_logits[0, inside], output.end_logits[0, inside]
+            ):
+                yield (offsets[inside[first]][0], offsets[inside[last]][1]), logit
+
+    def _fitted(self, question: str) -> str:
+        """A question of more than half a window keeps its end, where long questions do their asking."""
+        encoded = self._tokenizer(
+            question, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        excess = len(encoded["input_ids"]) - self._window // 2
+        return question[encoded["offset_mapping"][excess][0] :] if excess > 0 else question
+
+
+def _best_pairs(starts: Float[Tensor, " pos"], ends: Float[Tensor, " pos"]) -> list[tuple[int, int, float]]:
+    """The first token, last token and logit of the likeliest spans."""
+    logits = (starts[:, None] + ends[None, :]).float().cpu()
+    pairs = torch.ones_like(logits).triu().tril(_LONGEST_SPAN - 1).nonzero()
+    best = logits[pairs[:, 0], pairs[:, 1]].topk(min(_SPANS_PER_WINDOW, len(pairs)))
+    firsts, lasts = pairs[best.indices].T.tolist()
+    return list(zip(firsts, lasts, best.values.tolist(), strict=True))
+
+
+def _shares(scores: dict[CharRange, float], temperature: float) -> dict[CharRange, float]:
+    shares = (torch.tensor(list(scores.values())) / temperature).softmax(dim=0)
+    return dict(zip(scores, shares.tolist(), strict=True))
