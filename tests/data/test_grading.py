@@ -37,6 +37,8 @@ def pairs(table: str) -> list[tuple[str, ...]]:
         Washington DC | Washington, D.C.
         the U.S. | US
         It is in the US. | US
+        USA | the United States
+        Amy Chen | foreign minister Amy Chen
         Spiderman | Spider-Man
         Simon and Garfunkel | Simon & Garfunkel
         Lincoln | Abraham Lincoln
@@ -197,6 +199,7 @@ OLDER = "Which is older, Oxford or Harvard?"
         ("Who is the father of Ada Byron?", "George Byron", "George Gordon Byron", True),
         ("Who composed it?", ["Johann Strauss", "Strauss"], "Richard Strauss", False),
         ("What sport does the Oslo football club play?", ["soccer", "football"], "football", True),
+        ("In what country is Amman?", "Jordan", "Michael Jordan", False),
         ("On what date did it open?", "May 3, 1990", "1990", False),
         (OLDER, "Oxford", "Oxford", True),
         (OLDER, "Oxford", "Oxford is older than Harvard.", True),

@@ -20,11 +20,14 @@ def question_keywords(text: str) -> list[CharRange]:
         return []
     subject, *others = _subjects(question)
     chosen = [subject, *_properties(question, subject)[:1]]
-    budget = _BUDGET * _tokens(question.words)
+    taken = {word for chunk in chosen for word in question.words_of(chunk)}
+    room = _BUDGET * _tokens(question.words) - _tokens(sorted(taken))
     for chunk in others:
-        is_free = all(chunk.last < taken.first or chunk.first > taken.last for taken in chosen)
-        if is_free and sum(_tokens(question.words_of(each)) for each in (*chosen, chunk)) <= budget:
+        run = question.words_of(chunk)
+        if taken.isdisjoint(run) and _tokens(run) <= room:
             chosen.append(chunk)
+            taken.update(run)
+            room -= _tokens(run)
     return sorted(_range(question, chunk) for chunk in chosen)
 
 

@@ -46,8 +46,8 @@ def _is_accent(char: str) -> bool:
 def words(text: str) -> list[Word]:
     """Words and numbers. "3.14", "don't" and an emoji are one word each; a possessive "'s" is its own."""
     shape = "".join(map(_shape, text))
-    spans = (match.span() for match in _WORD_SHAPE.finditer(shape))
-    return [Word(text[start:end], fold(text[start:end]), start, end) for start, end in spans]
+    pieces = ((text[match.start() : match.end()], match.span()) for match in _WORD_SHAPE.finditer(shape))
+    return [Word(piece, key, *span) for piece, span in pieces if (key := fold(piece))]
 
 
 @cache

@@ -4,13 +4,21 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from anchor_lens.data.extraction.vocabulary import NATIONALITIES, TITLES, word_set
+from anchor_lens.data.extraction.vocabulary import (
+    FUNCTION_WORDS,
+    NAME_PARTICLES,
+    NATIONALITIES,
+    TITLES,
+    word_set,
+)
 from anchor_lens.data.grading.claims import without_article
 from anchor_lens.data.grading.mentions import BRIEF, places
 from anchor_lens.data.grading.terms import Term, Terms, keys, terms
-from anchor_lens.data.grading.word_lists import KINDS
+from anchor_lens.data.grading.word_lists import KINDS, QUALIFIERS, SAME_COUNTRY
 
 _BRACKETS = re.compile(r"\(([^()]*)\)")
+_DESCRIBED_NAME = re.compile(r"(?:\w+ ){0,2}([a-z]+) ([A-Z][a-z]+(?: [A-Z][a-z]+)+)")
+_NO_DESCRIPTION = FUNCTION_WORDS | NAME_PARTICLES | QUALIFIERS
 _NO_CHOICE = re.compile(r" or (?:not|more|less|fewer|older|younger|over|under|so|later|earlier)\b", re.I)
 _HARMLESS = TITLES | NATIONALITIES | KINDS | {"city"}
 _LEADING = word_set("in on at by from to during around about")
@@ -40,11 +48,15 @@ def wordings(aliases: Sequence[str], said: Terms) -> list[Terms]:
 
 
 def _variants(alias: str) -> list[Terms]:
-    """The alias, the alias without its brackets, and each side of an "or"."""
+    """The alias without and with its brackets, each side of an "or", and a name without its description."""
     bare = _BRACKETS.sub(" ", alias)
-    forms = [alias, bare]
+    forms = [bare, alias]
     if len(bare.split()) <= 6 and not _NO_CHOICE.search(bare):
         forms += re.split(r" or | / |(?<=[A-Za-z]{3})/(?=[A-Z])", bare)
+    plain = bare.replace(".", "").removeprefix("the ").removeprefix("The ").strip()
+    forms += [name for names in SAME_COUNTRY if plain in names for name in names]
+    if (described := _DESCRIBED_NAME.fullmatch(bare)) and described[1] not in _NO_DESCRIPTION:
+        forms.append(described[2])
     rows = (_trimmed(terms(form)) for form in dict.fromkeys(forms))
     return [row for row in rows if row]
 

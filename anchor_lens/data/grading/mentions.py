@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from anchor_lens.data.extraction.vocabulary import FUNCTION_WORDS, NATIONALITIES
+from anchor_lens.data.extraction.vocabulary import FUNCTION_WORDS, NATIONALITIES, word_set
 from anchor_lens.data.grading.claims import is_denied
 from anchor_lens.data.grading.terms import Terms, content, keys
 from anchor_lens.data.grading.word_lists import COMMON_HEADS, QUALIFIERS
 
 BRIEF = 6
 """A prediction of up to this many terms is the answer itself, and not a sentence around it."""
+_PLACES = word_set("city capital country")
 _RUN_ON = {word for word in FUNCTION_WORDS if len(word) > 1}
 
 
@@ -42,27 +43,42 @@ def mentions(wanted: Terms, said: Terms, asked: Terms) -> list[tuple[int, int]]:
 
 def stands_alone(said: Terms, start: int, end: int, asked: Terms) -> bool:
     """Whether `said[start:end]` is neither denied nor a piece of another name."""
-    if is_denied(said, start, end):
+    known = set(keys(asked))
+    return not (
+        is_denied(said, start, end)
+        or _changed_by_previous(said, start, end, known)
+        or _changed_by_next(said, start, end, known)
+    )
+
+
+def _changed_by_previous(said: Terms, start: int, end: int, known: set[str]) -> bool:
+    first, before = said[start], said[start - 1]
+    if start == 0 or not first.joined or before.key in known:
         return False
-    first, last, known = said[start], said[end - 1], keys(asked)
-    if start > 0 and first.joined and (before := said[start - 1]).key not in known:
-        is_name = before.is_capitalised or len(said) <= BRIEF
-        if before.word == "minus" or (before.word in QUALIFIERS and is_name and not first.is_number):
-            return False
-        is_place_or_game = first.is_capitalised or first.word == "football"
-        if before.word in NATIONALITIES and is_place_or_game and end - start == 1 and len(said) <= 3:
-            return False
-    if end < len(said) and (after := said[end]).joined and after.key not in known:
-        if after.word in ("plus", "sharp", "flat") and len(last.word) <= 2:
-            return False
-        if len(said) <= BRIEF and not last.is_number:
-            if after.is_number:  # Rocky II, but not Wimbledon 1977
-                return len(after.word) == 4
-            if after.word == "city":
-                return end - start > 1
-            is_plain = after.word in COMMON_HEADS | FUNCTION_WORDS
-            return is_plain or end - start > 1 or not after.is_capitalised
-    return True
+    if first.is_number:
+        return before.word == "minus"
+    if before.word in QUALIFIERS:  # South Sudan
+        return before.is_capitalised or len(said) <= BRIEF
+    if end - start > 1 or len(said) > 3:
+        return False
+    if before.word in NATIONALITIES:  # American Samoa, but not an American actor
+        return first.is_capitalised or first.word == "football"
+    is_given_name = before.is_capitalised and before.word not in COMMON_HEADS | FUNCTION_WORDS
+    return is_given_name and not known.isdisjoint(_PLACES)  # Michael Jordan is no country.
+
+
+def _changed_by_next(said: Terms, start: int, end: int, known: set[str]) -> bool:
+    if end == len(said) or not said[end].joined or said[end].key in known:
+        return False
+    last, after = said[end - 1], said[end]
+    if after.word in ("plus", "sharp", "flat") and len(last.word) <= 2:
+        return True
+    if len(said) > BRIEF or last.is_number:
+        return False
+    if after.is_number:  # Rocky II, but not Wimbledon 1977
+        return len(after.word) != 4
+    is_name = after.is_capitalised and after.word not in COMMON_HEADS | FUNCTION_WORDS
+    return end - start == 1 and (is_name or after.word == "city")  # Guinea-Bissau, Kansas City
 
 
 def _is_accident(wanted: Terms, said: Terms, start: int, end: int) -> bool:

@@ -14,7 +14,7 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         # Footnote marks, also where lost markup has run them into a word or a year.
-        (r"\[\d+\]|(?:(?<=[a-z]{3})|(?<=\d{4}))[¹²³⁴-⁹]+|(?<=[a-z]{3})[1-9]{1,3}(?= ?[.,])", ""),
+        (r"\[\d+\]|(?:(?<=[a-z]{3})|(?<=\d{4}))[¹²³⁴-⁹]+|(?<=[a-zà-ÿ]{3})[1-9]{1,3}(?= ?[.,])", ""),
         (
             r"(\b(?:in|since|until|and|[A-Z][a-z]+(?: \d\d?\w*,)?) ?(?:1\d|20)\d\d)[1-9]{1,3}(?=\.(?!\d))",
             r"\1",
@@ -97,7 +97,7 @@ def terms(text: str) -> Terms:
         is_list_item = index > 0 and len(found[index - 1].key) == 1
         sentence += bool(index and ends_sentence(gaps[index]) and not is_list_item)
         word, length = _read(found[index : index + _LONGEST_NUMBER], gaps[index : index + _LONGEST_NUMBER])
-        if joined[index] and word in ("i", "v", "x") and _follows_name(found, index):
+        if joined[index] and word in ("i", "v", "x") and _follows_name(found, joined, index):
             word = ROMAN[word]
         if found[index].key != "'s":
             result.append(Term(found[index].text, word, _key(word), joined[index], sentence))
@@ -118,10 +118,10 @@ def _read(ahead: Sequence[Word], gaps: Sequence[str]) -> tuple[str, int]:
     return ROMAN[key] if len(key) > 1 and key in ROMAN else SHORT_FORMS.get(key, key), 1
 
 
-def _follows_name(found: Sequence[Word], index: int) -> bool:
+def _follows_name(found: Sequence[Word], joined: Sequence[bool], index: int) -> bool:
     """Tells "Elizabeth I" from "so I think" and "John V. Smith"."""
     before, after = found[index - 1], found[index + 1 : index + 2]
-    is_last = not after or after[0].key in FUNCTION_WORDS
+    is_last = not after or not joined[index + 1] or after[0].key in FUNCTION_WORDS
     return is_last and len(before.key) > 2 and before.key not in FUNCTION_WORDS
 
 

@@ -49,6 +49,12 @@ SHORT_FORMS = {month[:3]: month for month in MONTHS if month != "january"} | {
     "gray": "grey",
 }
 
+SAME_COUNTRY = (
+    ("United States", "United States of America", "USA", "US"),
+    ("United Kingdom", "UK"),
+    ("Soviet Union", "USSR"),
+)
+
 # Short given names that do not begin the name they stand for.
 NICKNAMES = {
     short: full
