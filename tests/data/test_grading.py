@@ -37,6 +37,9 @@ def pairs(table: str) -> list[tuple[str, ...]]:
         Washington DC | Washington, D.C.
         the U.S. | US
         It is in the US. | US
+        The Old Man and the Sea | The Old Man and the Sea by Ernest Hemingway
+        Aston Villa | Aston Villa F.C.
+        It opened in 1889. | In 1889, in Paris
         USA | the United States
         Amy Chen | foreign minister Amy Chen
         Spiderman | Spider-Man

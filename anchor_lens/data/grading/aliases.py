@@ -18,6 +18,13 @@ from anchor_lens.data.grading.word_lists import KINDS, QUALIFIERS, SAME_COUNTRY
 
 _BRACKETS = re.compile(r"\(([^()]*)\)")
 _DESCRIBED_NAME = re.compile(r"(?:\w+ ){0,2}([a-z]+) ([A-Z][a-z]+(?: [A-Z][a-z]+)+)")
+# An answer, and then a note on it.
+_ANNOTATED = (
+    re.compile(r"(.{20,}[a-z]{3})\. [A-Z]"),  # a second sentence
+    re.compile(r"((?:\S+ ){2,}\S+) by [A-Z]\S* [A-Z]"),  # a title's author
+    re.compile(r"(?:In )?(\d{4}),? (?:in|at) [A-Z]"),  # a year's place
+    re.compile(r"([A-Z]\w+(?: [A-Z]\w+)+),? [A-Z]\.[A-Z]\.?$"),  # "F.C.", "N.Y."
+)
 _NO_DESCRIPTION = FUNCTION_WORDS | NAME_PARTICLES | QUALIFIERS
 _NO_CHOICE = re.compile(r" or (?:not|more|less|fewer|older|younger|over|under|so|later|earlier)\b", re.I)
 _HARMLESS = TITLES | NATIONALITIES | KINDS | {"city"}
@@ -48,7 +55,7 @@ def wordings(aliases: Sequence[str], said: Terms) -> list[Terms]:
 
 
 def _variants(alias: str) -> list[Terms]:
-    """The alias without and with its brackets, each side of an "or", and a name without its description."""
+    """The alias without and with its brackets, each side of an "or", and the alias less any note on it."""
     bare = _BRACKETS.sub(" ", alias)
     forms = [bare, alias]
     if len(bare.split()) <= 6 and not _NO_CHOICE.search(bare):
@@ -57,6 +64,7 @@ def _variants(alias: str) -> list[Terms]:
     forms += [name for names in SAME_COUNTRY if plain in names for name in names]
     if (described := _DESCRIBED_NAME.fullmatch(bare)) and described[1] not in _NO_DESCRIPTION:
         forms.append(described[2])
+    forms += [match[1] for pattern in _ANNOTATED if (match := pattern.match(bare.strip()))]
     rows = (_trimmed(terms(form)) for form in dict.fromkeys(forms))
     return [row for row in rows if row]
 

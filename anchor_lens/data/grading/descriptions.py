@@ -19,7 +19,8 @@ def gives_description(wanted: Terms, said: Terms, asked: Terms) -> bool:
     needed = [term for term in content(wanted) if not any(_alike(term, known) for known in asked)]
     if all(term.word in COMMON_HEADS or (len(term.word) < 3 and not term.is_number) for term in needed):
         return False
-    if len(said) <= BRIEF and any(_is_foreign(term, wanted + asked) for term in content(said)):
+    is_partial = not all(any(_alike(term, heard) for heard in said) for term in content(wanted))
+    if is_partial and len(said) <= BRIEF and any(_is_foreign(term, wanted + asked) for term in content(said)):
         return False  # Each word of a brief answer counts: "Mary of Teck" is not "Mary Washington".
     needed = [term for term in needed if term.is_capitalised or term.word not in KINDS]
     missing = [term for term in needed if not _is_heard(term, wanted, said, asked)]

@@ -13,13 +13,14 @@ KINDS = word_set(
     "river lake sea ocean bay gulf strait mount mountain mountains island islands isle desert valley "
     "canal county province region state republic kingdom empire dynasty family tribe people language "
     "company corporation incorporated limited group motor motors records studios pictures brothers club "
-    "fc team band party church university college stadium airport award awards prize film movie music "
-    "novel series show magazine disease syndrome gland muscle bone tree period era area surname section"
+    "fc team band party church university college stadium racecourse airport award awards prize film "
+    "movie music novel series show magazine disease syndrome gland muscle bone tree period era "
+    "area surname section"
 )
 # Heads of many names, which say too little alone.
 COMMON_HEADS = KINDS | word_set(
     "city town states union nations war day house park street road square bridge tower hall palace castle "
-    "school museum racecourse station cup league games act united man great"
+    "school museum station cup league games act united man great"
 )
 GENERATIONS = word_set("junior senior")
 NEGATIONS = word_set("not never neither nor isnt wasnt arent werent dont doesnt didnt cannot cant unlike")
