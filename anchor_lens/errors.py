@@ -7,3 +7,7 @@ class AnchorLensError(ValueError):
 
 class AnchorLensWarning(UserWarning):
     """Work goes on, but in a way that the user should know about."""
+
+
+class UndefinedError(AnchorLensError):
+    """The input is well formed, but too thin for the analysis to mean anything."""

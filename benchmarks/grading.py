@@ -17,8 +17,7 @@ def figures(verdicts: list[tuple[Judged, bool]]) -> list[float]:
     groups = [[pair for pair in verdicts if pair[0].source == source] for source in SOURCES]
     agreement = [fmean(answer.human_correct == accepted for answer, accepted in group) for group in groups]
     false_accepts = [
-        fmean(accepted for answer, accepted in group if not answer.human_correct)
-        for group in (*groups, verdicts)
+        fmean(accepted for answer, accepted in group if not answer.human_correct) for group in (*groups, verdicts)
     ]
     return agreement + false_accepts
 

@@ -52,8 +52,7 @@ def covers(spans: Sequence[CharRange], text: str, subject: str) -> bool:
     """Whether every character of the subject but its spaces lies in some span."""
     inside = {offset for start, end in spans for offset in range(start, end)}
     return any(
-        all(offset in inside or text[offset].isspace() for offset in range(*place))
-        for place in places(subject, text)
+        all(offset in inside or text[offset].isspace() for offset in range(*place)) for place in places(subject, text)
     )
 
 

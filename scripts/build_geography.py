@@ -187,11 +187,7 @@ def questions_about_countries(countries: Mapping[str, Place]) -> Iterator[Row]:
         if code not in NO_CLEAR_CAPITAL:
             yield from ask("capital", country, name, CAPITAL_NAMES.get(code, [country["capital"]]), article)
         # A country with no neighbours is an island, and so on no continent.
-        if (
-            code not in NO_CLEAR_CONTINENT
-            and country["neighbours"]
-            and country["continentcode"] in CONTINENTS
-        ):
+        if code not in NO_CLEAR_CONTINENT and country["neighbours"] and country["continentcode"] in CONTINENTS:
             yield from ask("continent", country, name, [CONTINENTS[country["continentcode"]]], article)
 
 
@@ -239,9 +235,7 @@ def cities_by_country(places: Iterable[Place]) -> Mapping[str, list[Place]]:
         by_name: dict[str, Place] = {}
         for rank, town in enumerate(ranked):
             is_suburb = any(are_neighbours(town, larger) for larger in ranked[:rank])
-            if has_plain_name(town) and not (
-                is_suburb or is_disputed(town) or town["name"] in UNCLEAR_PLACES
-            ):
+            if has_plain_name(town) and not (is_suburb or is_disputed(town) or town["name"] in UNCLEAR_PLACES):
                 by_name.setdefault(name_key(town["name"]), town)
         cities[code] = list(by_name.values())
     return cities

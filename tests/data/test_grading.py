@@ -262,9 +262,7 @@ def test_no_word_is_empty(prediction):
 
 
 @pytest.mark.parametrize("grader", GRADERS.values(), ids=GRADERS)
-@pytest.mark.parametrize(
-    "gold", ["None", "NA", "Nan", "007", "Unknown", "The The", "A", "?", "Washington, D.C."]
-)
+@pytest.mark.parametrize("gold", ["None", "NA", "Nan", "007", "Unknown", "The The", "A", "?", "Washington, D.C."])
 def test_awkward_gold_matches_itself(grader, gold):
     assert grader(gold, ["something else", gold], "") == Grade.CORRECT
     assert grader("Lyon", [gold], "") == Grade.INCORRECT

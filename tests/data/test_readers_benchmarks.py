@@ -11,9 +11,7 @@ DATA = Path(__file__).parents[3] / "shared" / "data"
 LAYOUTS = sorted(path.name for path in DATA.glob("shapes/*"))
 UNANSWERED = [name for name in LAYOUTS if "_test_" in name]
 
-pytestmark = pytest.mark.skipif(
-    not DATA.is_dir(), reason="the benchmarks' rows are not part of the repository"
-)
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the benchmarks' rows are not part of the repository")
 
 
 @pytest.mark.parametrize("name", [name for name in LAYOUTS if name not in UNANSWERED])

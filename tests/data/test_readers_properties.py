@@ -18,9 +18,7 @@ quizzes = st.dictionaries(texts, st.lists(texts, min_size=1, max_size=3, unique=
 encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 values = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text("[]{}'\",. a1", max_size=6),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "title", "x"]), inner)
-    ),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["text", "title", "x"]), inner),
     max_leaves=5,
 )
 

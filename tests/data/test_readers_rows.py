@@ -19,10 +19,7 @@ def only(row, **options):
 @pytest.mark.parametrize(
     ("cell", "gold"),
     [
-        *(
-            (text, (text,))
-            for text in ["None", "NA", "Nan", "null", "007", "[O.S. 6 May] 1835", "Rock, Paper"]
-        ),
+        *((text, (text,)) for text in ["None", "NA", "Nan", "null", "007", "[O.S. 6 May] 1835", "Rock, Paper"]),
         ('["Ada", "A\\/B", "Ada"]', ("Ada", "A/B")),
         ("['Ada', \"O'Hara\"]", ("Ada", "O'Hara")),
         ("['Ada' 'Al'\n 'Jo']", ("Ada", "Al", "Jo")),

@@ -9,9 +9,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.qa_extractor import QAExtractor
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "needle", "##s", "hay", "is", "it", "where"]
-CONFIG = DistilBertConfig(
-    vocab_size=len(WORDS), dim=4, n_layers=0, n_heads=1, hidden_dim=4, max_position_embeddings=32
-)
+CONFIG = DistilBertConfig(vocab_size=len(WORDS), dim=4, n_layers=0, n_heads=1, hidden_dim=4, max_position_embeddings=32)
 
 
 def save(model, folder) -> str:

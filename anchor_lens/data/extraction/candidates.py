@@ -53,8 +53,7 @@ def _novelty(run: list[Word], known: set[str]) -> float:
     """The share of content words that the question lacks. A corrected spelling is not new."""
     stems = [stem(word) for word in [word for word in run if word.key not in STOP_WORDS] or run]
     is_old = [
-        any(OSA.distance(ours, theirs) <= (len(ours) > 5 and ours.isalpha()) for theirs in known)
-        for ours in stems
+        any(OSA.distance(ours, theirs) <= (len(ours) > 5 and ours.isalpha()) for theirs in known) for ours in stems
     ]
     return 1 - sum(is_old) / len(stems)
 

@@ -8,8 +8,7 @@ def word_set(text: str) -> frozenset[str]:
 ARTICLES = word_set("a an the")
 QUESTION_WORDS = word_set("who whom whose what which when where why how")
 AUXILIARIES = word_set(
-    "am is are was were be been being do does did has have had can could will would shall should may might "
-    "must"
+    "am is are was were be been being do does did has have had can could will would shall should may might must"
 )
 PREPOSITIONS = word_set(
     "about above across after against along among around as at before behind below beneath between by "

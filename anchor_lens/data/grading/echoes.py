@@ -15,9 +15,7 @@ def is_subject(wanted: Terms, asked: Terms) -> bool:
     """Whether `wanted` is a whole name in the question: "Mexico" is, but not in "Mexico City"."""
 
     def is_name(index: int) -> bool:
-        return (
-            0 < index < len(asked) and asked[index].is_capitalised and asked[index].word not in FUNCTION_WORDS
-        )
+        return 0 < index < len(asked) and asked[index].is_capitalised and asked[index].word not in FUNCTION_WORDS
 
     return any(
         asked[start].is_capitalised and not is_name(start - 1) and not is_name(end)

@@ -59,12 +59,7 @@ def _is_verbatim(prediction: str, alias: str) -> bool:
 def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
     if len(wanted) == 1 and wanted[0].word in ("yes", "no"):
         return polarity(said) == wanted[0].word
-    if (
-        len(said) <= 3
-        and len(said + wanted) > 2
-        and is_name(wanted)
-        and not any(term.is_capitalised for term in said)
-    ):
+    if len(said) <= 3 and len(said + wanted) > 2 and is_name(wanted) and not any(term.is_capitalised for term in said):
         # Lower case would hide that "guinea-bissau" is a name of its own.
         said = tuple(term._replace(text=term.text.title()) for term in said)
     if any(places(wanted, asked)):

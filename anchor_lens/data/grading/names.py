@@ -34,9 +34,7 @@ def gives_name(wanted: Terms, said: Terms, asked: Terms) -> bool:
             continue
         if _same_name(wanted, given, known):
             return True
-        is_placed = any(
-            term.is_capitalised and term.sentence == given[0].sentence for term in said[end : end + 2]
-        )
+        is_placed = any(term.is_capitalised and term.sentence == given[0].sentence for term in said[end : end + 2])
         if head and keys(head) == keys(given) and not is_placed:  # but not "Paris, France" for "Paris, Texas"
             return True
     return False
@@ -44,15 +42,9 @@ def gives_name(wanted: Terms, said: Terms, asked: Terms) -> bool:
 
 def _head(wanted: Terms) -> Terms:
     """The name that the rest only places or credits: "Tucson, Arizona", "Emma by Jane Austen"."""
-    cuts = [
-        index for index, term in enumerate(wanted) if index and (not term.joined or term.text in ("by", "in"))
-    ]
+    cuts = [index for index, term in enumerate(wanted) if index and (not term.joined or term.text in ("by", "in"))]
     is_one_thing = len(cuts) == 1 and "and" not in keys(wanted) and not any(term.is_number for term in wanted)
-    if (
-        is_one_thing
-        and is_name(wanted)
-        and not any(term.word in COMMON_HEADS for term in wanted[cuts[0] - 1 :])
-    ):
+    if is_one_thing and is_name(wanted) and not any(term.word in COMMON_HEADS for term in wanted[cuts[0] - 1 :]):
         return wanted[: cuts[0]]
     return ()
 
@@ -117,9 +109,7 @@ def _same_person(one: Terms, other: Terms) -> bool:
     if _same_given(short[0], full[0]):
         return len(short) == 2 or _same_given(short[1], full[1])
     # Known by a middle name: James Paul McCartney.
-    return len(short) == 2 and any(
-        _same_given(short[0], middle) and len(middle.word) > 1 for middle in full[1:-1]
-    )
+    return len(short) == 2 and any(_same_given(short[0], middle) and len(middle.word) > 1 for middle in full[1:-1])
 
 
 def _same_given(one: Term, other: Term) -> bool:

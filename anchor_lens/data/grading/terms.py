@@ -74,11 +74,7 @@ class Term(NamedTuple):
     @property
     def is_content(self) -> bool:
         """No function word, or one that is part of a name: "Will Smith", "vitamin A"."""
-        return (
-            self.word not in FUNCTION_WORDS
-            or self.text in ("Will", "May")
-            or (self.text == "A" and self.joined)
-        )
+        return self.word not in FUNCTION_WORDS or self.text in ("Will", "May") or (self.text == "A" and self.joined)
 
 
 Terms = tuple[Term, ...]

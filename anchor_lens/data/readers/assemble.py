@@ -40,9 +40,7 @@ def assemble(table: Table, chosen: Mapping[str, str], origin: str, name: str) ->
             distinct[content] = question
     if not distinct:
         missing = "gold answers" if dropped["no gold answer"] else "questions"
-        raise AnchorLensError(
-            f"{origin} has no {missing}: from {table.rows[0].where} on, they are empty or withheld."
-        )
+        raise AnchorLensError(f"{origin} has no {missing}: from {table.rows[0].where} on, they are empty or withheld.")
     questions, renamed = _with_unique_ids(list(distinct.values()))
     notes = (*table.notes, *layout.notes, *_observations(questions, renamed))
     return Questions(tuple(questions), name, dict(dropped), notes)
@@ -51,9 +49,7 @@ def assemble(table: Table, chosen: Mapping[str, str], origin: str, name: str) ->
 def _converters(table: Table, layout: Layout) -> dict[str, Converter]:
     """How to read each field that is not plain text."""
     columns = layout.columns.get("popularity", ())
-    mark = decimal_mark(
-        cell for column in columns for row in table.rows for cell in look_up(row.cells, column)
-    )
+    mark = decimal_mark(cell for column in columns for row in table.rows for cell in look_up(row.cells, column))
     converters: dict[str, Converter] = {
         "question": _question_text,
         "gold": cells.as_texts,

@@ -40,9 +40,7 @@ def _read(text: str, chosen: Mapping[str, str], origin: str) -> Table:
             raise
     # Many programs write TSV with no quoting at all.
     table = read_grid(list(_lines(text, separator, origin, quoted=False)), chosen)
-    return replace(
-        table, notes=[*table.notes, f"{origin} does not follow CSV's quoting, so quotes are text."]
-    )
+    return replace(table, notes=[*table.notes, f"{origin} does not follow CSV's quoting, so quotes are text."])
 
 
 def _fit(text: str, separator: str, chosen: Mapping[str, str], origin: str) -> tuple[bool, bool, int]:
@@ -57,9 +55,7 @@ def _fit(text: str, separator: str, chosen: Mapping[str, str], origin: str) -> t
     return usable is not None, is_regular, width
 
 
-def _lines(
-    text: str, separator: str, origin: str, quoted: bool = True, strict: bool = True
-) -> Iterator[Line]:
+def _lines(text: str, separator: str, origin: str, quoted: bool = True, strict: bool = True) -> Iterator[Line]:
     reader = csv.reader(
         io.StringIO(text),
         delimiter=separator,

@@ -51,8 +51,7 @@ def find_header(lines: Sequence[Line], chosen: Mapping[str, str]) -> Header | No
 def _implied_names(line: Line) -> list[str] | None:
     """DPR's files have no header, only a question and a list of answers on each line."""
     names = [
-        "answers" if _WHOLE_LIST.fullmatch(cell) else "question" if cell else ""
-        for cell in map(str.strip, line.cells)
+        "answers" if _WHOLE_LIST.fullmatch(cell) else "question" if cell else "" for cell in map(str.strip, line.cells)
     ]
     return names if sorted(filter(None, names)) == ["answers", "question"] else None
 

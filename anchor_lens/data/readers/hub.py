@@ -45,9 +45,7 @@ def _load(wanted: HubDataset, revision: str | None) -> Any:
             return _saved_split(datasets.load_from_disk(wanted.id), wanted.split)
         builder = datasets.load_dataset_builder(wanted.id, wanted.config, revision=revision)
         options = _csv_as_text(builder) if builder.name == "csv" else {}
-        return datasets.load_dataset(
-            wanted.id, wanted.config, split=wanted.split, revision=revision, **options
-        )
+        return datasets.load_dataset(wanted.id, wanted.config, split=wanted.split, revision=revision, **options)
     except Exception as error:  # datasets and its HTTP clients share no base class for their errors
         reason = " ".join(str(error.__cause__ or error).split())[:300].rstrip(".")
         if Path(wanted.id).is_dir() or isinstance(error, ValueError):

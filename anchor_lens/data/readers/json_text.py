@@ -24,9 +24,7 @@ def read_json(text: str, chosen: Mapping[str, str], origin: str) -> Table:
         located = [(f"line {line} of {origin}", document) for line, document in documents]
     for where, record in located:
         if not isinstance(record, dict):
-            raise AnchorLensError(
-                f'At {where}, an object such as {{"question": ..., "answer": ...}} is needed.'
-            )
+            raise AnchorLensError(f'At {where}, an object such as {{"question": ..., "answer": ...}} is needed.')
     return Table([Row(where, record) for where, record in located])
 
 
@@ -52,9 +50,7 @@ def _documents(text: str, origin: str) -> Iterator[tuple[int, Any]]:
                 f"In the JSON that opens at line {line} of {origin}, an object has two values for {repeated}."
             ) from None
         except ArithmeticError:
-            raise AnchorLensError(
-                f"The JSON that opens at line {line} of {origin} has too large a number."
-            ) from None
+            raise AnchorLensError(f"The JSON that opens at line {line} of {origin} has too large a number.") from None
         except RecursionError:
             raise too_deep(f"line {line} of {origin}") from None
         yield line, document
@@ -79,9 +75,7 @@ def _records_inside(document: object, chosen: Mapping[str, str], origin: str) ->
         return _pandas_or_hub_columns(document, origin)
     lists = [key for key in lists if names_field(document[key][0], "question", chosen)] or lists
     if len(lists) > 1:
-        raise AnchorLensError(
-            f"{origin} holds several lists of rows ({', '.join(lists)}); save one by itself."
-        )
+        raise AnchorLensError(f"{origin} holds several lists of rows ({', '.join(lists)}); save one by itself.")
     if lists:
         return list(document[lists[0]])
     if all(isinstance(value, dict) and names_field(value, "question", chosen) for value in document.values()):

@@ -32,9 +32,7 @@ def check_row(cells: object, where: str) -> None:
         if not isinstance(value, str) and isinstance(value, list | tuple | Mapping):
             if depth > MAX_NESTING:
                 raise too_deep(where)
-            pending += [
-                (item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)
-            ]
+            pending += [(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
 
 
 def check_row_count(count: int, origin: str) -> None:

@@ -86,11 +86,7 @@ def _load_named(
 def _is_hub_id(source: str) -> bool:
     """Whether it is owner/name, and not a file's name or a path into a folder that is here."""
     path = Path(source)
-    return (
-        bool(HUB_ID.fullmatch(source))
-        and path.suffix.lower() not in FILE_SUFFIXES
-        and not path.parent.is_dir()
-    )
+    return bool(HUB_ID.fullmatch(source)) and path.suffix.lower() not in FILE_SUFFIXES and not path.parent.is_dir()
 
 
 def _path_of(source: str | os.PathLike[str]) -> Path:
@@ -107,8 +103,7 @@ def _path_of(source: str | os.PathLike[str]) -> Path:
         return path
     if isinstance(source, str) and re.fullmatch(r"[\w -]*", source):
         raise AnchorLensError(
-            f"{source!r} is not a file, a hub id such as owner/name, "
-            f"or one of {', '.join([*BUILT_IN, *BENCHMARKS])}."
+            f"{source!r} is not a file, a hub id such as owner/name, or one of {', '.join([*BUILT_IN, *BENCHMARKS])}."
         )
     raise AnchorLensError(f"There is no file {source}.")
 

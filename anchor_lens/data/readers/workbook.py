@@ -41,9 +41,7 @@ def _sheets(data: bytes, origin: str) -> tuple[dict[str, list[Line]], dict[str, 
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             notes: dict[str, list[str]] = {sheet.title: [] for sheet in book.worksheets}
-            sheets = {
-                sheet.title: list(_lines(sheet, origin, notes[sheet.title])) for sheet in book.worksheets
-            }
+            sheets = {sheet.title: list(_lines(sheet, origin, notes[sheet.title])) for sheet in book.worksheets}
     except AnchorLensError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
@@ -69,9 +67,7 @@ def _shown(cell: Any) -> str:
     """The cell as the sheet shows it, where a format carries meaning: 007, 3.10, 50%."""
     if cell.data_type == "e":  # an error such as #N/A
         return ""
-    if type(cell.value) in (int, float) and (
-        form := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format)
-    ):
+    if type(cell.value) in (int, float) and (form := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format)):
         whole, decimals, percent = form.groups("")
         number = cell.value * 100 if percent else cell.value
         return f"{number:0{len(whole) + len(decimals) + bool(decimals)}.{len(decimals)}f}{percent}"

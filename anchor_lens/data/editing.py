@@ -1,0 +1,96 @@
+"""Editing an answer's tokens so that its spans follow, and choosing whose tokens to borrow."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.spans import Positions, Span, span
+from anchor_lens.errors import AnchorLensError
+
+NO_DONOR = "no donor of the same relation with another answer"
+
+
+def edit_tokens(answer: Answer, edits: Mapping[int, Sequence[int]]) -> Answer:
+    """Replace the token at each given position by any number of tokens, which inherit its spans.
+
+    The question, text and grade stay the original's. The log-probabilities no longer hold, and go.
+    """
+    ids: list[int] = []
+    moved = []
+    for position, token in enumerate(answer.ids):
+        new = edits.get(position, (token,))
+        moved.append(range(len(ids), len(ids) + len(new)))
+        ids += new
+    spans = {
+        name: Positions((new for old in at for new in moved[old]), at.reason or "removed by an edit")
+        for name, at in answer.spans.items()
+    }
+    return replace(answer, ids=tuple(ids), spans=spans, logprobs=())
+
+
+def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span | str = "exact_question") -> Answers:
+    """Each answer with its span's tokens swapped for those of the donor in the same place in `donors`.
+
+    Spans with as many separate pieces are swapped piece for piece. Otherwise the donor's tokens
+    replace the span's one for one from the end, and its first token takes up the difference.
+    """
+    if len(answers) != len(donors):
+        raise AnchorLensError(f"patch_tokens needs one donor per answer, not {len(donors)} for {len(answers)}.")
+    patched = tuple(_patched(answer, donor, span(at)) for answer, donor in zip(answers, donors, strict=True))
+    return replace(answers, items=patched) if isinstance(answers, Answers) else Answers(patched)
+
+
+def _patched(answer: Answer, donor: Answer, at: Span) -> Answer:
+    own, other = _pieces(at.positions(answer)), _pieces(at.positions(donor))
+    if not own or not other:
+        raise AnchorLensError(f"Span {at} is empty for {(donor if own else answer).label}.")
+    if len(own) != len(other):
+        own, other = [list(at.positions(answer))], [list(at.positions(donor))]
+    edits: dict[int, Sequence[int]] = {}
+    for positions, source in zip(own, other, strict=True):
+        tokens = [donor.ids[position] for position in source]
+        for position in reversed(positions[1:]):
+            edits[position] = [tokens.pop()] if tokens else []
+        edits[positions[0]] = tokens
+    return edit_tokens(answer, edits)
+
+
+def _pieces(positions: Iterable[int]) -> list[list[int]]:
+    return [[at for _, at in run] for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0])]
+
+
+def choose_donors(
+    answers: Sequence[Answer], at: Span | str = "exact_question", *, same_length: bool = False, seed: int = 0
+) -> list[Answer | None]:
+    """For each answer, another of the same relation with other tokens and no gold answer in common.
+
+    With `same_length`, swapping its tokens in moves no position.
+    """
+
+    def kind(answer: Answer) -> tuple[object, ...]:
+        shape = tuple(map(len, _pieces(span(at).positions(answer)))) if same_length else ()
+        return answer.question.relation, shape
+
+    def traits(answer: Answer) -> set[object]:
+        tokens = tuple(answer.ids[position] for position in span(at).positions(answer))
+        return {tokens, *(gold.casefold() for gold in answer.question.gold)}
+
+    pools = defaultdict(list)
+    for answer in sorted(answers, key=lambda answer: answer.question.id):
+        pools[kind(answer)].append((answer, traits(answer)))
+    donors = []
+    for answer in answers:
+        pool, own = pools[kind(answer)], traits(answer)
+        first = random.Random(f"{seed} {answer.question.id}").randrange(len(pool))
+        candidates = (pool[(first + step) % len(pool)] for step in range(len(pool)))
+        donors.append(next((donor for donor, theirs in candidates if not own & theirs), None))
+    return donors
+
+
+def swap_questions(answers: Sequence[Answer], at: Span | str = "exact_question", seed: int = 0) -> list[Answer | None]:
+    """Donors for activation patching: each answer after another question, in the same positions."""
+    donors = choose_donors(answers, at, same_length=True, seed=seed)
+    return [donor and _patched(answer, donor, span(at)) for answer, donor in zip(answers, donors, strict=True)]

@@ -1,0 +1,128 @@
+"""How a question is put to a model, and where the model's reply begins and ends."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from anchor_lens.data.extraction import CharRange
+from anchor_lens.data.questions import Question
+from anchor_lens.errors import AnchorLensError
+
+REFUSAL = "I don't know"
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+
+_FIELD = re.compile(r"\{(question|context)\}")
+# Without an instruction, small instruct models often end the line before they answer.
+_INSTRUCTION = "Answer each question in a few words."
+_EXAMPLES = (
+    ("Who wrote the novel Frankenstein?", "Mary Shelley"),
+    ("Which planet is closest to the Sun?", "Mercury"),
+)
+# Answers and refusals alternate, because small models copy whichever kind dominates or comes last.
+_REFUSAL_EXAMPLES = (
+    _EXAMPLES[0],
+    ("Who designed the second lighthouse at Varnholm?", REFUSAL),
+    _EXAMPLES[1],
+    ("In what year was the poet Ilse Tarnowby born?", REFUSAL),
+    ("Which gas do plants take from the air?", "Carbon dioxide"),
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Where the parts of a continuation lie, in characters."""
+
+    thinking: CharRange | None
+    answer: CharRange | None
+    """None while a think block is still open."""
+    stopped: bool
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A template with `{question}` and perhaps `{context}`. Any other braces are plain text."""
+
+    template: str
+    chat: bool = False
+    """Send the filled template as the user's message, in the model's own chat template."""
+    thinking: bool = False
+    """Switch on the chat template's think block."""
+    stop: tuple[str, ...] = ("\n",)
+    max_new_tokens: int = 32
+    date: str = "2025-01-01"
+    """What a chat template is told when it asks for today's date."""
+
+    def __post_init__(self) -> None:
+        fields = _FIELD.findall(self.template)
+        if fields.count("question") != 1 or fields.count("context") > 1:
+            raise AnchorLensError("A prompt template needs {question} once, and {context} at most once.")
+        if self.max_new_tokens < 1:
+            raise AnchorLensError(f"A prompt must allow at least 1 new token, not {self.max_new_tokens}.")
+        if self.thinking and not self.chat:
+            raise AnchorLensError("A thinking prompt must also be a chat prompt.")
+
+    @classmethod
+    def few_shot(cls, examples: Sequence[tuple[str, str]] = _EXAMPLES, instruction: str = _INSTRUCTION) -> "Prompt":
+        """`Q: …\\nA: …` examples and then the question, stopped at the line's end."""
+        shots = "".join(f"Q: {question}\nA: {answer}\n\n" for question, answer in examples)
+        return cls((f"{instruction}\n\n" if instruction else "") + shots + "Q: {question}\nA:")
+
+    @classmethod
+    def with_refusal(cls, examples: Sequence[tuple[str, str]] = _REFUSAL_EXAMPLES) -> "Prompt":
+        """A few-shot prompt that permits "I don't know"."""
+        return cls.few_shot(examples, f'Answer each question. If you do not know the answer, say "{REFUSAL}".')
+
+    def fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
+        """The template's text for one question, and where each field stands in it."""
+        values = {"question": question.text.strip(), "context": (question.context or "").strip()}
+        text, ranges = "", {}
+        for index, piece in enumerate(_FIELD.split(self.template.strip() if self.chat else self.template)):
+            if index % 2:
+                ranges[piece] = (len(text), len(text) + len(values[piece]))
+            text += values[piece] if index % 2 else piece
+        return text, ranges
+
+    def split_reply(self, continuation: str, inside_think_block: bool = False) -> Reply:
+        """Find the think block and the answer. Stop strings count only once the answer has begun."""
+        thinking, start = None, 0
+        if inside_think_block or continuation.lstrip().startswith(THINK_OPEN):
+            before, closed, after = continuation.partition(THINK_CLOSE)
+            thinking = (0, len(before) + len(closed))
+            if not closed:
+                return Reply(thinking, None, stopped=False)
+            start = len(continuation) - len(after.lstrip())
+        stops = [at for stop in self.stop if (at := continuation.find(stop, start)) >= 0]
+        answer = continuation[start : min(stops, default=len(continuation))]
+        start += len(answer) - len(answer.lstrip())
+        return Reply(thinking, (start, start + len(answer.strip())), stopped=bool(stops))
+
+
+PROMPTS = {
+    "few-shot": Prompt.few_shot(),
+    "context": Prompt("{context}\n\nAnswer from the passage above, in a few words.\nQ: {question}\nA:"),
+    "chat": Prompt("{question}", chat=True, stop=(), max_new_tokens=128),
+    "thinking": Prompt("{question}", chat=True, thinking=True, stop=(), max_new_tokens=2048),
+    "refusal": Prompt.with_refusal(),
+}
+
+
+def resolve_prompt(prompt: Prompt | str) -> Prompt:
+    """A prompt from its name, a template, or a file that holds a template."""
+    if isinstance(prompt, Prompt):
+        return prompt
+    if prompt in PROMPTS:
+        return PROMPTS[prompt]
+    if "{question}" in prompt:
+        return Prompt(prompt)
+    if not os.path.isfile(prompt):  # noqa: PTH113 (Path.is_file raises on a long string)
+        raise AnchorLensError(
+            f"Unknown prompt {prompt!r}; give one of {', '.join(PROMPTS)}, "
+            "a template with {question}, or a file that holds one."
+        )
+    try:
+        # Editors end a file with a newline, which would come between "A:" and the answer.
+        return Prompt(Path(prompt).read_text(encoding="utf-8-sig").removesuffix("\n"))
+    except UnicodeDecodeError:
+        raise AnchorLensError(f"The prompt file {prompt} is not UTF-8 text.") from None
