@@ -1,0 +1,69 @@
+"""Hooks that change the vectors at a span: patching, ablation and steering."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from anchor_lens.data.spans import Span
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.context import HookContext
+from anchor_lens.hooks.hook import hook
+from anchor_lens.hooks.sites import check_vector_site
+
+Activation = Float[Tensor, "batch pos *width"]
+Vectors = Float[Tensor, " d_model"] | Float[Tensor, "layer d_model"]
+
+
+@hook(site="resid_pre", touches=lambda at: at)
+def patch_span(x: Activation, ctx: HookContext, at: Span | str) -> Activation:
+    """Copy the activations at a span from `donors`."""
+    return ctx.from_donors(x)
+
+
+@hook(site="resid_pre", touches="exact_question")
+def patch_question(x: Activation, ctx: HookContext) -> Activation:
+    """Copy the activations at the exact question from `donors`."""
+    return ctx.from_donors(x)
+
+
+@hook(site="resid_pre", touches="exact_answer")
+def patch_answer(x: Activation, ctx: HookContext) -> Activation:
+    """Copy the activations at the exact answer from `donors`."""
+    return ctx.from_donors(x)
+
+
+@hook(site="mlp_out", touches=lambda at: at)
+def zero_ablate(x: Activation, ctx: HookContext, at: Span | str = "exact_question") -> Activation:
+    """Set the activations at a span to zero."""
+    return _within(at, x, torch.zeros_like(x), ctx)
+
+
+@hook(site="mlp_out", touches=lambda at: at)
+def mean_ablate(x: Activation, ctx: HookContext, mean: Vectors, at: Span | str = "exact_question") -> Activation:
+    """Set them to `mean`, such as `lens.read(answers, site, at, pool="mean").mean(dim=0)`.
+
+    The mean is given, not taken from the batch, so that no result depends on its batch.
+    """
+    return _within(at, x, _vector(mean, x, ctx), ctx)
+
+
+@hook(site="resid_post", touches=lambda at: at)
+def steer(
+    x: Activation, ctx: HookContext, direction: Vectors, at: Span | str = "exact_question", scale: float = 1.0
+) -> Activation:
+    """Add `scale` times a direction: one vector for all layers, or a row for each layer of the model."""
+    return _within(at, x, x + scale * _vector(direction, x, ctx), ctx)
+
+
+def _within(at: Span | str, x: Tensor, replacement: Tensor, ctx: HookContext) -> Tensor:
+    check_vector_site(ctx.site)
+    return torch.where(ctx.mask(at).view(*x.shape[:2], *[1] * (x.ndim - 2)), replacement, x)
+
+
+def _vector(vectors: Tensor, x: Tensor, ctx: HookContext) -> Tensor:
+    width = x[0, 0].numel()
+    if vectors.shape not in ((width,), (ctx.n_layers, width)):
+        raise AnchorLensError(
+            f"At {ctx.site}, a vector has shape ({width},) or ({ctx.n_layers}, {width}), not {tuple(vectors.shape)}."
+        )
+    return (vectors[ctx.layer] if vectors.ndim == 2 else vectors).to(x).reshape(x.shape[2:])

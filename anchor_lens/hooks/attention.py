@@ -1,0 +1,85 @@
+"""Hooks that change who attends to whom."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from anchor_lens.data.spans import Span, span
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.context import HookContext
+from anchor_lens.hooks.hook import hook
+from anchor_lens.hooks.sites import check_indices
+
+KnockoutMode = Literal["zero", "mask"]
+
+
+def knockout_site(mode: str) -> str:
+    if mode not in ("zero", "mask"):
+        raise AnchorLensError(f"Unknown knockout mode {mode!r}; choose zero or mask.")
+    return "pattern" if mode == "zero" else "attn_scores"
+
+
+def _later_queries(keys: Span | str, queries: Span | str | None) -> Span:
+    later = span(keys).first().after()
+    return later if queries is None else later & queries
+
+
+def _edges(
+    ctx: HookContext,
+    keys: Span | str,
+    queries: Span | str | None,
+    heads: Iterable[int] | int | None,
+    n_heads: int,
+) -> Bool[Tensor, "batch #head pos key"]:
+    """From each of the queries to each strictly earlier key, so that a key still sees itself."""
+    edges = ctx.key_mask(keys)[:, None, :] & (ctx.key_positions < ctx.positions[..., None])
+    if queries is not None:
+        edges &= ctx.mask(queries)[..., None]
+    if heads is None:
+        return edges[:, None]
+    chosen = torch.zeros(n_heads, dtype=torch.bool, device=edges.device)
+    chosen[list(check_indices(heads, n_heads, "query head"))] = True
+    return edges[:, None] & chosen[:, None, None]
+
+
+@hook(site=knockout_site, touches=_later_queries)
+def knockout(
+    x: Float[Tensor, "batch head pos key"],
+    ctx: HookContext,
+    keys: Span | str = "exact_question",
+    queries: Span | str | None = None,
+    heads: Iterable[int] | int | None = None,
+    mode: KnockoutMode = "zero",
+) -> Float[Tensor, "batch head pos key"]:
+    """Cut attention to `keys`, from `queries` or from every later token, in the given query heads.
+
+    `zero` sets the weights to 0 after the softmax. `mask` sets the scores to −∞ before it, so that
+    rows renormalise; only `mask` is airtight.
+    """
+    if ctx.site != knockout_site(mode):
+        raise AnchorLensError(f"A {mode} knockout acts at {knockout_site(mode)}, not at {ctx.site}.")
+    cut = _edges(ctx, keys, queries, heads, x.shape[1])
+    return x.masked_fill_(cut, 0.0 if mode == "zero" else -torch.inf)
+
+
+@hook(site="pattern", touches=_later_queries)
+def reweight_attention(
+    x: Float[Tensor, "batch head pos key"],
+    ctx: HookContext,
+    factor: float,
+    keys: Span | str = "exact_question",
+    queries: Span | str | None = None,
+    heads: Iterable[int] | int | None = None,
+    renormalise: bool = False,
+) -> Float[Tensor, "batch head pos key"]:
+    """Multiply the weights that `knockout` would cut by `factor`, and optionally restore each row's sum."""
+    if ctx.site != "pattern" or factor < 0:
+        raise AnchorLensError("reweight_attention acts at pattern, with a factor of 0 or more.")
+    scaled = torch.where(_edges(ctx, keys, queries, heads, x.shape[1]), x * factor, x)
+    if not renormalise:
+        return scaled
+    before, after = x.sum(dim=-1, keepdim=True), scaled.sum(dim=-1, keepdim=True)
+    return scaled * torch.where(after > 0, before / after, 1)

@@ -1,0 +1,154 @@
+"""The `hook` decorator, which built-in hooks and users' hooks share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jaxtyping import AbstractArray, Float, jaxtyped
+from torch import Tensor
+
+from anchor_lens.data.spans import Example, Span, span
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.context import HookContext
+from anchor_lens.hooks.describing import describe_value
+from anchor_lens.hooks.donors import Donation, Donors, match_donors
+from anchor_lens.hooks.sites import ATTENTION_SITES, as_indices, check_site
+
+HookFunction = Callable[..., Tensor | None]
+SiteRule = str | Callable[..., str]
+TouchRule = Span | str | Callable[..., Span | str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Hook:
+    """A hook function with its arguments, site and layers chosen."""
+
+    function: HookFunction
+    arguments: Mapping[str, Any]
+    site: str
+    layers: tuple[int, ...] | None
+    touches: Span | None
+    donors: Donors | None = None
+    donation: Donation | None = None
+    """The donors' activations, which the engine fills in."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    def __repr__(self) -> str:
+        settings = {**self.arguments, "site": self.site}
+        if self.layers is not None:
+            settings["layers"] = self.layers
+        if self.donors is not None:
+            settings["donors"] = self.donors
+        return f"{self.name}({', '.join(f'{key}={describe_value(value)}' for key, value in settings.items())})"
+
+    def matched(self, examples: Sequence[Example]) -> "Hook":
+        """The hook with its donors tied to question ids, so that it holds for any part of `examples`."""
+        return self if self.donors is None else replace(self, donors=match_donors(self.donors, examples))
+
+    def apply(self, x: Float[Tensor, "*shape"], ctx: HookContext) -> Float[Tensor, "*shape"]:
+        """Call the function on a tensor that it may edit in place, and check what comes back."""
+        where = f"Hook {self.name!r} at {ctx.site} of layer {ctx.layer}"
+        if self._annotation is not None:
+            with jaxtyped("context"):
+                if not isinstance(x, self._annotation):
+                    raise AnchorLensError(f"{where} got shape {tuple(x.shape)}, against its annotation.")
+        try:
+            result = self.function(x, ctx, **self.arguments)
+        except Exception as error:
+            error.add_note(f"{where}, in a batch that starts with {ctx.examples[0].label}.")
+            raise
+        result = x if result is None else result
+        if not isinstance(result, Tensor) or result.shape != x.shape:
+            got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+            raise AnchorLensError(f"{where} returned {got}, not {tuple(x.shape)}, for {ctx.examples[0].label}.")
+        result = result.to(x)
+        _refuse_non_finite(result, ctx, where)
+        return result
+
+    @functools.cached_property
+    def _annotation(self) -> type | None:
+        annotation = next(iter(inspect.signature(self.function).parameters.values())).annotation
+        return annotation if isinstance(annotation, type) and issubclass(annotation, AbstractArray) else None
+
+
+def _refuse_non_finite(result: Float[Tensor, "batch *rest"], ctx: HookContext, where: str) -> None:
+    # Minus infinity is how a score is masked, so only there is it allowed.
+    checked = result.detach().clamp(min=0) if ctx.site == "attn_scores" else result.detach()
+    if checked.sum().isfinite():
+        return
+    by_token = checked.transpose(1, 2) if ctx.site in ATTENTION_SITES else checked
+    bad = (~by_token.isfinite().flatten(2).all(dim=2) & (ctx.positions >= 0)).any(dim=1)
+    if bad.any():
+        raise AnchorLensError(f"{where} made NaN or infinity for {ctx.examples[int(bad.int().argmax())].label}.")
+
+
+class HookFactory:
+    """A decorated function. Call it with the function's own arguments to get a `Hook`."""
+
+    def __init__(self, function: HookFunction, site: SiteRule, touches: TouchRule, donors: Donors | None) -> None:
+        parameters = list(inspect.signature(function).parameters.values())
+        if len(parameters) < 2:
+            raise AnchorLensError(f"Hook {function.__name__!r} must take the activation and a context.")
+        if reserved := {"site", "layers", "donors"} & {parameter.name for parameter in parameters[2:]}:
+            raise AnchorLensError(f"Hook {function.__name__!r} cannot name an argument {reserved.pop()!r}.")
+        self.function = function
+        self._own_signature = inspect.Signature(parameters[2:])
+        self._site = check_site(site) if isinstance(site, str) else site
+        self._touches, self._donors = touches, donors
+        functools.update_wrapper(self, function, updated=())
+
+    def __call__(
+        self,
+        *args: Any,
+        site: str | None = None,
+        layers: Iterable[int] | int | None = None,
+        donors: Donors | None = None,
+        **kwargs: Any,
+    ) -> Hook:
+        try:
+            bound = self._own_signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise AnchorLensError(f"Hook {self.function.__name__!r}: {error}.") from None
+        bound.apply_defaults()
+        # A one-shot iterator would be empty from the second layer on.
+        arguments = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in bound.arguments.items()}
+        default_site, touches = _evaluate(self._site, arguments), _evaluate(self._touches, arguments)
+        donors = self._donors if donors is None else donors
+        if donors is not None and touches is None:
+            raise AnchorLensError(f"Hook {self.function.__name__!r} has donors, so it must declare `touches`.")
+        return Hook(
+            self.function,
+            arguments,
+            site=check_site(site or default_site),
+            layers=None if layers is None else tuple(dict.fromkeys(as_indices(layers))),
+            touches=None if touches is None else span(touches),
+            donors=donors,
+        )
+
+
+def _evaluate(rule: Any, arguments: Mapping[str, Any]) -> Any:
+    """A rule's value: itself, or what it returns for those of the hook's arguments that it names."""
+    if not callable(rule):
+        return rule
+    return rule(**{name: arguments[name] for name in inspect.signature(rule).parameters})
+
+
+def hook(
+    *, site: SiteRule = "resid_post", touches: TouchRule = None, donors: Donors | None = None
+) -> Callable[[HookFunction], HookFactory]:
+    """Turn `function(x, ctx, ...)` into a hook. It returns the new `x`, or edits `x` in place.
+
+    Args:
+        site: Where it acts, unless a call chooses another site.
+        touches: A promise that it acts position by position and changes only this span, which lets
+            the engine batch and reuse work. Without it, the hook gets one whole example at a time.
+        donors: Whose activations `ctx.from_donors` gives, unless a call chooses others.
+
+    `site` and `touches` may each be a function of the hook's own arguments, which it receives by name.
+    """
+    return lambda function: HookFactory(function, site, touches, donors)

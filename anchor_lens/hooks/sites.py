@@ -1,0 +1,51 @@
+"""The places in a block where a hook can act or an activation can be read."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+from anchor_lens.errors import AnchorLensError
+
+# In the order that a block computes them, each with TransformerLens's name for its hook point.
+SITES = {
+    "resid_pre": "hook_resid_pre",
+    "q": "attn.hook_q",
+    "k": "attn.hook_k",
+    "v": "attn.hook_v",
+    "attn_scores": "attn.hook_attn_scores",
+    "pattern": "attn.hook_pattern",
+    "z": "attn.hook_z",
+    "attn_out": "hook_attn_out",
+    "resid_mid": "hook_resid_mid",
+    "mlp_post": "mlp.hook_post",
+    "mlp_out": "hook_mlp_out",
+    "resid_post": "hook_resid_post",
+}
+ATTENTION_SITES = ("attn_scores", "pattern")
+
+
+def check_site(site: str) -> str:
+    if site not in SITES:
+        raise AnchorLensError(f"Unknown site {site!r}; choose from {', '.join(SITES)}.")
+    return site
+
+
+def check_vector_site(site: str) -> str:
+    if check_site(site) in ATTENTION_SITES:
+        raise AnchorLensError(f"Site {site!r} holds attention, not a vector a token; use Lens.attention.")
+    return site
+
+
+def as_indices(chosen: Iterable[int] | int) -> tuple[int, ...]:
+    values = tuple(chosen) if isinstance(chosen, Iterable) else (chosen,)
+    if not values or not all(isinstance(value, Integral) for value in values):
+        raise AnchorLensError(f"Layers and heads are given as one or more whole numbers, not {chosen!r}.")
+    return tuple(int(value) for value in values)
+
+
+def check_indices(chosen: Iterable[int] | int | None, count: int, kind: str) -> tuple[int, ...]:
+    """The chosen layers or heads, or all `count` of them."""
+    indices = tuple(range(count)) if chosen is None else as_indices(chosen)
+    for index in indices:
+        if not 0 <= index < count:
+            raise AnchorLensError(f"There is no {kind} {index}; this model has {kind}s 0 to {count - 1}.")
+    return indices
