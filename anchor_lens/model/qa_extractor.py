@@ -84,16 +84,12 @@ class QAExtractor:
             with torch.inference_mode():
                 output = self._model(**inputs)
             inside = [position for position, part in enumerate(windows.sequence_ids(index)) if part == 1]
-            for first, last, logit in _best_pairs(
-                output.start_logits[0, inside], output.end_logits[0, inside]
-            ):
+            for first, last, logit in _best_pairs(output.start_logits[0, inside], output.end_logits[0, inside]):
                 yield (offsets[inside[first]][0], offsets[inside[last]][1]), logit
 
     def _fitted(self, question: str) -> str:
         """A question of more than half a window keeps its end, where long questions do their asking."""
-        encoded = self._tokenizer(
-            question, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
+        encoded = self._tokenizer(question, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         excess = len(encoded["input_ids"]) - self._window // 2
         return question[encoded["offset_mapping"][excess][0] :] if excess > 0 else question
 

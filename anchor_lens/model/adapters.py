@@ -1,0 +1,209 @@
+"""One face for TransformerLens's two model classes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformer_lens.hook_points import HookPoint
+
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.sites import SITES
+from anchor_lens.model.source import refuse_unless_decoder
+
+Edit = Callable[[Tensor], Tensor | None]
+_LIBRARIES = ("transformer_lens.", "transformers.", "accelerate.")
+
+
+class Adapter(ABC):
+    """What the engine needs from a model: its sizes, its hook points and a forward pass."""
+
+    takes_masks = False
+    """Whether `forward` accepts position ids, a 4-D mask and a cache."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.n_layers: int = model.cfg.n_layers
+        self.n_heads: int = model.cfg.n_heads
+        self.d_model: int = model.cfg.d_model
+        self.context_length: int = model.cfg.n_ctx
+        self.reuse_limit = self.context_length
+        """Beyond this length, a token's activations depend on how long the sequence is."""
+        self.windows: dict[int, int] = {}
+        """The sliding window of each layer that has one."""
+        self.pass_tokens = 768
+        """How many tokens a pass aims for. It shrinks when memory runs out."""
+        self._points: dict[str, HookPoint] = dict(model.hook_dict)
+
+    @property
+    @abstractmethod
+    def network(self) -> torch.nn.Module:
+        """The module that owns the weights."""
+
+    @abstractmethod
+    def forward(self, ids: Int[Tensor, "batch pos"], **inputs: Any) -> Float[Tensor, "_batch _pos vocab"]: ...
+
+    def end_tokens(self) -> set[int]:
+        return set()
+
+    def unembed(self, resid: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos vocab"]:
+        """The logits that the model would give if this were its last residual stream."""
+        with torch.no_grad():
+            logits: Tensor = self.model.unembed(self.model.ln_final(resid.to(self.device, self.dtype))).float()
+        cap = getattr(self.model.cfg, "output_logits_soft_cap", None) or 0
+        return cap * torch.tanh(logits / cap) if cap > 0 else logits
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(p.dtype for p in self.network.parameters() if p.is_floating_point())
+
+    @property
+    def device(self) -> torch.device:
+        """Where inputs go. Offloaded weights rest on the meta device and run on the processor."""
+        device = next(self.network.parameters()).device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    def point(self, site: str, layer: int) -> HookPoint:
+        name = f"blocks.{layer}.{SITES[site]}"
+        if name not in self._points:
+            raise AnchorLensError(f"This model has no site {site!r} in layer {layer}.")
+        return self._points[name]
+
+    def named_points(self, selector: str | Callable[[str], bool]) -> list[HookPoint]:
+        """The hook points that a plain TransformerLens name or filter selects, each once."""
+        names = [selector] if isinstance(selector, str) else list(filter(selector, self._points))
+        if not names or names[0] not in self._points:
+            raise AnchorLensError(f"This model has no hook point matching {selector!r}.")
+        return list(dict.fromkeys(self._points[name] for name in names))
+
+    def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
+        return attached(self.point(site, layer), lambda x, hook: edit(x))
+
+    def carries_foreign_hooks(self) -> bool:
+        """Whether the user left hooks on the model, through TransformerLens or plain PyTorch."""
+        return bool(self._foreign_hook_tables())
+
+    @contextmanager
+    def without_foreign_hooks(self) -> Iterator[None]:
+        """Set the user's hooks aside, so that they neither see nor sway the self-check."""
+        saved = [(table, dict(table), foreign) for table, foreign in self._foreign_hook_tables()]
+        try:
+            for table, _, foreign in saved:
+                for key in foreign:
+                    del table[key]
+            yield
+        finally:
+            for table, original, _ in saved:
+                table.clear()
+                table.update(original)
+
+    def _foreign_hook_tables(self) -> list[tuple[dict[int, Any], list[int]]]:
+        def foreign(module: torch.nn.Module, function: object) -> bool:
+            origin = getattr(getattr(function, "func", function), "__module__", None) or ""
+            return isinstance(module, HookPoint) or not origin.startswith(_LIBRARIES)
+
+        return [
+            (table, keys)
+            for module in {*self.network.modules(), *self._points.values()}
+            for table in (module._forward_hooks, module._forward_pre_hooks)
+            if table and (keys := [key for key, function in table.items() if foreign(module, function)])
+        ]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Switch dropout off, and leave each module's mode as it was."""
+        training = [module for module in self.network.modules() if module.training] if self.network.training else []
+        try:
+            for module in training:
+                module.training = False
+            yield
+        finally:
+            for module in training:
+                module.training = True
+
+
+@contextmanager
+def attached(point: HookPoint, function: Callable[..., Any]) -> Iterator[None]:
+    """Add one TransformerLens hook, and afterwards remove it and no other."""
+    point.add_hook(function)
+    handle = point.fwd_hooks[-1]
+    try:
+        yield
+    finally:
+        handle.hook.remove()
+        point.fwd_hooks = [other for other in point.fwd_hooks if other is not handle]
+
+
+class BridgeAdapter(Adapter):
+    takes_masks = True
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        config = model.original_model.config.get_text_config()
+        if window := getattr(config, "sliding_window", None):
+            kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * self.n_layers
+            self.windows = {layer: window for layer, kind in enumerate(kinds) if kind == "sliding_attention"}
+        if chunk := getattr(config, "attention_chunk_size", None):
+            self.reuse_limit = min(self.reuse_limit, chunk)
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            self.reuse_limit = min(self.reuse_limit, rope["original_max_position_embeddings"])
+
+    @property
+    def network(self) -> torch.nn.Module:
+        network: torch.nn.Module = self.model.original_model
+        return network
+
+    def forward(self, ids: Int[Tensor, "batch pos"], **inputs: Any) -> Float[Tensor, "_batch _pos vocab"]:
+        # The bridge asks every layer to keep its attention weights, which nothing here reads.
+        inputs = {"use_cache": False, "output_attentions": False, **inputs}
+        logits: Tensor = self.model(ids, return_type="logits", **inputs)
+        return logits
+
+    def end_tokens(self) -> set[int]:
+        found: set[int] = set()
+        for settings in (self.network.config, getattr(self.network, "generation_config", None)):
+            ids = getattr(settings, "eos_token_id", None)
+            found.update([ids] if isinstance(ids, int) else ids or [])
+        return found
+
+    def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
+        if site != "resid_mid":
+            return super().editing(site, layer, edit)
+
+        # The bridge's resid_mid is the norm's input: a new tensor would reach the MLP but not the
+        # skip connection, which shares the old one's memory.
+        def in_place(x: Tensor) -> None:
+            if (edited := edit(x)) is not None:
+                x.copy_(edited)
+
+        return super().editing(site, layer, in_place)
+
+
+class HookedAdapter(Adapter):
+    """TransformerLens 3's `HookedTransformer`, which builds its own masks and positions."""
+
+    @property
+    def network(self) -> torch.nn.Module:
+        network: torch.nn.Module = self.model
+        return network
+
+    def forward(self, ids: Int[Tensor, "batch pos"], **inputs: Any) -> Float[Tensor, "_batch _pos vocab"]:
+        # Left to itself it would hide any real token that is also the pad token.
+        logits: Tensor = self.model(ids, return_type="logits", attention_mask=torch.ones_like(ids))
+        return logits
+
+
+def adapt(model: Any) -> Adapter:
+    if hasattr(model, "original_model") and hasattr(model, "hook_dict"):
+        refuse_unless_decoder(model.cfg.model_name, model.original_model.config.to_dict())
+        return BridgeAdapter(model)
+    if any(kind.__name__ == "HookedTransformer" for kind in type(model).__mro__):
+        return HookedAdapter(model)
+    raise AnchorLensError(
+        f"Lens wraps a TransformerBridge or a HookedTransformer, not a {type(model).__name__}; "
+        "use Lens.load for a model's name or folder."
+    )

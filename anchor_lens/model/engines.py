@@ -1,0 +1,105 @@
+"""Three ways to run the same requests, from the plainest to the fastest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar, runtime_checkable
+
+from anchor_lens.hooks.hook import Hook
+from anchor_lens.model.adapters import Adapter
+from anchor_lens.model.forward import Pass, Plan, Reading
+from anchor_lens.model.layout import PaddedLayout, Request
+from anchor_lens.model.packing import PackedLayout
+from anchor_lens.model.tree import Branch, TokenTree
+
+Item = TypeVar("Item")
+
+
+def under_budget(items: Sequence[Item], cost: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:
+    """Consecutive groups that cost at most `budget`. An item that costs more goes alone."""
+    group: list[Item] = []
+    spent = 0
+    for item in items:
+        if group and spent + cost(item) > budget:
+            yield group
+            group, spent = [], 0
+        group.append(item)
+        spent += cost(item)
+    if group:
+        yield group
+
+
+@runtime_checkable
+class Engine(Protocol):
+    description: str
+
+    def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        """A reading for each request, in their order."""
+
+
+class SingleEngine:
+    """Right whatever the hooks and the architecture do."""
+
+    description = "one example at a time"
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+
+    def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        return [Pass(self._adapter, PaddedLayout([request]), plan).run()[0] for request in requests]
+
+
+class PaddedEngine:
+    """For models that take no custom mask."""
+
+    description = "padded batches without a cache"
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+
+    def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        lengths = [len(request.example.ids) for request in requests]
+        readings: dict[int, Reading] = {}
+        for rows in under_budget(
+            sorted(range(len(requests)), key=lengths.__getitem__),
+            lengths.__getitem__,
+            self._adapter.pass_tokens,
+        ):
+            layout = PaddedLayout([requests[row] for row in rows])
+            readings.update(zip(rows, Pass(self._adapter, layout, plan).run(), strict=True))
+        return [readings[row] for row in range(len(requests))]
+
+
+class TreeEngine:
+    """Computes each distinct token once, and again only from where a hook can change it."""
+
+    description = "packed tokens with shared keys and values"
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._tree = TokenTree()
+        self._depth = adapter.n_layers
+        """How many layers every node in the tree has been through."""
+
+    def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        depth = self._adapter.n_layers if any(r.predict_at for r in requests) else max(plan.layers) + 1
+        # Until this run has ended, the tree holds nodes without keys: an error must discard it.
+        tree = self._tree if depth <= self._depth else TokenTree()
+        self._tree = TokenTree()
+
+        readings: list[Reading] = []
+        branches: list[Branch] = []
+        n_tokens = 0
+        for count, request in enumerate(requests, start=1):
+            branches.append(tree.grow(request, _first_touched(request, plan)))
+            n_tokens += len(branches[-1].nodes) - branches[-1].start
+            if n_tokens >= self._adapter.pass_tokens or count == len(requests):
+                readings += Pass(self._adapter, PackedLayout(tree, branches), plan).run()
+                tree.release_scratch()
+                branches, n_tokens = [], 0
+        self._tree, self._depth = tree, depth
+        return readings
+
+
+def _first_touched(request: Request, plan: Plan) -> int:
+    touched = (hook.touches for hook in plan.hooks if isinstance(hook, Hook) and hook.touches is not None)
+    starts = [at for span in touched for at in span.positions(request.example)[:1]]
+    return min(starts, default=len(request.example.ids))

@@ -1,0 +1,76 @@
+"""Loading a model through TransformerBridge, on a sensible device and in a sensible precision."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformer_lens.model_bridge import TransformerBridge
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.model.source import ModelSource
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# The rest of an accelerator's memory is for keys, values and activations.
+_WEIGHT_SHARE = 0.6
+
+
+def load_bridge(
+    source: ModelSource,
+    dtype: torch.dtype | str | None,
+    device: torch.device | str | None,
+    device_map: str | dict[str, str | int] | None,
+    offload_folder: str | Path | None,
+    trust_remote_code: bool,
+) -> tuple[Any, Any]:
+    """The bridge, and the model's tokenizer as its authors set it up."""
+    if isinstance(dtype, str) and dtype not in DTYPES:
+        raise AnchorLensError(f"Unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}.")
+    if device and device_map:
+        raise AnchorLensError("Give a device or a device map, not both.")
+    place = choose_device(device)
+    placement: dict[str, Any] = {"device": place}
+    if device_map:
+        placement = {"device_map": device_map, "offload_folder": offload_folder and str(offload_folder)}
+    options: dict[str, Any] = {"revision": source.commit, "trust_remote_code": trust_remote_code}
+    try:
+        precision = DTYPES[dtype] if isinstance(dtype, str) else dtype or _choose_dtype(source, place, options)
+        bridge = TransformerBridge.boot_transformers(source.name, dtype=precision, **placement, **options)
+        return bridge, AutoTokenizer.from_pretrained(source.name, **options)
+    except Exception as error:  # the loaders of three libraries share no error type
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise AnchorLensError(f"{source.name} could not be loaded: {cause}.") from error
+
+
+def choose_device(device: torch.device | str | None) -> torch.device:
+    # Apple's MPS is never chosen unasked: TransformerLens warns of silently wrong results there.
+    try:
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=place)
+    except (RuntimeError, AssertionError):
+        raise AnchorLensError(f"Device {device!r} is not available here.") from None
+    return place
+
+
+def _choose_dtype(source: ModelSource, device: torch.device, options: dict[str, Any]) -> torch.dtype:
+    """float32, which is exact and lets reads be batched, unless the weights would not fit a GPU."""
+    if device.type != "cuda":
+        return torch.float32
+    config = AutoConfig.from_pretrained(source.name, **options)
+    with torch.device("meta"):
+        skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=options["trust_remote_code"])
+    fits = 4 * skeleton.num_parameters() <= _WEIGHT_SHARE * torch.cuda.mem_get_info(device)[0]
+    return torch.float32 if fits else torch.bfloat16
+
+
+def stock_tokenizer(wrapped: Any) -> Any:
+    """The tokenizer as published. TransformerLens makes its copy add a BOS token to every text."""
+    if wrapped is None:
+        raise AnchorLensError("This model has no tokenizer; pass one as Lens(model, tokenizer=...).")
+    try:
+        stock = AutoTokenizer.from_pretrained(wrapped.name_or_path, local_files_only=True, trust_remote_code=False)
+    except (OSError, ValueError):
+        return wrapped
+    # A user's added tokens or chat template must survive.
+    same = stock.get_vocab() == wrapped.get_vocab() and stock.chat_template == wrapped.chat_template
+    return stock if same else wrapped

@@ -1,0 +1,245 @@
+"""Generation and reads that share one cache, for as long as the weights stay as they are."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from anchor_lens.data.spans import Example, Span, span
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks.donors import Donation, match_donors
+from anchor_lens.hooks.hook import Hook, HookFactory
+from anchor_lens.hooks.sites import ATTENTION_SITES, check_indices, check_site
+from anchor_lens.model.adapters import Adapter
+from anchor_lens.model.engines import SingleEngine
+from anchor_lens.model.forward import PlainHook, Plan, Reading
+from anchor_lens.model.layout import Request
+from anchor_lens.model.selfcheck import EngineType, check_promise, is_half_precision
+
+AnyHook = Hook | HookFactory | PlainHook
+
+# Later positions are rarely read, and each costs only one token to compute again.
+_RECORDED_STEPS = 16
+_SMALLEST_PASS = 8
+
+
+@dataclass
+class Continuation:
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    ended: bool = False
+    """The model chose an end token, which `ids` leaves out."""
+
+
+class Workspace:
+    """Holds one shard's keys and values, and the clean activations seen while generating."""
+
+    def __init__(self, adapter: Adapter, engine_type: EngineType, end_tokens: set[int]) -> None:
+        self._adapter, self._engine_type, self._end_tokens = adapter, engine_type, end_tokens
+        self._engine = engine_type(adapter)
+        self._foreign_hooks = adapter.carries_foreign_hooks()
+        self._recorded: dict[tuple[str, tuple[int, ...]], Tensor] = {}
+        self._donated: dict[tuple[str, tuple[int, ...], tuple[int, ...]], Tensor] = {}
+
+    def generate(
+        self,
+        examples: Sequence[Example],
+        should_stop: Callable[[Sequence[int]], bool],
+        max_new_tokens: int,
+        hooks: Iterable[AnyHook] = (),
+        record: Sequence[str] = (),
+    ) -> list[Continuation]:
+        """Continue each example greedily. Clean activations at the `record` sites are kept for `read`."""
+        plan = self._plan(examples, record, None, hooks)
+        recording = not (plan.hooks or plan.opaque or is_half_precision(self._adapter))
+        continuations = [Continuation() for _ in examples]
+        active = [(example, c, object()) for example, c in zip(examples, continuations, strict=True)]
+        for step in range(max_new_tokens + 1):
+            step_plan = plan if recording and step < _RECORDED_STEPS else replace(plan, sites=())
+            requests = []
+            for example, so_far, branch in active:
+                grown = replace(example, ids=example.ids + tuple(so_far.ids))
+                last = [len(grown.ids) - 1]
+                requests.append(Request(grown, read_at=last, predict_at=last, branch=branch))
+
+            unfinished = []
+            for entry, request, reading in zip(active, requests, self._run(requests, step_plan), strict=True):
+                for site, activation in reading.activations.items():
+                    self._recorded[site, request.example.ids] = activation[0]
+                if self._extend(entry[1], reading, should_stop, len(request.example.ids), max_new_tokens):
+                    unfinished.append(entry)
+            if not (active := unfinished):
+                break
+        return continuations
+
+    def _extend(
+        self,
+        continuation: Continuation,
+        reading: Reading,
+        should_stop: Callable[[Sequence[int]], bool],
+        length: int,
+        max_new_tokens: int,
+    ) -> bool:
+        """Add the chosen token, and say whether to go on. The token that ends an answer is free."""
+        token = int(reading.tokens[0])
+        if token in self._end_tokens:
+            continuation.ended = True
+            return False
+        if length >= self._adapter.context_length:
+            return False
+        stops = should_stop([*continuation.ids, token])
+        if not stops and len(continuation.ids) == max_new_tokens:
+            return False
+        continuation.ids.append(token)
+        continuation.logprobs.append(float(reading.logprobs[0]))
+        return not stops
+
+    def read(
+        self,
+        examples: Sequence[Example],
+        site: str,
+        at: Span | str,
+        layers: Iterable[int] | int | None = None,
+        hooks: Iterable[AnyHook] = (),
+    ) -> list[Float[Tensor, "_token _layer ..."]]:
+        """For each example, the activations at every token of the span."""
+        plan = self._plan(examples, [site], layers, hooks)
+        requests = [Request(example, read_at=_required(at, example)) for example in examples]
+        found = [self._recall(request, plan) for request in requests]
+        missing = [request for request, known in zip(requests, found, strict=True) if known is None]
+        computed = iter(self._run(missing, plan, comparable=True))
+        return [next(computed).activations[site] if known is None else known for known in found]
+
+    def logprobs(
+        self, examples: Sequence[Example], at: Span | str, hooks: Iterable[AnyHook] = ()
+    ) -> list[Float[Tensor, " _token"]]:
+        """For each example, the log-probability of every token of the span, given those before it."""
+        requests = [Request(example, predict_at=_predictors(at, example)) for example in examples]
+        plan = self._plan(examples, (), None, hooks)
+        return [reading.logprobs for reading in self._run(requests, plan, comparable=True)]
+
+    def read_and_score(
+        self,
+        examples: Sequence[Example],
+        site: str,
+        at: Span,
+        layer: int,
+        scored: Span,
+        hooks: Iterable[AnyHook] = (),
+    ) -> list[Reading]:
+        """`read` at one layer and `logprobs` of another span, in the same pass."""
+        requests = [Request(e, _required(at, e), _predictors(scored, e)) for e in examples]
+        return self._run(requests, self._plan(examples, [site], layer, hooks), comparable=True)
+
+    def _recall(self, request: Request, plan: Plan) -> Tensor | None:
+        ids = request.example.ids
+        if plan.hooks or len(request.read_at) > 1 or len(ids) > self._adapter.reuse_limit:
+            return None
+        recorded = self._recorded.get((plan.sites[0], ids[: request.read_at[0] + 1]))
+        return None if recorded is None else recorded[None, list(plan.layers)]
+
+    def _plan(
+        self,
+        examples: Sequence[Example],
+        sites: Sequence[str],
+        layers: Iterable[int] | int | None,
+        hooks: Iterable[AnyHook],
+    ) -> Plan:
+        """Validate everything that can be known before the model runs."""
+        ready = [self._with_donation(h, examples) if isinstance(h, Hook) else h for h in bind_hooks(hooks, examples)]
+        typed = [hook for hook in ready if isinstance(hook, Hook)]
+        for hook in typed:
+            check_indices(hook.layers, self._adapter.n_layers, "layer")
+        opaque = self._foreign_hooks or len(typed) < len(ready) or any(hook.touches is None for hook in typed)
+        if not opaque and examples:
+            for hook in typed:
+                # The built-in hooks' promises are held by the test suite.
+                if not hook.function.__module__.startswith("anchor_lens.hooks."):
+                    extremes = [pick(examples, key=lambda example: len(example.ids)) for pick in (min, max)]
+                    check_promise(self._adapter, self._engine_type(self._adapter), hook, extremes)
+        chosen = check_indices(layers, self._adapter.n_layers, "layer")
+        return Plan([check_site(site) for site in sites], chosen, ready, opaque)
+
+    def _with_donation(self, hook: Hook, examples: Sequence[Example]) -> Hook:
+        """Read the donors' clean activations, once for any number of hooks and layers."""
+        if hook.donors is None or hook.touches is None:
+            return hook
+        donors, keys, unread, unequal = match_donors(hook.donors, examples), {}, {}, 0
+        for example in examples:
+            if (donor := donors.get(example.question.id)) is None:
+                raise AnchorLensError(f"Hook {hook.name!r} has no donor for {example.label}.")
+            theirs, own = tuple(_required(hook.touches, donor)), tuple(hook.touches.positions(example))
+            if hook.site in ATTENTION_SITES and theirs != own:
+                raise AnchorLensError(f"To patch attention, the donor of {example.label} must have its positions.")
+            unequal += len(theirs) != len(own)
+            key = keys[example.question.id] = (hook.site, donor.ids, theirs)
+            if key not in self._donated:
+                unread[key] = donor
+        self._donated.update(zip(unread, self.read(list(unread.values()), hook.site, hook.touches), strict=True))
+        if unequal:
+            message = f"{unequal} of {len(examples)} donors' spans differ in length, and are aligned at the last token."
+            warnings.warn(message, AnchorLensWarning, stacklevel=2)
+        return replace(hook, donation=Donation(hook.touches, {id_: self._donated[key] for id_, key in keys.items()}))
+
+    def _run(self, requests: Sequence[Request], plan: Plan, comparable: bool = False) -> list[Reading]:
+        """Send each request to the fastest engine that is right for it.
+
+        In half precision, rounding depends on the batch, so `comparable` results are computed alone.
+        """
+        all_alone = plan.opaque or (comparable and is_half_precision(self._adapter))
+        for request in requests:
+            if len(request.example.ids) > self._adapter.context_length:
+                raise AnchorLensError(f"The tokens of {request.example.label} exceed the model's context.")
+        alone = [all_alone or len(request.example.ids) > self._adapter.reuse_limit for request in requests]
+        slow = [request for request, flag in zip(requests, alone, strict=True) if flag]
+        fast = [request for request, flag in zip(requests, alone, strict=True) if not flag]
+        readings = {
+            True: iter(SingleEngine(self._adapter).run(slow, plan)),
+            False: iter(self._run_fast(fast, plan) if fast else []),
+        }
+        return [next(readings[flag]) for flag in alone]
+
+    def _run_fast(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        while True:
+            try:
+                return self._engine.run(requests, plan)
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                    raise
+            # Outside the handler, so that the failed pass's tensors are already free.
+            if self._adapter.pass_tokens <= _SMALLEST_PASS:
+                raise AnchorLensError("Out of memory even in the smallest batch; try bfloat16 or a device map.")
+            self._adapter.pass_tokens //= 2
+            message = f"Out of memory; going on with batches of {self._adapter.pass_tokens} tokens."
+            warnings.warn(message, AnchorLensWarning, stacklevel=2)
+
+
+def bind_hooks(hooks: Iterable[AnyHook], examples: Sequence[Example]) -> list[Hook | PlainHook]:
+    """Give an uncalled hook its default arguments, and tie donors to examples before sharding parts them."""
+    bound = [hook() if isinstance(hook, HookFactory) else hook for hook in hooks]
+    for hook in bound:
+        if not isinstance(hook, Hook) and not (isinstance(hook, tuple) and len(hook) == 2):
+            raise AnchorLensError(f"{hook!r} is no hook; decorate it with @hook, or give a (name, function) pair.")
+    return [hook.matched(examples) if isinstance(hook, Hook) else hook for hook in bound]
+
+
+def _required(at: Span | str, example: Example) -> Sequence[int]:
+    positions = span(at).positions(example)
+    if not positions:
+        raise AnchorLensError(f"Span {at} is empty for {example.label}.")
+    return positions
+
+
+def _predictors(at: Span | str, example: Example) -> list[int]:
+    positions = [position - 1 for position in _required(at, example)]
+    if positions[0] < 0:
+        raise AnchorLensError(f"Span {at} includes the first token, which nothing predicts.")
+    return positions
+
+
+def pad_keys(rows: Sequence[Tensor], n_keys: int) -> Float[Tensor, "example ... key"]:
+    """Stack attention rows whose key axes differ in length. Keys beyond a query hold zeros."""
+    return torch.stack([torch.nn.functional.pad(row, (0, n_keys - row.shape[-1])) for row in rows])
