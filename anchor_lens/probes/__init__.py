@@ -1,0 +1,1 @@
+"""Linear probes for whether an answer is right."""

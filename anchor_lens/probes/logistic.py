@@ -1,0 +1,82 @@
+"""L2 logistic regression for many sets of labels at once.
+
+The controls refit each probe on dozens of shuffled labels. They share one design matrix, so solving
+them together turns many matrix-vector products into a few matrix products.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+from scipy.special import expit
+
+from anchor_lens.errors import AnchorLensError
+
+_TOLERANCE = 1e-6
+_MAX_NEWTON_STEPS = 100
+_MAX_CG_STEPS = 200
+
+
+def fit_logistic(
+    features: Float[ndarray, "row feature"],
+    labels: Bool[ndarray, "row fit"],
+    c: Float[ndarray, " fit"] | float,
+) -> tuple[Float[ndarray, "feature fit"], Float[ndarray, " fit"]]:
+    """Weights and intercepts for the raw features, fitted on standardised ones.
+
+    `c` is the inverse strength of the penalty, as in scikit-learn. The intercept has no penalty.
+    """
+    mean, scale = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
+    scale[scale < 1e-12] = 1
+    design = np.ones((len(features), features.shape[1] + 1))
+    design[:, :-1] = (features - mean) / scale
+    penalty = np.ones((design.shape[1], labels.shape[1])) / c
+    penalty[-1] = 0
+    solution = _newton(design, labels * 1.0, penalty)
+    weights = solution[:-1] / scale[:, None]
+    return weights, solution[-1] - mean @ weights
+
+
+def _newton(design: ndarray, labels: ndarray, penalty: ndarray) -> ndarray:
+    def loss(logits: ndarray, weights: ndarray) -> ndarray:
+        return np.asarray((np.logaddexp(0, logits) - labels * logits).sum(0) + _dot(penalty * weights, weights) / 2)
+
+    # Only the search directions are found in float32, so the solution keeps float64's accuracy.
+    design32, penalty32 = design.astype(np.float32), penalty.astype(np.float32)
+    weights, logits = np.zeros_like(penalty), np.zeros_like(labels)
+    current, goal = loss(logits, weights), _TOLERANCE * len(design)
+    for _ in range(_MAX_NEWTON_STEPS):
+        probability = expit(logits)
+        gradient = design.T @ (probability - labels) + penalty * weights
+        active = np.sqrt(_dot(gradient, gradient)) > goal
+        if not active.any():
+            return weights
+        curvature = (probability * (1 - probability))[:, active].astype(np.float32)
+        step = np.zeros_like(weights)
+        step[:, active] = _solve(design32, curvature, penalty32[:, active], -gradient[:, active].astype(np.float32))
+        moved, length = design @ step, np.ones(labels.shape[1])
+        while (worse := (trial := loss(logits + length * moved, weights + length * step)) > current + 1e-9).any():
+            length[worse] /= 2
+        weights, logits, current = weights + length * step, logits + length * moved, trial
+    raise AnchorLensError("A probe did not converge; use a smaller probe C.")
+
+
+def _solve(design: ndarray, curvature: ndarray, penalty: ndarray, target: ndarray) -> ndarray:
+    """Conjugate gradients on each column's Hessian, roughly: Newton's next step corrects the rest."""
+    solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
+    size = _dot(residual, residual)
+    goal = 0.05**2 * size
+    for _ in range(_MAX_CG_STEPS):
+        active = size > goal
+        if not active.any():
+            break
+        product = design.T @ (curvature * (design @ direction)) + penalty * direction
+        length = active * size / np.maximum(_dot(direction, product), 1e-30)
+        solution += length * direction
+        residual -= length * product
+        previous, size = size, _dot(residual, residual)
+        direction = residual + active * size / np.maximum(previous, 1e-30) * direction
+    return solution
+
+
+def _dot(left: ndarray, right: ndarray) -> ndarray:
+    return np.asarray(np.einsum("ij,ij->j", left, right))

@@ -1,0 +1,59 @@
+"""The gap between two groups that remains once the clean logit and the relation are accounted for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy import ndarray
+from scipy import stats
+
+from anchor_lens.stats.significance import group_sums
+
+_MAX_KNOTS = 6
+_ROWS_PER_KNOT = 20
+
+
+@dataclass(frozen=True)
+class AdjustedGap:
+    value: float
+    low: float
+    high: float
+    contributions: Float[ndarray, " row"]
+    """Each row's share of the evidence. With no true gap, they scatter around 0."""
+
+
+def covariates(logit: Float[ndarray, " row"], relation: Int[ndarray, " row"]) -> Float[ndarray, "row term"]:
+    """An orthonormal basis for an intercept per relation and a broken line in the logit.
+
+    A straight line would not do: outcomes curve with the logit, and a flip is nearly a threshold
+    on it, so the curvature left over would pass for a gap.
+    """
+    n_knots = min(_MAX_KNOTS, len(logit) // _ROWS_PER_KNOT)
+    knots = np.quantile(logit, np.linspace(0, 1, n_knots + 2)[:-1])
+    terms = np.hstack([relation[:, None] == np.unique(relation), np.maximum(logit[:, None] - knots, 0)])
+    basis, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+    return np.asarray(basis[:, sizes > 1e-10 * sizes[0]])
+
+
+def adjusted_gap(
+    outcome: Float[ndarray, " row"],
+    member: Bool[ndarray, " row"],
+    basis: Float[ndarray, "row term"],
+    groups: Int[ndarray, " row"],
+) -> AdjustedGap | None:
+    """The regression coefficient of `member`, with a cluster-robust 95% interval.
+
+    None if the covariates leave nothing to compare.
+    """
+    member_left, outcome_left = (column - basis @ (basis.T @ column) for column in (member * 1.0, outcome))
+    spread, n_groups = member_left @ member_left, len(np.unique(groups))
+    freedom = len(outcome) - basis.shape[1] - 1
+    if spread < 1e-8 or freedom < 1 or n_groups < 2:
+        return None
+    # Rounding noise in a constant outcome must not be scaled up into a test statistic.
+    outcome_left[np.abs(outcome_left) < 1e-9 * np.abs(outcome).max()] = 0
+    gap = member_left @ outcome_left / spread
+    scores = group_sums((member_left * (outcome_left - gap * member_left))[:, None], groups)
+    small_sample = n_groups / (n_groups - 1) * (len(outcome) - 1) / freedom
+    margin = stats.t.ppf(0.975, n_groups - 1) * np.sqrt(small_sample * (scores**2).sum()) / spread
+    return AdjustedGap(float(gap), float(gap - margin), float(gap + margin), member_left * outcome_left)
