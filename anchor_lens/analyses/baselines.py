@@ -1,0 +1,67 @@
+"""How well the probes tell right from wrong, beside what can be had without them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy import ndarray
+
+from anchor_lens.analyses.cohort import Cohort
+from anchor_lens.analyses.rows import curve
+from anchor_lens.analyses.scoring import Scores
+from anchor_lens.probes.crossfit import auc, cross_fit
+from anchor_lens.stats.bootstrap import Estimate
+
+
+@dataclass(frozen=True)
+class ProbeQuality:
+    curves: list[pd.DataFrame]
+    headline: dict[str, float | int]
+
+
+def probe_quality(cohort: Cohort, scores: Scores) -> ProbeQuality:
+    def estimate(values: ndarray, within_relation: bool = False) -> Estimate:
+        return cohort.bootstrap.auc(values, cohort.correct, cohort.relations if within_relation else None)
+
+    surface = _surface_features(cohort)
+    low, high = np.percentile(scores.shuffled_auc, [2.5, 97.5], axis=0)
+    lines = {
+        "probe": estimate(cohort.clean),
+        "within_relation": estimate(cohort.clean, within_relation=True),
+        "question_only": estimate(scores.question_only),
+        "logprob": estimate(_mean_logprobs(cohort)[:, None]),
+        "surface": estimate(cross_fit(surface, cohort.correct[:, None], scores.folds, 1.0).logits(surface)),
+        "shuffled": Estimate(scores.shuffled_auc.mean(axis=0), low, high, np.full(len(low), len(cohort.answers))),
+    }
+
+    # Each fold is scored at the layer that did best in the other folds, so the choice earns nothing.
+    chosen = np.nan_to_num(scores.inner_auc).argmax(axis=1)
+    picks = chosen[scores.folds][:, None]
+    held_out = np.take_along_axis(cohort.clean, picks, axis=1)
+    best, usual = estimate(held_out), int(np.bincount(chosen).argmax())
+    headline = {
+        "best_layer": cohort.layers[usual],
+        "auc": float(auc(held_out, cohort.correct[:, None])[0]),
+        "auc_low": float(best.low[0]),
+        "auc_high": float(best.high[0]),
+        "auc_within_relation": float(estimate(held_out, within_relation=True).value[0]),
+        "auc_question_only": float(estimate(np.take_along_axis(scores.question_only, picks, axis=1)).value[0]),
+        "auc_logprob": float(lines["logprob"].value[0]),
+        "auc_surface": float(lines["surface"].value[0]),
+        "auc_shuffled": float(lines["shuffled"].value[usual]),
+    }
+    return ProbeQuality([curve("probe_auc", name, cohort.layers, line) for name, line in lines.items()], headline)
+
+
+def _mean_logprobs(cohort: Cohort) -> Float[ndarray, " row"]:
+    """Over the answer's tokens. `logprobs` ends where `ids` ends."""
+    return np.array([np.mean([a.logprobs[at - len(a.ids)] for at in a.spans["answer"]]) for a in cohort.answers])
+
+
+def _surface_features(cohort: Cohort) -> Float[ndarray, "row feature"]:
+    """Relation, popularity and lengths: what can be known without looking inside the model."""
+    unknown = np.isnan(cohort.log_popularity)
+    lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in cohort.answers]
+    relations = cohort.relations[:, None] == np.unique(cohort.relations)
+    return np.column_stack([relations, np.nan_to_num(cohort.log_popularity), unknown, np.log1p(lengths)])

@@ -1,0 +1,115 @@
+"""All that the pathway analysis takes from the model, one shard at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from numpy import ndarray
+
+from anchor_lens.analyses.control import random_name, random_span
+from anchor_lens.analyses.refusal import ask_again
+from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.encoding import Encoder
+from anchor_lens.data.grades import Grade
+from anchor_lens.data.grading import grade
+from anchor_lens.data.questions import Question
+from anchor_lens.data.spans import Span, span
+from anchor_lens.hooks.attention import knockout, knockout_site
+from anchor_lens.hooks.sites import check_indices, check_vector_site
+from anchor_lens.model.answering import answer_all, encode_all
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.workspace import Workspace
+from anchor_lens.results.settings import MeasureSettings
+
+
+@runtime_checkable
+class Indexable(Protocol):
+    """An array in memory, or one on disk that is read a layer at a time."""
+
+    def __getitem__(self, index: int, /) -> ndarray: ...
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Answers and their measurements. An answer that could not be measured has NaN.
+
+    `clean`, `prompt`, `knockout` and `random_<draw>` are activations, [layer, answer, feature].
+    `<cut>.attention` is [layer, answer]. `refusal` is [spoken or probability, answer].
+    """
+
+    answers: Answers
+    arrays: Mapping[str, Indexable]
+
+
+def unmeasurable(answer: Answer, settings: MeasureSettings) -> str | None:
+    if answer.grade is Grade.TRUNCATED:
+        return "graded truncated"
+    for wanted in (span(settings.keys), span(settings.at)):
+        for name in sorted(wanted.names()):
+            if not (found := answer.named_span(name)):
+                return f"no {name}: {found.reason}"
+        if not wanted.positions(answer):
+            return f"span {wanted} is empty"
+    return None
+
+
+def probed_layers(lens: Lens, settings: MeasureSettings) -> tuple[int, ...]:
+    """Check the settings against the model, before any long work."""
+    knockout_site(settings.mode)
+    layers = check_indices(settings.layers, lens.n_layers, "layer")
+    for layer in layers:
+        lens._adapter.point(check_vector_site(settings.site), layer)
+    return layers
+
+
+def answer_and_measure(lens: Lens, encoder: Encoder, questions: Sequence[Question], settings: MeasureSettings) -> Shard:
+    """Generate, and run the knockouts while the keys and values are still at hand."""
+    examples, skipped = encode_all(encoder, questions, lens.context_length)
+    workspace = lens._workspace()
+    answers = answer_all(workspace, encoder, examples, grade, record=[settings.site, "pattern"])
+    return measure(lens, Answers(tuple(answers), lens.name, excluded=skipped), settings, workspace)
+
+
+def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: Workspace | None = None) -> Shard:
+    """Grades play no part beyond truncation, so that a shard can be regraded without the model."""
+    workspace = workspace or lens._workspace()
+    layers, at = probed_layers(lens, settings), span(settings.at).last()
+    rows = [row for row, answer in enumerate(answers) if unmeasurable(answer, settings) is None]
+    items = list(answers)
+    for row in rows:
+        draws = (
+            random_span(items[row], settings.keys, lens.tokenizer, settings.seed, d) for d in range(settings.draws)
+        )
+        items[row] = items[row].with_spans(**{random_name(draw): drawn for draw, drawn in enumerate(draws)})
+    answers = replace(answers, items=tuple(items))
+    if not rows:
+        return Shard(answers, {})
+
+    def activations(chosen: Sequence[int], where: Span, cut: Span | None = None) -> ndarray:
+        hooks = [] if cut is None else [knockout(keys=cut, mode=settings.mode)]
+        found = workspace.read([items[row] for row in chosen], settings.site, where, layers, hooks)
+        width = found[0][0, 0].numel() if found else arrays["clean"].shape[2]
+        array = np.full((len(layers), len(items), width), np.nan, dtype=np.float32)
+        for row, activation in zip(chosen, found, strict=True):
+            array[:, row] = activation[0].flatten(1).numpy()
+        return array
+
+    arrays: dict[str, ndarray] = {}
+    arrays["clean"] = activations(rows, at)
+    arrays["prompt"] = activations(rows, span("prompt").last())
+    patterns = workspace.read([items[row] for row in rows], "pattern", at, layers)
+    attention = {row: pattern[0].mean(dim=1).numpy() for row, pattern in zip(rows, patterns, strict=True)}
+    cuts = {"knockout": span(settings.keys)} | {random_name(d): span(random_name(d)) for d in range(settings.draws)}
+    for name, cut in cuts.items():
+        chosen = [row for row in rows if name == "knockout" or items[row].spans[name]]
+        arrays[name] = activations(chosen, at, cut)
+        removed = arrays[f"{name}.attention"] = np.full((len(layers), len(items)), np.nan, dtype=np.float32)
+        for row in chosen:
+            query = at.positions(items[row])[0]
+            removed[:, row] = attention[row][:, [key for key in cut.positions(items[row]) if key < query]].sum(axis=1)
+
+    arrays["refusal"] = np.full((2, len(items)), np.nan)
+    if settings.refusal_prompt is not None:
+        arrays["refusal"][:, rows] = ask_again(lens, [items[row].question for row in rows], settings.refusal_prompt)
+    return Shard(answers, arrays)

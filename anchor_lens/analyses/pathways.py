@@ -1,0 +1,78 @@
+"""The main analysis: split examples by whether cutting the question flips the probe, and test the split."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+
+from anchor_lens.analyses.cohort import correctness
+from anchor_lens.analyses.hook_effects import hook_effects
+from anchor_lens.analyses.measuring import measure, probed_layers
+from anchor_lens.analyses.split import PathwayResult, analyse, usable
+from anchor_lens.data.answers import Answer, as_answers
+from anchor_lens.data.prompts import Prompt, resolve_prompt
+from anchor_lens.data.spans import Span
+from anchor_lens.display import track
+from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.hooks.sites import as_indices
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.shards import shard_examples
+from anchor_lens.model.workspace import AnyHook
+from anchor_lens.probes.folds import require_both_classes
+from anchor_lens.results.settings import MeasureSettings, ProbeSettings
+from anchor_lens.results.tables import combine, tables_of
+
+
+def pathways(
+    lens: Lens,
+    answers: Iterable[Answer],
+    *,
+    site: str = MeasureSettings.site,
+    at: Span | str = MeasureSettings.at,
+    keys: Span | str = MeasureSettings.keys,
+    mode: str = MeasureSettings.mode,
+    layers: Iterable[int] | int | None = None,
+    draws: int = MeasureSettings.draws,
+    refusal_prompt: Prompt | str | None = "refusal",
+    folds: int = ProbeSettings.folds,
+    probe_c: float = ProbeSettings.probe_c,
+    shuffles: int = ProbeSettings.shuffles,
+    seed: int = MeasureSettings.seed,
+    hooks: Iterable[AnyHook] = (),
+) -> PathwayResult:
+    """Probe `site` at the last token of `at`, cut attention to `keys`, and test what follows.
+
+    Args:
+        mode: How attention is cut, `zero` or `mask`.
+        layers: The layers to probe. The cut itself always covers every layer up to the probe's.
+        draws: How many random knockouts each example gets as its control.
+        refusal_prompt: Asks each question again with leave to refuse. None skips that.
+        probe_c: The inverse strength of the probes' L2 penalty.
+        shuffles: How many times the probes are refitted to shuffled labels.
+        hooks: Further interventions. Each gets a condition and curves of its own, as from `hook_effects`.
+    """
+    answers = as_answers(answers, lens.name)
+    settings = MeasureSettings(
+        site=site,
+        at=at,
+        keys=keys,
+        mode=mode,
+        layers=None if layers is None else tuple(sorted(set(as_indices(layers)))),
+        draws=draws,
+        refusal_prompt=None if refusal_prompt is None else resolve_prompt(refusal_prompt),
+        seed=seed,
+    )
+    probe_settings, probed = (
+        ProbeSettings(folds=folds, probe_c=probe_c, shuffles=shuffles),
+        probed_layers(lens, settings),
+    )
+    require_both_classes(correctness(usable(answers, settings)))
+    shards = [
+        measure(lens, replace(answers, items=tuple(shard)), settings)
+        for shard in track(shard_examples(answers), "Knocking out", "shard")
+    ]
+    result = analyse(shards, probed, settings, probe_settings)
+    further = [hook_effects(lens, result, hook) for hook in hooks]
+    result = PathwayResult(**tables_of(combine([result, *further])), _split=result._split)
+    for note in result.notes.get("note", ()):
+        warnings.warn(note, AnchorLensWarning, stacklevel=2)
+    return result

@@ -1,0 +1,159 @@
+"""From measured shards to the pathway split and its tables. Nothing here runs the model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Int
+from numpy import ndarray
+
+from anchor_lens.analyses.baselines import probe_quality
+from anchor_lens.analyses.cautions import cautions
+from anchor_lens.analyses.claims import groups_claim, tokens_claim, truth_claim
+from anchor_lens.analyses.cohort import Cohort, correctness
+from anchor_lens.analyses.control import TOO_FEW
+from anchor_lens.analyses.curves import knockout_curves, outcome_curves, stability_curves
+from anchor_lens.analyses.gaps import pathway_gaps
+from anchor_lens.analyses.measuring import Shard, unmeasurable
+from anchor_lens.analyses.rows import effect_rows, exclusion_rows
+from anchor_lens.analyses.scoring import Scores, score
+from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.grades import Grade
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.probes.crossfit import Probes
+from anchor_lens.probes.folds import related_groups
+from anchor_lens.results.settings import MeasureSettings, ProbeSettings
+from anchor_lens.results.tables import Results, concatenate, labelled
+
+
+@dataclass(frozen=True)
+class Split:
+    """What further experiments need of a pathway analysis."""
+
+    cohort: Cohort
+    probes: Probes
+    folds: Int[ndarray, " row"]
+    settings: MeasureSettings
+    later_layer: int
+    """The best probe in the later half of the layers: the fixed readout of the sweeps."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PathwayResult(Results):
+    """The tables of a pathway analysis. The other experiments take this and reuse its probes."""
+
+    _split: Split
+
+
+def merged_answers(shards: Sequence[Shard]) -> Answers:
+    excluded = {id_: reason for shard in shards for id_, reason in shard.answers.excluded.items()}
+    return replace(shards[0].answers, items=tuple(a for shard in shards for a in shard.answers), excluded=excluded)
+
+
+def objection(answer: Answer, settings: MeasureSettings) -> str | None:
+    if answer.grade not in (Grade.CORRECT, Grade.INCORRECT):
+        return f"graded {answer.grade}"
+    return unmeasurable(answer, settings) if answer.text else "the answer is empty"
+
+
+def usable(answers: Answers, settings: MeasureSettings) -> Answers:
+    if len({answer.question.id for answer in answers}) < len(answers):
+        raise AnchorLensError("Two answers share a question id, so their rows could not be told apart.")
+    return answers.without(lambda answer: objection(answer, settings))
+
+
+def describe_answers(answers: Answers, settings: MeasureSettings) -> Results:
+    """The tables that hold even when no probe can be fitted."""
+    correct = int(correctness(answers).sum())
+    kept = usable(answers, settings)
+    overview = {
+        "answered": len(answers),
+        "correct": correct,
+        "accuracy": 100 * correct / len(answers) if answers else np.nan,
+        "analysed": len(kept),
+    }
+    frame = answers.to_frame()
+    frame["excluded"] = pd.Series([kept.excluded.get(answer.question.id) for answer in answers], dtype="string")
+    return Results(
+        overview=labelled(pd.DataFrame([overview]), answers.model, answers.dataset),
+        answers=frame,
+        exclusions=labelled(exclusion_rows("the analysis", kept.excluded.values()), answers.model, answers.dataset),
+    )
+
+
+def analyse(
+    shards: Sequence[Shard], layers: tuple[int, ...], settings: MeasureSettings, probe_settings: ProbeSettings
+) -> PathwayResult:
+    """Everything after the model: probes, curves, gaps and claims."""
+    answers = merged_answers(shards)
+    kept = usable(answers, settings)
+    rows = [[row for row, a in enumerate(shard.answers) if objection(a, settings) is None] for shard in shards]
+
+    def read(name: str, index: int) -> ndarray:
+        return np.concatenate([s.arrays[name][index][chosen] for s, chosen in zip(shards, rows, strict=True) if chosen])
+
+    groups = related_groups([answer.question for answer in kept])
+    scores = score(read, layers, settings.draws, correctness(kept), groups, probe_settings, settings.seed)
+    cohort = Cohort(kept, layers, scores.clean, scores.cut[0], settings.seed)
+    refusals = {"idk_rate": 100 * read("refusal", 0), "idk_probability": 100 * read("refusal", 1)}
+    return _tabulate(describe_answers(answers, settings), cohort, scores, refusals, settings)
+
+
+def _tabulate(
+    described: Results,
+    cohort: Cohort,
+    scores: Scores,
+    refusals: dict[str, ndarray],
+    settings: MeasureSettings,
+) -> PathwayResult:
+    def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
+
+    outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
+    quality, gaps = probe_quality(cohort, scores), pathway_gaps(cohort, outcomes, "pathways")
+    refusal_rates = {
+        f"{name}_{grade}": pd.Series(values[rows]).mean()
+        for name, values in refusals.items()
+        for grade, rows in (("correct", cohort.correct), ("incorrect", ~cohort.correct))
+    }
+    per_example = pd.DataFrame({"id": [a.question.id for a in cohort.answers], "fold": scores.folds, **refusals})
+    effects = (
+        effect_rows(
+            cohort,
+            "random" if cut else "knockout",
+            scores.cut[cut],
+            draw=cut - 1.0 if cut else np.nan,
+            displacement=scores.displacement[cut],
+            attention_removed=scores.attention_removed[cut],
+        )
+        for cut in range(len(scores.cut))
+    )
+    half = len(cohort.layers) // 2
+    later_layer = cohort.layers[half + int(np.nan_to_num(scores.inner_auc).mean(axis=0)[half:].argmax())]
+    unasked = int(np.isnan(refusals["idk_rate"]).sum()) if settings.refusal_prompt else 0
+    exclusions = [
+        exclusion_rows("the random control and both its claims", {TOO_FEW: int(np.isnan(scores.cut[1, :, 0]).sum())}),
+        exclusion_rows("the I-don't-know rate", {"no reply under the refusal prompt": unasked}),
+    ]
+    claims = [
+        tokens_claim(cohort, scores.cut),
+        truth_claim(cohort, scores.cut, scores.shuffled_excess),
+        groups_claim(cohort, gaps),
+    ]
+    curves = [
+        *knockout_curves(cohort, scores.cut),
+        *outcome_curves(cohort, outcomes),
+        *stability_curves(cohort, scores),
+    ]
+    return PathwayResult(
+        overview=described.overview.assign(**quality.headline, **refusal_rates),
+        answers=described.answers.merge(per_example, on="id", how="left"),
+        effects=table(effects),
+        curves=table([*curves, *quality.curves]),
+        claims=table(claims),
+        gaps=table([gaps]),
+        exclusions=concatenate([described.exclusions, table(exclusions)]),
+        notes=table([pd.DataFrame({"note": list(cautions(cohort, settings, refusals["idk_rate"]))})]),
+        _split=Split(cohort, scores.probes, scores.folds, settings, later_layer),
+    )

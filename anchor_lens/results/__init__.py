@@ -1,0 +1,1 @@
+"""What analyses return and runs store: plain tables that need no model."""

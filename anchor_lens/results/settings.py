@@ -1,0 +1,44 @@
+"""The choices that define a pathway analysis."""
+
+from dataclasses import dataclass
+
+from anchor_lens.data.prompts import PROMPTS, Prompt
+from anchor_lens.data.spans import Span
+from anchor_lens.errors import AnchorLensError
+
+MIN_SHUFFLES = 39
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureSettings:
+    """What is taken from the model."""
+
+    site: str = "mlp_out"
+    at: Span | str = "exact_answer"
+    keys: Span | str = "exact_question"
+    mode: str = "zero"
+    layers: tuple[int, ...] | None = None
+    draws: int = 1
+    refusal_prompt: Prompt | None = PROMPTS["refusal"]
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.draws < 1:
+            raise AnchorLensError(f"The random control needs at least 1 draw, not {self.draws}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeSettings:
+    """How the measurements are analysed. Changing these needs no model."""
+
+    folds: int = 5
+    probe_c: float = 0.01
+    shuffles: int = MIN_SHUFFLES
+
+    def __post_init__(self) -> None:
+        if self.folds < 3:
+            raise AnchorLensError(f"Choosing a layer inside the training folds needs 3 folds, not {self.folds}.")
+        if not 0 < self.probe_c < float("inf"):
+            raise AnchorLensError(f"The probe's C must be a positive number, not {self.probe_c}.")
+        if self.shuffles < MIN_SHUFFLES:
+            raise AnchorLensError(f"The test on truth needs at least {MIN_SHUFFLES} shuffles, not {self.shuffles}.")

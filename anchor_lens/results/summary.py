@@ -1,0 +1,94 @@
+"""The closing summary, in words."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from anchor_lens.display import printable
+
+CLAIMS = {
+    "tokens": "1. These tokens matter more than others",
+    "truth": "2. The effect concerns truth",
+    "groups": "3. The groups differ in more than the probe's verdict",
+}
+
+
+def number_ranges(numbers: Iterable[int]) -> str:
+    """`0-2, 5` for 0, 1, 2 and 5."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda p: p[1] - p[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def summarise(
+    overview: pd.DataFrame,
+    claims: pd.DataFrame,
+    gaps: pd.DataFrame,
+    exclusions: pd.DataFrame,
+    notes: pd.DataFrame,
+) -> str:
+    blocks = []
+    for row in overview.to_dict("records"):
+        lines = _headline(row)
+        if not (tested := _own(claims, row)).empty:
+            for claim, title in CLAIMS.items():
+                lines += _claim(title, tested[tested["claim"] == claim], _own(gaps, row))
+        lines += [
+            f"Left out of {left['scope']}: {left['count']} ({left['reason']})"
+            for left in _own(exclusions, row).to_dict("records")
+        ]
+        lines += [f"Note: {note['note']}" for note in _own(notes, row).to_dict("records")]
+        blocks.append("\n  ".join([f"{row['model']} on {row['dataset']}", *lines]))
+    return printable("\n\n".join(blocks))
+
+
+def _own(table: pd.DataFrame, row: dict[Any, Any]) -> pd.DataFrame:
+    return table if table.empty else table[(table["model"] == row["model"]) & (table["dataset"] == row["dataset"])]
+
+
+def _headline(row: dict[Any, Any]) -> list[str]:
+    lines = []
+    if row["answered"]:
+        lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
+    if pd.isna(row.get("auc")):
+        return lines
+    lines += [
+        f"Best probe AUC: {row['auc']:.3f} [{row['auc_low']:.3f}, {row['auc_high']:.3f}] on {row['analysed']:.0f} "
+        f"answers, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",
+        f"  beside: question only {row['auc_question_only']:.3f}, token log-probability {row['auc_logprob']:.3f}, "
+        f"relation, popularity and length {row['auc_surface']:.3f}, shuffled labels {row['auc_shuffled']:.3f}",
+        f"  within relation: {row['auc_within_relation']:.3f}",
+    ]
+    if not pd.isna(row["idk_rate_correct"]):
+        lines.append(
+            f"I-don't-know rate: {row['idk_rate_correct']:.0f}% of right answers, {row['idk_rate_incorrect']:.0f}% of "
+            f"wrong (phrase probability {row['idk_probability_correct']:.0f}% "
+            f"and {row['idk_probability_incorrect']:.0f}%)"
+        )
+    return lines
+
+
+def _claim(title: str, rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
+    tested, supported = rows.dropna(subset="p_value"), rows[rows["supported"]]
+    if tested.empty:
+        return [f"{title}: not testable (groups of under 20)"]
+    layers = f"layer{'s' * (len(supported) > 1)} {number_ranges(supported['layer'])}"
+    verdict = "not supported" if supported.empty else f"supported at {layers}"
+    best = tested.sort_values(["p_value", "effect"], ascending=[True, False]).iloc[0]
+    if best["claim"] == "tokens":
+        evidence = f"the knockout flips {best['effect']:.1f}%, a random one {best['control']:.1f}%"
+    elif best["claim"] == "truth":
+        evidence = f"{best['effect']:.1f} points over random, at most {best['control']:.1f} on shuffled labels"
+    else:
+        verdict += f" (testable at {len(tested)} of {len(rows)} layers)"
+        here = gaps[(gaps["layer"] == best["layer"]) & (gaps["experiment"] == "pathways")]
+        gap = here.loc[here["p_value"].idxmin()]
+        evidence = (
+            f"{gap['measure']} gap {best['control']:+.2f} raw, {gap['gap']:+.2f} "
+            f"[{gap['low']:+.2f}, {gap['high']:+.2f}] adjusted among {gap['among']}"
+        )
+    return [
+        f"{title}: {verdict}",
+        f"   strongest, layer {best['layer']}: {evidence} (p = {best['p_value']:.3f})",
+    ]

@@ -1,0 +1,67 @@
+"""The tables of one or more analyses."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+
+import pandas as pd
+
+from anchor_lens.results.summary import summarise
+
+Q_ANCHORED, A_ANCHORED, EVERYONE = "Q-Anchored", "A-Anchored", "all"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Results:
+    """Every table has `model` and `dataset` columns. docs/run-folder.md lists the rest."""
+
+    overview: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The headline figures, a row per model and dataset."""
+    answers: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per answer, with the reason if it was left out of the analysis."""
+    effects: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per example, layer and condition: the probe's probability before and after."""
+    curves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Every point that a figure draws, with its 95% interval."""
+    claims: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The three claims, tested at each layer."""
+    gaps: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Q-Anchored less A-Anchored on each measure, raw and adjusted."""
+    conditions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Each further experiment or custom hook, with its arguments and a hook's source hash."""
+    exclusions: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """How many rows were left out, from what, and why."""
+    notes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Fallbacks and cautions, a sentence each."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """The per-example rows."""
+        return self.effects.copy()
+
+    def summary(self) -> str:
+        """The findings, their controls and the exclusions, in plain text."""
+        return summarise(self.overview, self.claims, self.gaps, self.exclusions, self.notes)
+
+    def __repr__(self) -> str:
+        return self.summary() or f"<{type(self).__name__}: {len(self.effects)} effects, {len(self.curves)} points>"
+
+
+TABLES = tuple(table.name for table in fields(Results))
+
+
+def tables_of(results: Results) -> dict[str, pd.DataFrame]:
+    return {name: getattr(results, name) for name in TABLES}
+
+
+def concatenate(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    filled = [frame for frame in frames if not frame.empty]
+    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
+
+
+def combine(parts: Iterable[Results]) -> Results:
+    tables = [tables_of(part) for part in parts]
+    return Results(**{name: concatenate(part[name] for part in tables) for name in TABLES})
+
+
+def labelled(frame: pd.DataFrame, model: str, dataset: str) -> pd.DataFrame:
+    """`frame` with the two columns that open every table."""
+    return frame.assign(model=model, dataset=dataset)[["model", "dataset", *frame.columns]]
