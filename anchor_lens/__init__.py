@@ -1,0 +1,86 @@
+"""Study how a language model knows whether its own answer is true.
+
+Names load on first use, so that importing the package loads no torch.
+"""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from anchor_lens import analyses, figures, hooks
+    from anchor_lens.data.answers import Answer, Answers
+    from anchor_lens.data.grades import Grade
+    from anchor_lens.data.grading import grade
+    from anchor_lens.data.locating import Extractors
+    from anchor_lens.data.prompts import Prompt
+    from anchor_lens.data.questions import Question, Questions
+    from anchor_lens.data.readers import load_questions
+    from anchor_lens.data.spans import Span, span
+    from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+    from anchor_lens.hooks import HookContext, hook
+    from anchor_lens.model.judge import ModelJudge
+    from anchor_lens.model.lens import Lens
+    from anchor_lens.model.qa_extractor import QAExtractor
+    from anchor_lens.results.tables import Results
+    from anchor_lens.runs.results import Run, load_run
+
+__version__ = version("anchor-lens")
+__all__ = [
+    "AnchorLensError",
+    "AnchorLensWarning",
+    "Answer",
+    "Answers",
+    "Extractors",
+    "Grade",
+    "HookContext",
+    "Lens",
+    "ModelJudge",
+    "Prompt",
+    "QAExtractor",
+    "Question",
+    "Questions",
+    "Results",
+    "Run",
+    "Span",
+    "analyses",
+    "figures",
+    "grade",
+    "hook",
+    "hooks",
+    "load_questions",
+    "load_run",
+    "span",
+]
+
+_SUBPACKAGES = ("analyses", "figures", "hooks")
+_HOMES = {
+    "data.answers": ("Answer", "Answers"),
+    "data.grades": ("Grade",),
+    "data.grading": ("grade",),
+    "data.locating": ("Extractors",),
+    "data.prompts": ("Prompt",),
+    "data.questions": ("Question", "Questions"),
+    "data.readers": ("load_questions",),
+    "data.spans": ("Span", "span"),
+    "errors": ("AnchorLensError", "AnchorLensWarning"),
+    "hooks": ("HookContext", "hook"),
+    "model.judge": ("ModelJudge",),
+    "model.lens": ("Lens",),
+    "model.qa_extractor": ("QAExtractor",),
+    "results.tables": ("Results",),
+    "runs.results": ("Run", "load_run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

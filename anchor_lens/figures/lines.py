@@ -1,0 +1,133 @@
+"""Lines over layers, with their bands. A missing value is a gap in the line."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from anchor_lens.figures.panels import Source, UserAxes, add_legend, panels, points_of
+from anchor_lens.figures.style import COLOURS, DASHED, MARKERS, NEUTRAL, RC, Series
+from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
+
+_PATHWAY_DASHES = {Q_ANCHORED: "-", A_ANCHORED: DASHED}
+
+
+@dataclass(frozen=True)
+class LineChart:
+    measure: str
+    y_label: str
+    series: Mapping[str, Series]
+    """The series that this chart knows. Any other is a custom hook's, and gets a marker."""
+    x: str = "layer"
+    x_label: str = "Layer"
+    y_limits: tuple[float, float] | None = None
+    reference: float | None = None
+    log_scale: bool = False
+    by_dataset: bool = False
+    """Give each dataset a panel and each series a colour, for charts with many series."""
+
+    def draw(self, source: Source, axes: UserAxes = None, controls: bool = True) -> Figure:
+        points = points_of(source, self.measure)
+        if not controls:
+            points = points[~points["series"].isin([name for name, s in self.series.items() if s.control])]
+        with matplotlib.rc_context(RC):
+            figure, filled = panels(points, self.by_dataset, axes)
+            for ax, own in filled:
+                for _, line in own.groupby(["dataset", "series", "pathway"], sort=False):
+                    first = line.iloc[0]
+                    style = self._style(points, first["dataset"], first["series"], first["pathway"])
+                    _draw_line(
+                        ax,
+                        line.sort_values(self.x),
+                        self.x,
+                        style,
+                        band=not self._known(first["series"]).control,
+                    )
+                self._finish(ax, own)
+            add_legend(figure, filled[-1][0], self._legend(points), own_figure=axes is None)
+        return figure
+
+    def _known(self, series: str) -> Series:
+        return self.series.get(series, Series(textwrap.fill(series, 60)))
+
+    def _style(self, points: pd.DataFrame, dataset: str | None, series: str | None, pathway: str) -> dict[str, Any]:
+        """A line's look. The legend passes None for what an entry does not stand for."""
+        known = Series("") if series is None else self._known(series)
+        custom = [name for name in points["series"].unique() if name not in self.series]
+        order = [*self.series, *custom] if self.by_dataset else list(points["dataset"].unique())
+        coloured = (known.colour_of or series) if self.by_dataset else dataset
+        style = {
+            "color": NEUTRAL if coloured is None else COLOURS[order.index(coloured) % len(COLOURS)],
+            "linestyle": _PATHWAY_DASHES.get(pathway, known.dashes),
+            "linewidth": 0.9 if known.control else 1.7,
+            "alpha": 0.6 if known.control and not self.by_dataset else 1.0,
+        }
+        if series in custom:
+            marker = MARKERS[custom.index(series) % len(MARKERS)]
+            style |= {"marker": marker, "markersize": 3.5, "markerfacecolor": "white", "linewidth": 1.1}
+        return style
+
+    def _legend(self, points: pd.DataFrame) -> list[tuple[str, Artist]]:
+        def entry(label: str, dataset: str | None, series: str | None, pathway: str) -> tuple[str, Artist]:
+            return label, Line2D([], [], **self._style(points, dataset, series, pathway))
+
+        drawn = points.dropna(subset="value")
+        names, pathways = set(drawn["series"]), set(points["pathway"])
+        series = [name for name in dict.fromkeys([*self.series, *points["series"]]) if name in names]
+        return [
+            *(entry(name, name, None, EVERYONE) for name in drawn["dataset"].unique() if not self.by_dataset),
+            *(entry(name, None, None, name) for name in _PATHWAY_DASHES if name in pathways),
+            *(entry(self._known(name).label, None, name, EVERYONE) for name in series if self._known(name).label),
+        ]
+
+    def _finish(self, ax: Axes, points: pd.DataFrame) -> None:
+        ax.set_xlabel(self.x_label)
+        place = ax.get_subplotspec()
+        if place is None or place.is_first_col():
+            ax.set_ylabel(self.y_label)
+        if self.x.endswith("layer"):
+            ax.set_xlim(points[self.x].min() - 0.5, points[self.x].max() + 0.5)
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        ax.grid(axis="y")
+        if self.reference is not None:
+            ax.axhline(self.reference, color="#999999", linewidth=0.7, zorder=1)
+        if self.y_limits:
+            ax.set_ylim(*self.y_limits)
+        if points["value"].isna().all():
+            message = "Not measured" if points["n"].max() == 0 else "Every group has under 20 examples"
+            ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", color="#666666")
+        elif self.log_scale:
+            ax.set_yscale("log")
+
+
+def _draw_line(ax: Axes, line: pd.DataFrame, x: str, style: dict[str, Any], band: bool) -> None:
+    layers, values = line[x].to_numpy(), line["value"].to_numpy()
+    ax.plot(layers, values, **style)
+    # A point between two gaps would be invisible as a line.
+    known = np.pad(~np.isnan(values), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    colour, hollow = style["color"], style["linestyle"] != "-"
+    if alone.any():
+        face = "white" if hollow else colour
+        size = 3 * style["linewidth"] ** 2
+        ax.scatter(
+            layers[alone],
+            values[alone],
+            size,
+            facecolor=face,
+            edgecolor=colour,
+            alpha=style["alpha"],
+            zorder=3,
+        )
+    if band:
+        ax.fill_between(layers, line["low"], line["high"], color=colour, alpha=0.15, linewidth=0)
+        ax.vlines(layers[alone], line["low"][alone], line["high"][alone], color=colour, alpha=0.25, linewidth=3)

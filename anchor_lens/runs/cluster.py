@@ -1,0 +1,88 @@
+"""Workers on a Ray cluster. Ray places them, restarts them and repeats their lost tasks."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.model.source import ModelSource, find_model
+from anchor_lens.runs.job import Loading
+from anchor_lens.runs.stages import StartWorkers
+from anchor_lens.runs.workers import LocalWorker, Task
+
+try:
+    import ray
+    from ray.util import ActorPool
+except ImportError:
+    raise AnchorLensError("--ray needs Ray; install anchor-lens with its `ray` extra.") from None
+
+_RETRIES = 5
+
+
+class _Worker(LocalWorker):
+    """Keeps its model loaded between tasks."""
+
+    def __init__(self, source: ModelSource, loading: Loading, revision: str, threads: int) -> None:
+        super().__init__(source, loading)
+        self._revision: str | None = revision
+        torch.set_num_threads(threads)
+
+    def call(self, task: Task, key: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+        # The same path can hold other weights on another node.
+        if self._revision not in (None, self._source.commit):
+            if find_model(self._source.name).fingerprint() != self._revision:
+                raise AnchorLensError(f"{self._source.name} holds other weights on a worker's node.")
+            self._revision = None
+        return super().call(task, key, arguments)
+
+
+class _RayWorkers:
+    def __init__(self, source: ModelSource, loading: Loading, revision: str, gpus: float | None) -> None:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        gpus = float(any(node.get("GPU") for node in nodes)) if gpus is None else gpus
+        # With GPUs, as many workers as they allow. Without, one on each node, using its cores.
+        counts = [int(min(node.get("GPU", 0) / gpus, node["CPU"])) if gpus else 1 for node in nodes]
+        if not sum(counts):
+            raise AnchorLensError(f"No node of the cluster has a core and the {gpus:g} GPUs that a worker needs.")
+        threads = min(max(1, int(node["CPU"] // n)) for node, n in zip(nodes, counts, strict=True) if n)
+        options = {
+            "num_cpus": threads,
+            "num_gpus": gpus,
+            "max_restarts": _RETRIES,
+            "max_task_retries": _RETRIES,
+        }
+        worker = ray.remote(_Worker).options(**options, scheduling_strategy="SPREAD")
+        self._actors = [worker.remote(source, loading, revision, threads) for _ in range(sum(counts))]
+
+    def map(self, task: Task, arguments: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, Any]]:
+        pool = ActorPool(self._actors)
+        try:
+            yield from pool.map_unordered(lambda actor, item: actor.call.remote(task, *item), list(arguments.items()))
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, AnchorLensError):
+                raise error.cause from None
+            raise
+        except ray.exceptions.RayActorError as error:
+            raise AnchorLensError("A Ray worker kept dying; repeat the command to go on from here.") from error
+
+    def close(self) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+
+
+@contextmanager
+def connected(address: str, gpus_per_worker: float | None, revisions: Mapping[str, str]) -> Iterator[StartWorkers]:
+    """Start Ray on this machine (`local`) or join a cluster, and yield a way to start workers on it."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
+    try:
+        ray.init(address, logging_level="warning", **local)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise AnchorLensError(f"Ray could not be reached at {address!r}.") from error
+    try:
+        yield lambda source, loading: _RayWorkers(source, loading, revisions[source.name], gpus_per_worker)
+    finally:
+        ray.shutdown()

@@ -1,0 +1,55 @@
+"""Taking hold of a run's folder, without ever spoiling what is in it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.runs.job import Job, fingerprint
+from anchor_lens.runs.manifest import MANIFEST, Manifest, read_manifest
+
+_LOCK = ".lock"
+
+
+@contextmanager
+def claimed(folder: Path, job: Job, revisions: Mapping[str, str]) -> Iterator[Manifest]:
+    """Lock the folder and yield its manifest, if `job` agrees with the work that is already there."""
+    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        raise AnchorLensError(f"{folder} is not empty and holds no run; choose another --out.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise AnchorLensError(
+            f"Another process is writing to {folder}; wait for it, or choose another --out."
+        ) from None
+    try:
+        manifest = read_manifest(folder) if (folder / MANIFEST).exists() else Manifest(settings=job.recipe.record())
+        if conflict := next(_conflicts(manifest, job, revisions), None):
+            raise AnchorLensError(f"{folder} holds a run with {conflict}; choose another --out.")
+        yield manifest
+    finally:
+        if is_new and not (folder / MANIFEST).exists():
+            (folder / _LOCK).unlink(missing_ok=True)
+            folder.rmdir()
+        lock.release()
+
+
+def _conflicts(manifest: Manifest, job: Job, revisions: Mapping[str, str]) -> Iterator[str]:
+    for name, value in job.recipe.record().items():
+        if (stored := manifest.settings.get(name)) != value:
+            label = name.replace("_", " ")
+            yield (f"another {label}" if isinstance(value or stored, dict) else f"{label} {stored}, not {value}")
+    for name, revision in revisions.items():
+        if model := manifest.models.get(name):
+            if model.revision != revision:
+                yield f"other weights for {name}"
+            if job.loading.dtype not in (None, model.dtype):
+                yield f"{name} in {model.dtype}, not {job.loading.dtype}"
+    for questions in job.datasets:
+        if (dataset := manifest.datasets.get(questions.name)) and dataset.fingerprint != fingerprint(questions):
+            yield f"other questions from {questions.name} ({dataset.questions} then, {len(questions)} now)"

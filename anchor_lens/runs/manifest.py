@@ -1,0 +1,74 @@
+"""`run.json`: what a folder holds, and with which settings it was made."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.runs.store import replace_file
+
+FORMAT_VERSION = 1
+MANIFEST = "run.json"
+_LIBRARIES = ("anchor-lens", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas")
+
+
+class ModelRecord(BaseModel):
+    revision: str
+    """The hub commit, or a digest of a folder's files."""
+    dtype: str
+    device: str
+    layers: list[int]
+    """The layers probed."""
+    engine: str
+    engine_error: float
+    notes: list[str]
+
+
+class DatasetRecord(BaseModel):
+    fingerprint: str
+    questions: int
+    dropped: dict[str, int]
+    notes: list[str]
+
+
+class Cell(BaseModel):
+    """One model on one dataset."""
+
+    model: str
+    dataset: str
+    folder: str
+    shards: int
+    experiments: dict[str, str] = {}
+    """The folder name of each further experiment or hook that was asked for."""
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any]
+    """What every shard was measured with. A command with other settings is refused."""
+    analysis: dict[str, Any] = {}
+    """What the tables were last computed with. Changing these regrades and refits."""
+    libraries: dict[str, str] = {}
+    models: dict[str, ModelRecord] = {}
+    datasets: dict[str, DatasetRecord] = {}
+    cells: list[Cell] = []
+
+    def save(self, folder: Path) -> None:
+        self.libraries = {name: version(name) for name in _LIBRARIES}
+        replace_file(folder / MANIFEST, self.model_dump_json(indent=2).encode())
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise AnchorLensError(f"{folder} is not a run folder: it has no {MANIFEST}.")
+    try:
+        content = json.loads(path.read_bytes())
+        if (stored := content["format_version"]) > FORMAT_VERSION:
+            raise AnchorLensError(f"{folder} has format version {stored}; upgrade anchor-lens to open it.")
+        return Manifest.model_validate(content)
+    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, KeyError, TypeError):
+        raise AnchorLensError(f"{path} is damaged, or was not written by anchor-lens.") from None
