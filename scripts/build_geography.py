@@ -22,8 +22,8 @@ OUTPUT = Path(__file__).resolve().parents[1] / "anchor_lens/data/builtin/geograp
 
 # The mix. More famous cities make the set easier, and more obscure ones make it harder.
 FAMOUS_POPULATION = 300_000
-FAMOUS_CITIES_PER_COUNTRY = 15
-OBSCURE_CITIES_PER_COUNTRY = 5
+FAMOUS_CITIES_PER_COUNTRY = 8
+OBSCURE_CITIES_PER_COUNTRY = 9
 CITIES_PER_STATE = 5
 SMALLEST_POPULATION = 30_000
 
