@@ -27,12 +27,16 @@ def ask_again(
     asked = [replace(question, id=str(row), prediction=REFUSAL) for row, question in enumerate(questions)]
     examples, _ = encode_all(encoder, asked, lens.context_length)
     replies = generate(workspace, encoder, examples)
-    phrases = score_replies(workspace, encoder, [(example, REFUSAL) for example in examples])
+    # Where the model spoke the phrase, its probability is already known.
+    phrases = [list(encoder.continuation_ids(example, REFUSAL)) for example in examples]
+    said = [reply.ids[: len(phrase)] == phrase for reply, phrase in zip(replies, phrases, strict=True)]
+    unsaid = [(example, REFUSAL) for example, known in zip(examples, said, strict=True) if not known]
+    scored = iter(score_replies(workspace, encoder, unsaid))
 
     spoken, probability = np.full(len(questions), np.nan), np.full(len(questions), np.nan)
-    for example, reply, phrase in zip(examples, replies, phrases, strict=True):
+    for example, reply, phrase, known in zip(examples, replies, phrases, said, strict=True):
         row = int(example.question.id)
-        probability[row] = np.exp(sum(phrase.logprobs))
+        probability[row] = np.exp(sum((reply if known else next(scored)).logprobs[: len(phrase)]))
         if answer := encoder.reply(reply.ids).answer:
             spoken[row] = is_refusal(encoder.decode(reply.ids)[slice(*answer)])
     return spoken, probability

@@ -10,7 +10,7 @@ from torch import Tensor
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.context import HookContext
-from anchor_lens.hooks.hook import hook
+from anchor_lens.hooks.hook import depending_only_on, hook
 from anchor_lens.hooks.sites import check_indices
 
 KnockoutMode = Literal["zero", "mask"]
@@ -45,6 +45,7 @@ def _edges(
     return edges[:, None] & chosen[:, None, None]
 
 
+@depending_only_on("keys", "queries")
 @hook(site=knockout_site, touches=_later_queries)
 def knockout(
     x: Float[Tensor, "batch head pos key"],
@@ -65,6 +66,7 @@ def knockout(
     return x.masked_fill_(cut, 0.0 if mode == "zero" else -torch.inf)
 
 
+@depending_only_on("keys", "queries")
 @hook(site="pattern", touches=_later_queries)
 def reweight_attention(
     x: Float[Tensor, "batch head pos key"],

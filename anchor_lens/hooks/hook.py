@@ -33,6 +33,9 @@ class Hook:
     donors: Donors | None = None
     donation: Donation | None = None
     """The donors' activations, which the engine fills in."""
+    depends_on: tuple[Span, ...] | None = None
+    """If set, the hook treats two examples alike for as long as their tokens, and their membership
+    of these spans, agree. The engine then computes that stretch once."""
 
     @property
     def name(self) -> str:
@@ -100,6 +103,7 @@ class HookFactory:
         self._own_signature = inspect.Signature(parameters[2:])
         self._site = check_site(site) if isinstance(site, str) else site
         self._touches, self._donors = touches, donors
+        self.span_arguments: tuple[str, ...] | None = None
         functools.update_wrapper(self, function, updated=())
 
     def __call__(
@@ -128,7 +132,18 @@ class HookFactory:
             layers=None if layers is None else tuple(dict.fromkeys(as_indices(layers))),
             touches=None if touches is None else span(touches),
             donors=donors,
+            depends_on=self.span_arguments and tuple(span(arguments[n]) for n in self.span_arguments if arguments[n]),
         )
+
+
+def depending_only_on(*span_arguments: str) -> Callable[[HookFactory], HookFactory]:
+    """Mark a built-in hook that knows nothing of an example but where these spans lie."""
+
+    def mark(factory: HookFactory) -> HookFactory:
+        factory.span_arguments = span_arguments
+        return factory
+
+    return mark
 
 
 def _evaluate(rule: Any, arguments: Mapping[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """Three ways to run the same requests, from the plainest to the fastest."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 from anchor_lens.hooks.hook import Hook
@@ -89,12 +89,12 @@ class TreeEngine:
         branches: list[Branch] = []
         n_tokens = 0
         for count, request in enumerate(requests, start=1):
-            branches.append(tree.grow(request, _first_touched(request, plan)))
+            branches.append(tree.grow(request, _first_touched(request, plan), _marks(request, plan)))
             n_tokens += len(branches[-1].nodes) - branches[-1].start
             if n_tokens >= self._adapter.pass_tokens or count == len(requests):
                 readings += Pass(self._adapter, PackedLayout(tree, branches), plan).run()
-                tree.release_scratch()
                 branches, n_tokens = [], 0
+        tree.release_scratch()
         self._tree, self._depth = tree, depth
         return readings
 
@@ -103,3 +103,12 @@ def _first_touched(request: Request, plan: Plan) -> int:
     touched = (hook.touches for hook in plan.hooks if isinstance(hook, Hook) and hook.touches is not None)
     starts = [at for span in touched for at in span.positions(request.example)[:1]]
     return min(starts, default=len(request.example.ids))
+
+
+def _marks(request: Request, plan: Plan) -> list[Hashable]:
+    """For each token, all that the hooks can know of it besides its id."""
+    example, hooks = request.example, [hook for hook in plan.hooks if isinstance(hook, Hook)]
+    if request.branch is not None or not hooks or any(hook.depends_on is None for hook in hooks):
+        return [request.branch or object()] * len(example.ids)
+    members = [set(span.positions(example)) for hook in hooks for span in hook.depends_on or ()]
+    return [tuple(position in inside for inside in members) for position in range(len(example.ids))]

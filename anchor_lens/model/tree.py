@@ -1,6 +1,6 @@
 """The keys and values of every token computed so far, shared by all sequences that start alike."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,41 +31,43 @@ class TokenTree:
 
     def __init__(self) -> None:
         self._children: dict[tuple[int, int, Hashable], int] = {}
+        self._passing: dict[tuple[int, int, Hashable], int] = {}
         self._size = 2
         self._free: list[int] = []
         self._scratch: list[int] = []
         self._tables: dict[tuple[int, str], Tensor] = {}
 
-    def grow(self, request: Request, touched_from: int) -> Branch:
+    def grow(self, request: Request, touched_from: int, marks: Sequence[Hashable]) -> Branch:
         """Find the nodes that `request` can reuse, and make the rest.
 
-        Tokens from `touched_from` on are changed by hooks, so they belong to this request alone.
+        Hooks may change the tokens from `touched_from` on. Such a node is shared only by requests
+        whose `marks` agree up to its position, and outlives the run only while generating.
         """
         first_wanted, generating = min(request.wanted), request.branch is not None
         ids = request.example.ids[: max(request.wanted) + 1]
         nodes, parent, start = [], BLANK_NODE, len(ids)
         for position, token in enumerate(ids):
             hooked = position >= touched_from
-            shareable = generating or not hooked
-            key = (parent, token, request.branch if hooked else None)
-            known = self._children.get(key) if shareable else None
+            children = self._passing if hooked and not generating else self._children
+            mark = tuple(marks[: position + 1]) if position == touched_from else marks[position]
+            key = (parent, token, mark if hooked else None)
+            known = children.get(key)
             if known is not None and position < first_wanted:
                 node = known
             else:
                 start, node = min(start, position), self._new_node()
-                if shareable and known is None:
-                    self._children[key] = node
-                else:
+                children.setdefault(key, node)
+                if known is not None or children is self._passing:
                     self._scratch.append(node)
             nodes.append(node)
             # A node computed again for its output leaves the first copy as the parent of what follows.
-            parent = node if known is None else known
+            parent = children[key]
         return Branch(request, nodes, start, hooked_from=max(start, touched_from))
 
     def release_scratch(self) -> None:
-        """Free the nodes that no later pass can reach."""
+        """Free the nodes that no later run can reach."""
         self._free += self._scratch
-        self._scratch = []
+        self._scratch, self._passing = [], {}
 
     def exchange(
         self,

@@ -14,6 +14,7 @@ from anchor_lens.errors import AnchorLensError
 _TOLERANCE = 1e-6
 _MAX_NEWTON_STEPS = 100
 _MAX_CG_STEPS = 200
+_PRECONDITIONER_RANK = 64
 
 
 def fit_logistic(
@@ -42,6 +43,7 @@ def _newton(design: ndarray, labels: ndarray, penalty: ndarray) -> ndarray:
 
     # Only the search directions are found in float32, so the solution keeps float64's accuracy.
     design32, penalty32 = design.astype(np.float32), penalty.astype(np.float32)
+    leading = _leading_axes(design32)
     weights, logits = np.zeros_like(penalty), np.zeros_like(labels)
     current, goal = loss(logits, weights), _TOLERANCE * len(design)
     for _ in range(_MAX_NEWTON_STEPS):
@@ -52,7 +54,8 @@ def _newton(design: ndarray, labels: ndarray, penalty: ndarray) -> ndarray:
             return weights
         curvature = (probability * (1 - probability))[:, active].astype(np.float32)
         step = np.zeros_like(weights)
-        step[:, active] = _solve(design32, curvature, penalty32[:, active], -gradient[:, active].astype(np.float32))
+        downhill = -gradient[:, active].astype(np.float32)
+        step[:, active] = _solve(design32, leading, curvature, penalty32[:, active], downhill)
         moved, length = design @ step, np.ones(labels.shape[1])
         while (worse := (trial := loss(logits + length * moved, weights + length * step)) > current + 1e-9).any():
             length[worse] /= 2
@@ -60,21 +63,41 @@ def _newton(design: ndarray, labels: ndarray, penalty: ndarray) -> ndarray:
     raise AnchorLensError("A probe did not converge; use a smaller probe C.")
 
 
-def _solve(design: ndarray, curvature: ndarray, penalty: ndarray, target: ndarray) -> ndarray:
+def _leading_axes(design: ndarray) -> tuple[ndarray, ndarray]:
+    """Roughly the few directions that hold most of the variance, and each one's sum of squares."""
+    rows = design[:: max(1, len(design) // _PRECONDITIONER_RANK)]
+    sketch = (design.T @ (design @ rows.T)).astype(float)
+    sizes, rotation = np.linalg.eigh(sketch.T @ sketch)
+    kept = sizes > 1e-10 * sizes[-1]
+    axes = (sketch @ (rotation[:, kept] / np.sqrt(sizes[kept]))).astype(np.float32)
+    projected = design @ axes
+    sizes, rotation = np.linalg.eigh(projected.T @ projected)
+    return axes @ rotation, np.maximum(sizes, 0)[:, None]
+
+
+def _solve(
+    design: ndarray, leading: tuple[ndarray, ndarray], curvature: ndarray, penalty: ndarray, target: ndarray
+) -> ndarray:
     """Conjugate gradients on each column's Hessian, roughly: Newton's next step corrects the rest."""
-    solution, residual, direction = np.zeros_like(target), target.copy(), target.copy()
-    size = _dot(residual, residual)
-    goal = 0.05**2 * size
+    # Activations vary far more along a few axes than along the rest. Damping those saves most steps.
+    axes, sizes = leading
+    stiffness = penalty[0] + curvature.mean(axis=0) * sizes
+    damping = 1 - stiffness[0] / stiffness
+
+    solution, residual, direction = np.zeros_like(target), target.copy(), np.zeros_like(target)
+    goal, previous = 0.05**2 * _dot(target, target), np.ones(target.shape[1], dtype=np.float32)
     for _ in range(_MAX_CG_STEPS):
-        active = size > goal
+        active = _dot(residual, residual) > goal
         if not active.any():
             break
+        damped = residual - axes @ (damping * (axes.T @ residual))
+        size = _dot(residual, damped)
+        direction = damped + active * size / np.maximum(previous, 1e-30) * direction
         product = design.T @ (curvature * (design @ direction)) + penalty * direction
         length = active * size / np.maximum(_dot(direction, product), 1e-30)
         solution += length * direction
         residual -= length * product
-        previous, size = size, _dot(residual, residual)
-        direction = residual + active * size / np.maximum(previous, 1e-30) * direction
+        previous = size
     return solution
 
 
