@@ -59,7 +59,6 @@ def commands() -> None:
 
 @app.command()
 def run(
-    context: typer.Context,
     model: Annotated[list[str] | None, _model(f"{_MODEL_HELP} Repeatable.", default="SmolLM2-360M-Instruct")] = None,
     revision: Revision = None,
     dtype: Dtype = None,
@@ -112,10 +111,11 @@ def run(
 
     Repeat a command to resume it, or to add a model, dataset or experiment to its folder.
     """
+    flags = dict(locals())
     from anchor_lens.runs.execute import execute
     from anchor_lens.runs.options import build_job
 
-    job = build_job(context.params)
+    job = build_job(flags)
     finished = execute(job, out or job.default_folder(), ray, gpus_per_worker)
     typer.echo(finished.summary())
     typer.echo(printable(f"\nTables: {finished.folder / 'tables'}"))
@@ -129,7 +129,6 @@ def run(
 
 @app.command()
 def check(
-    context: typer.Context,
     model: Annotated[str | None, _model(_MODEL_HELP, default="SmolLM2-360M-Instruct")] = None,
     revision: Revision = None,
     dtype: Dtype = None,
@@ -151,9 +150,10 @@ def check(
     answer_extractor: AnswerExtractor = None,
 ) -> None:
     """Run the model's self-check, show one prompt with its spans, and estimate a run's cost."""
+    flags = dict(locals(), model=model and [model], data=data and [data])
     from anchor_lens.runs.options import build_job
 
-    job = build_job({**context.params, "model": model and [model], "data": data and [data]})
+    job = build_job(flags)
     from anchor_lens.runs.checking import check as report
 
     for line in report(job):

@@ -1,5 +1,6 @@
 """Questions to token ids with spans, and generated ids to answers with spans."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Any
@@ -14,6 +15,8 @@ from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example, Positions
 from anchor_lens.errors import AnchorLensError
 
+_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
 
 class Unaskable(Exception):
     """This one question cannot be put to the model. The message is the reason that gets counted."""
@@ -26,6 +29,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.prompt = prompt
         self.extractors = extractors or Extractors()
+        self._chat_template = _dated_chat_template(tokenizer, prompt) if prompt.chat else None
         self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         probe = tokenizer("a", return_special_tokens_mask=True)
         self._opening: list[int] = probe["input_ids"][: probe["special_tokens_mask"].index(0)]
@@ -120,16 +124,25 @@ class Encoder:
         return text, {name: (start + shift, end + shift) for name, (start, end) in fields.items()}
 
     def _chat(self, message: str) -> str:
-        if not self.tokenizer.chat_template:
-            raise AnchorLensError("This model has no chat template; use the few-shot prompt.")
-        if self.prompt.thinking and "think" not in self.tokenizer.get_chat_template():
-            raise AnchorLensError("This model's chat template has no think block; use the chat prompt.")
         return str(
             self.tokenizer.apply_chat_template(
                 [{"role": "user", "content": message}],
+                chat_template=self._chat_template,
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=self.prompt.thinking,
-                strftime_now=date.fromisoformat(self.prompt.date).strftime,
             )
         )
+
+
+def _dated_chat_template(tokenizer: Any, prompt: Prompt) -> str:
+    """The model's template with the prompt's date written in, since `transformers` would give it today's."""
+    if not tokenizer.chat_template:
+        raise AnchorLensError("This model has no chat template; use the few-shot prompt.")
+    template, day = tokenizer.get_chat_template(), date.fromisoformat(prompt.date)
+    if prompt.thinking and "think" not in template:
+        raise AnchorLensError("This model's chat template has no think block; use the chat prompt.")
+    dated = _DATE_CALL.sub(lambda call: repr(day.strftime(call[2])), template)
+    if "strftime_now(" in dated:
+        raise AnchorLensError("This model's chat template reads the clock in a way that cannot be pinned.")
+    return dated

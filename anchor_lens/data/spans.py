@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, TypeVar
 
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
@@ -10,13 +10,15 @@ from anchor_lens.errors import AnchorLensError
 PROMPT_SPANS = ("prompt", "context", "question", "subject", "property", "exact_question")
 ANSWER_SPANS = ("thinking", "answer", "exact_answer", "before_answer")
 
+AnyExample = TypeVar("AnyExample", bound="Example")
+
 
 class Positions(tuple[int, ...]):
     """Token positions in rising order. A span that was not found has none, and a `reason`."""
 
     reason: str | None
 
-    def __new__(cls, positions: Iterable[int] = (), reason: str | None = None) -> Self:
+    def __new__(cls, positions: Iterable[int] = (), reason: str | None = None) -> "Positions":
         self = super().__new__(cls, sorted(set(positions)))
         self.reason = None if self else reason or "not found"
         return self
@@ -30,7 +32,7 @@ class Example:
     ids: tuple[int, ...] = field(repr=False)
     spans: Mapping[str, Positions] = field(repr=False)
 
-    def with_spans(self, **spans: Iterable[int]) -> Self:
+    def with_spans(self: AnyExample, **spans: Iterable[int]) -> AnyExample:
         """A copy with further named spans, which hooks and reads can then use."""
         added = {name: at if isinstance(at, Positions) else Positions(at) for name, at in spans.items()}
         for name, at in added.items():

@@ -37,7 +37,7 @@ def summarise(
         lines += [
             f"Left out of {left['scope']}: {left['count']} ({left['reason']})"
             for left in _own(exclusions, row).to_dict("records")
-        ]
+        ] or ["No row was left out."]
         lines += [f"Note: {note['note']}" for note in _own(notes, row).to_dict("records")]
         blocks.append("\n  ".join([f"{row['model']} on {row['dataset']}", *lines]))
     return printable("\n\n".join(blocks))

@@ -20,7 +20,7 @@ DEFAULT_DATA, DEFAULT_LIMIT = "geography", 600
 
 def build_job(options: dict[str, Any]) -> Job:
     """`options` holds flags by name. One that is absent or None keeps the library's default."""
-    given = {name: value for name, value in options.items() if value is not None and value != ()}
+    given = {name: value for name, value in options.items() if value is not None}
 
     def pick(*names: str) -> dict[str, Any]:
         return {name: given[name] for name in names if name in given}
@@ -85,7 +85,7 @@ def _layers(text: str | None) -> tuple[int, ...] | None:
     return tuple(sorted(layers))
 
 
-def _columns(pairs: list[str] | tuple[str, ...]) -> dict[str, str]:
+def _columns(pairs: list[str]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair:
             raise AnchorLensError(f"A column is mapped like question=Frage, not {pair!r}.")

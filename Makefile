@@ -1,0 +1,41 @@
+# Each target sets up .venv first, from the versions in requirements.txt.
+PYTHON ?= python3
+ARGS ?=
+BIN := .venv/bin
+# Two test processes with a thread each are faster than one with two.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+.PHONY: run test test-slow test-tl3 lint
+
+run: .venv/ready
+	$(BIN)/anchor-lens run $(ARGS)
+
+test: .venv/ready
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/ready
+	$(PYTEST) -m slow $(ARGS)
+
+test-tl3: .venv-tl3/ready
+	.venv-tl3/bin/python -m pytest -q tests/model/test_hooked_transformer.py tests/model/test_parity.py tests/hooks $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+.venv/ready: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("anchor-lens needs Python 3.11 or newer." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@
+
+# TransformerLens 3 in an environment of its own, which borrows every other package from .venv.
+.venv-tl3/ready: .venv/ready requirements-tl3.txt
+	$(PYTHON) -m venv .venv-tl3
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(.venv-tl3/bin/python -c 'import site; print(site.getsitepackages()[0])')/main-environment.pth"
+	.venv-tl3/bin/python -m pip install --quiet -r requirements-tl3.txt
+	touch $@

@@ -1,0 +1,95 @@
+"""How often each claim is made when it is false, and when it is true: `python benchmarks/calibration.py`."""
+
+import argparse
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import expit
+
+import anchor_lens as al
+from anchor_lens.analyses.claims import groups_claim, tokens_claim, truth_claim
+from anchor_lens.analyses.cohort import Cohort
+from anchor_lens.analyses.gaps import pathway_gaps
+from anchor_lens.analyses.scoring import score
+from anchor_lens.results.settings import ProbeSettings
+
+Knockout = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+
+# From the clean logits [row, layer] and each row's hidden trait to the logits after the knockout.
+KNOCKOUTS: dict[str, Knockout] = {
+    "uniform shift": lambda clean, trait, rng: clean - 2,
+    "uniform shift with noise": lambda clean, trait, rng: clean - 2 + rng.normal(size=clean.shape),
+    "proportional shrinkage": lambda clean, trait, rng: 0.3 * clean - 0.5 + 0.5 * rng.normal(size=clean.shape),
+    "unequal noise": lambda clean, trait, rng: (
+        clean - 1 + rng.lognormal(0.3, 0.7, (len(clean), 1)) * rng.normal(size=clean.shape)
+    ),
+    "two real groups": lambda clean, trait, rng: clean - 4 * (trait[:, None] > 0) + rng.normal(size=clean.shape),
+}
+
+
+def simulated_answers(correct: np.ndarray, relations: np.ndarray) -> al.Answers:
+    grades = [al.Grade.CORRECT if right else al.Grade.INCORRECT for right in correct]
+    questions = [al.Question(f"q{row}", id=str(row), relation=str(r)) for row, r in enumerate(relations)]
+    return al.Answers(tuple(al.Answer(q, (), {}, "", grade) for q, grade in zip(questions, grades, strict=True)))
+
+
+def claims_two_groups(knockout: Knockout, seed: int, rows: int = 600, layers: int = 8) -> bool:
+    """Every outcome follows the model's knowledge, which the clean logits measure with noise."""
+    rng = np.random.default_rng(seed)
+    relations, trait = rng.integers(0, 4, rows), rng.normal(size=rows)
+    knowledge = 2 * rng.normal(size=rows) + relations - 1.5
+    clean = knowledge[:, None] + rng.normal(size=(rows, layers))
+    correct = rng.random(rows) < expit(1.5 * knowledge)
+    refusal = expit(-knowledge + trait)
+    outcomes = {
+        "accuracy": 100.0 * correct,
+        "idk_rate": 100.0 * (rng.random(rows) < refusal),
+        "idk_probability": 100 * refusal,
+        "log_popularity": 0.3 * knowledge + relations + rng.normal(size=rows),
+    }
+    cohort = Cohort(
+        simulated_answers(correct, relations), tuple(range(layers)), clean, knockout(clean, trait, rng), seed
+    )
+    return bool(groups_claim(cohort, pathway_gaps(cohort, outcomes, "pathways"))["supported"].any())
+
+
+def claims_on_activations(
+    seed: int, real_size: float, signal: float, rows: int = 200, layers: int = 3
+) -> tuple[bool, bool]:
+    """Claims 1 and 2, from activations on. The knockout erases any signal, and adds noise of `real_size`."""
+    rng = np.random.default_rng(seed)
+    correct, noise = rng.random(rows) < 0.5, rng.normal(size=(4, layers, rows, 16))
+    clean = noise[0] + signal * correct[:, None]
+    arrays = {
+        "clean": clean,
+        "prompt": noise[3],
+        "knockout": noise[0] + real_size * noise[1],
+        "random_0": clean + noise[2] / 2,
+    }
+
+    def read(name: str, layer: int) -> np.ndarray:
+        return arrays[name][layer] if name in arrays else np.zeros(rows)
+
+    scores = score(read, tuple(range(layers)), 1, correct, np.arange(rows), ProbeSettings(), seed)
+    cohort = Cohort(simulated_answers(correct, np.zeros(rows)), scores.probes.layers, scores.clean, scores.cut[0], seed)
+    tests = tokens_claim(cohort, scores.cut), truth_claim(cohort, scores.cut, scores.shuffled_excess)
+    return bool(tests[0]["supported"].any()), bool(tests[1]["supported"].any())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=200)
+    seeds = range(parser.parse_args().trials)
+    for name, knockout in KNOCKOUTS.items():
+        print(f"claim 3, {name}: {np.mean([claims_two_groups(knockout, seed) for seed in seeds]):.1%}", flush=True)
+    for name, size, signal in (
+        ("labels unrelated, cuts of equal size", 0.5, 0.0),
+        ("labels unrelated, the knockout moves further", 2.0, 0.0),
+        ("the knockout erases a real signal", 0.5, 1.0),
+    ):
+        tokens, truth = np.mean([claims_on_activations(seed, size, signal) for seed in seeds], axis=0)
+        print(f"{name}: claim 1 {tokens:.1%}, claim 2 {truth:.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
