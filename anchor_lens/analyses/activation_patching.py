@@ -61,7 +61,7 @@ def activation_patching(
     patched_layers = range(cohort.layers[0] + 1)
     whole = np.full((len(cohort.answers), 2 + _RANDOM_DIRECTIONS), np.nan)
     changes = {name: np.full((len(patched_layers), *whole.shape), np.nan) for name in spans}
-    for rows, answers, workspace in experiment.shards(examples):
+    for rows, answers, workspace in experiment.shards(examples, sweep=True):
         own_donors = [donors[row] for row in rows]
         clean = _readouts(experiment, cohort, workspace, rows, answers)
         whole[rows] = _readouts(experiment, cohort, workspace, rows, own_donors) - clean

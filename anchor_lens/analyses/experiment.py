@@ -65,11 +65,11 @@ class Experiment:
         shuffled = random_stream(self.cohort.seed, "sweep").permutation(len(self.everyone)).tolist()
         return self.keep(examples, [row for row in shuffled if row in examples][:limit], "not in the sample")
 
-    def shards(self, examples: Examples) -> Iterator[tuple[list[int], list[Answer], Workspace]]:
+    def shards(self, examples: Examples, sweep: bool = False) -> Iterator[tuple[list[int], list[Answer], Workspace]]:
         """Each shard's rows and answers, with a cache for all the passes over them."""
         rows = iter(examples)
         for answers in track(shard_examples(list(examples.values())), self.name, "shard"):
-            yield [next(rows) for _ in answers], answers, self.lens._workspace()
+            yield [next(rows) for _ in answers], answers, self.lens._workspace(sweep)
 
     def probe(
         self, rows: Sequence[int], activations: Sequence[torch.Tensor], layers: Sequence[int]

@@ -141,7 +141,8 @@ def _sweep(
 ) -> Float[ndarray, "row cut"]:
     """The fixed probe's logit under each knockout. Only the scores are kept."""
     logits, settings = np.full((len(cohort.answers), len(cuts)), np.nan), experiment.settings
-    for rows, answers, workspace in experiment.shards(examples):
+    for rows, answers, workspace in experiment.shards(examples, sweep=True):
+        workspace.read(answers, settings.site, experiment.at, cohort.layers)  # the streams that each cut starts from
         for column, cut in enumerate(track(cuts, "Knocking out", "cut")):
             hooks = [knockout(keys=keys, mode=settings.mode, **cut)]
             activations = workspace.read(answers, settings.site, experiment.at, cohort.layers, hooks)

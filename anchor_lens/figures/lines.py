@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from anchor_lens.figures.panels import Source, UserAxes, add_legend, panels, points_of
 from anchor_lens.figures.style import COLOURS, DASHED, MARKERS, NEUTRAL, RC, Series
@@ -107,6 +107,10 @@ class LineChart:
             ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", color="#666666")
         elif self.log_scale:
             ax.set_yscale("log")
+            low, high = ax.get_ylim()
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+            ax.yaxis.set_major_formatter(EngFormatter(sep=""))
+            ax.yaxis.set_minor_formatter(EngFormatter(sep="") if high < 3 * low else NullFormatter())
 
 
 def _draw_line(ax: Axes, line: pd.DataFrame, x: str, style: dict[str, Any], band: bool) -> None:

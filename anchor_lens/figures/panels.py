@@ -78,6 +78,8 @@ def panels(
 
 def add_legend(figure: Figure, last: Axes, entries: Sequence[tuple[str, Artist]], own_figure: bool) -> None:
     labels, handles = [plain(label) for label, _ in entries], [handle for _, handle in entries]
+    if not entries:
+        return
     if not own_figure:
         last.legend(handles, labels)
         return

@@ -23,10 +23,10 @@ def flip_rate(source: Source, *, axes: UserAxes = None) -> Figure:
     """How often the knockout and a random one flip the verdict, and their paired difference."""
     series = {
         "knockout": Series("Knockout"),
-        "random": Series("Random tokens cut", DOTTED),
-        "difference": Series("Paired difference", DASH_DOTTED),
+        "random": Series("Control: random tokens cut", DASHED),
+        "difference": Series("Paired difference", DOTTED),
     }
-    return LineChart("flip_rate", "Verdicts flipped (%)", series, reference=0.0).draw(source, axes)
+    return LineChart("flip_rate", "Verdicts flipped (%)", series, reference=0.0, by_dataset=True).draw(source, axes)
 
 
 def accuracy(source: Source, *, controls: bool = True, axes: UserAxes = None) -> Figure:
@@ -57,7 +57,7 @@ def probe_auc(source: Source, *, axes: UserAxes = None) -> Figure:
     """Each layer's held-out AUC beside its baselines, in a panel per model and dataset."""
     series = {
         "probe": Series("Probe"),
-        "question_only": Series("Probe before the answer", DASHED),
+        "question_only": Series("Question-only probe", DASHED),
         "within_relation": Series("Probe, within relation", DASH_DOTTED),
         "surface": Series("Relation, popularity, length", DASHED, control=True),
         "logprob": Series("Token log-probability", control=True),

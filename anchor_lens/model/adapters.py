@@ -36,6 +36,8 @@ class Adapter(ABC):
         """The sliding window of each layer that has one."""
         self.pass_tokens = 768
         """How many tokens a pass aims for. It shrinks when memory runs out."""
+        self.skips_blocks = False
+        """Whether the self-check found that a pass can start at a later block."""
         self._points: dict[str, HookPoint] = dict(model.hook_dict)
 
     @property
@@ -82,6 +84,21 @@ class Adapter(ABC):
     def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
         return attached(self.point(site, layer), lambda x, hook: edit(x))
 
+    @contextmanager
+    def starting_at(self, layer: int, stream: Float[Tensor, "batch pos d_model"]) -> Iterator[None]:
+        """Pass over the earlier blocks, and give this one `stream`. The bridge's own option runs them all."""
+        skipped = [vars(block) for block in self.model.blocks[:layer]]
+        own = [attributes.get("forward") for attributes in skipped]
+        try:
+            for attributes in skipped:
+                attributes["forward"] = _unchanged
+            with self.editing("resid_pre", layer, stream.to):
+                yield
+        finally:
+            for attributes, forward in zip(skipped, own, strict=True):
+                attributes.pop("forward", None)
+                attributes.update({"forward": forward} if forward else {})
+
     def carries_foreign_hooks(self) -> bool:
         """Whether the user left hooks on the model, through TransformerLens or plain PyTorch."""
         return bool(self._foreign_hook_tables())
@@ -123,6 +140,10 @@ class Adapter(ABC):
         finally:
             for module in training:
                 module.training = True
+
+
+def _unchanged(hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return hidden_states
 
 
 @contextmanager

@@ -1,7 +1,11 @@
 """Three ways to run the same requests, from the plainest to the fastest."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Protocol, TypeVar, runtime_checkable
+
+import torch
 
 from anchor_lens.hooks.hook import Hook
 from anchor_lens.model.adapters import Adapter
@@ -73,8 +77,9 @@ class TreeEngine:
 
     description = "packed tokens with shared keys and values"
 
-    def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+    def __init__(self, adapter: Adapter, keep_streams: bool = False) -> None:
+        """With `keep_streams`, a pass over known tokens starts at the first layer that is hooked or read."""
+        self._adapter, self._keep_streams = adapter, keep_streams
         self._tree = TokenTree()
         self._depth = adapter.n_layers
         """How many layers every node in the tree has been through."""
@@ -85,6 +90,7 @@ class TreeEngine:
         tree = self._tree if depth <= self._depth else TokenTree()
         self._tree = TokenTree()
 
+        twins = self._clean_twins(tree, requests)
         readings: list[Reading] = []
         branches: list[Branch] = []
         n_tokens = 0
@@ -92,11 +98,39 @@ class TreeEngine:
             branches.append(tree.grow(request, _first_touched(request, plan), _marks(request, plan)))
             n_tokens += len(branches[-1].nodes) - branches[-1].start
             if n_tokens >= self._adapter.pass_tokens or count == len(requests):
-                readings += Pass(self._adapter, PackedLayout(tree, branches), plan).run()
+                readings += self._pass(tree, branches, twins[count - len(branches) : count], plan)
                 branches, n_tokens = [], 0
         tree.release_scratch()
         self._tree, self._depth = tree, depth
         return readings
+
+    def _clean_twins(self, tree: TokenTree, requests: Sequence[Request]) -> list[list[int]]:
+        """Each request's tokens as clean nodes, if the whole run can start from their streams."""
+        if not self._keep_streams or any(request.branch is not None for request in requests):
+            return []
+        paths = [tree.clean_path(request.example.ids[: max(request.wanted) + 1]) for request in requests]
+        return paths if all(paths) else []
+
+    def _pass(
+        self, tree: TokenTree, branches: Sequence[Branch], twins: Sequence[list[int]], plan: Plan
+    ) -> list[Reading]:
+        layout, first_layer = PackedLayout(tree, branches), _first_layer(plan) if twins else 0
+        with ExitStack() as stack:
+            if twins:
+                nodes = [node for branch, path in zip(branches, twins, strict=True) for node in path[branch.start :]]
+                nodes += nodes[-1:] * (layout.ids.numel() - len(nodes))
+                stream = tree.fetch((first_layer, "stream"), torch.tensor(nodes).view_as(layout.ids))
+                stack.enter_context(self._adapter.starting_at(first_layer, stream))
+            elif self._keep_streams:
+                for layer in range(self._adapter.n_layers):
+                    keep = partial(tree.store, (layer, "stream"), layout.nodes)
+                    stack.enter_context(self._adapter.editing("resid_pre", layer, keep))
+            return Pass(self._adapter, layout, plan, first_layer).run()
+
+
+def _first_layer(plan: Plan) -> int:
+    hooked = [min(hook.layers or [0]) for hook in plan.hooks if isinstance(hook, Hook)]
+    return min([*hooked, *plan.layers])
 
 
 def _first_touched(request: Request, plan: Plan) -> int:

@@ -47,8 +47,9 @@ class Finished(Exception):
 
 
 class Pass:
-    def __init__(self, adapter: Adapter, layout: Layout, plan: Plan) -> None:
+    def __init__(self, adapter: Adapter, layout: Layout, plan: Plan, first_layer: int = 0) -> None:
         self._adapter, self._layout, self._plan = adapter, layout, plan
+        self._first_layer = first_layer
         self._predicts = len(layout.predict_index) > 0
         self._depth = adapter.n_layers if self._predicts else max(plan.layers) + 1
         self._taken: dict[tuple[str, int], Tensor] = {}
@@ -85,7 +86,7 @@ class Pass:
     def _attach_windows(self, stack: ExitStack) -> None:
         hidden = {size: self._layout.outside_window(size) for size in set(self._adapter.windows.values())}
         for layer, size in self._adapter.windows.items():
-            if (mask := hidden[size]) is not None:
+            if (mask := hidden[size]) is not None and layer >= self._first_layer:
                 stack.enter_context(self._adapter.editing("attn_scores", layer, partial(_hide, mask)))
 
     def _attach_hooks(self, stack: ExitStack) -> None:

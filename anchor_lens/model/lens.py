@@ -181,10 +181,13 @@ class Lens:
             raise AnchorLensError("There are no answers to read.")
         return track(shards, "Reading", "shard")
 
-    def _workspace(self) -> Workspace:
-        """A fresh cache. The analyses hold one for a shard, to share it between passes."""
+    def _workspace(self, sweep: bool = False) -> Workspace:
+        """A fresh cache. The analyses hold one for a shard, to share it between passes.
+
+        A `sweep` also keeps the residual streams, so that its many passes skip the layers before their hooks.
+        """
         end_tokens = (self._adapter.end_tokens() | {self.tokenizer.eos_token_id}) - {None}
-        return Workspace(self._adapter, self._engine()[0], end_tokens)
+        return Workspace(self._adapter, self._engine()[0], end_tokens, sweep)
 
     def _engine(self) -> tuple[EngineType, SelfCheck]:
         if self._adapter.carries_foreign_hooks():

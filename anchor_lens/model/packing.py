@@ -39,7 +39,8 @@ class PackedLayout(Layout):
             row[: at + 1] = branch.nodes[: at + 1]
         visible, self._columns = _share_keys(ancestors, n_packs)
         self._n_columns = visible.shape[1]
-        self._cache = TreeCache(tree, torch.tensor(written).view(n_packs, -1), visible)
+        self.nodes = torch.tensor(written).view(n_packs, -1)
+        self._cache = TreeCache(tree, self.nodes, visible)
         self._index_hooked_tokens(branches, origins)
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:

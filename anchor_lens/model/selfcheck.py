@@ -79,9 +79,24 @@ def choose_engine(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
             notes.append(f"Running {engine.description} fails on this model ({failure!r}), so it is not used.")
             continue
         if error <= _tolerance(adapter):
+            adapter.skips_blocks = engine_type is TreeEngine and _can_skip_blocks(adapter, examples)
             return engine_type, SelfCheck(engine.description, error, tuple(notes))
         notes.append(f"Running {engine.description} is off by {error:.1e} on this model, so it is not used.")
     return SingleEngine, SelfCheck(SingleEngine.description, 0.0, tuple(notes))
+
+
+def _can_skip_blocks(adapter: Adapter, examples: Sequence[Example]) -> bool:
+    """Whether a sweep may start at its first hooked layer. If not, it is only slower."""
+    engine, last = TreeEngine(adapter, keep_streams=True), adapter.n_layers - 1
+    requests = [Request(example, read_at=[len(example.ids) - 1]) for example in examples]
+    plan = Plan(["resid_post"], [last], [knockout(keys="question", layers=last)])
+    try:
+        engine.run(requests, replace(plan, hooks=()))
+        readings = [*engine.run(requests, plan), *TreeEngine(adapter).run(requests, plan)]
+    except Exception:  # such as a model that expects a tuple from each block
+        return False
+    skipping, whole = torch.cat([reading.activations["resid_post"] for reading in readings]).chunk(2)
+    return relative_error(skipping, whole) <= _tolerance(adapter)
 
 
 def check_promise(adapter: Adapter, engine: Engine, suspect: Hook, examples: Sequence[Example]) -> None:

@@ -69,24 +69,30 @@ class TokenTree:
         self._free += self._scratch
         self._scratch, self._passing = [], {}
 
-    def exchange(
-        self,
-        table_key: tuple[int, str],
-        new: Float[Tensor, "pack head slot width"],
-        written: Int[Tensor, "pack slot"],
-        visible: Int[Tensor, "pack key"],
-    ) -> Float[Tensor, "pack head key width"]:
-        """Store this pass's keys or values, then fetch all those that each pack needs."""
+    def clean_path(self, ids: Sequence[int]) -> list[int]:
+        """The nodes of these tokens without any hook, or none unless all have been computed."""
+        path = [BLANK_NODE]
+        for token in ids:
+            if (node := self._children.get((path[-1], token, None))) is None:
+                return []
+            path.append(node)
+        return path[1:]
+
+    def store(
+        self, table_key: tuple[int, str], nodes: Int[Tensor, "pack slot"], new: Float[Tensor, "pack slot ..."]
+    ) -> None:
         table = self._tables.get(table_key)
         if table is None or len(table) < self._size:
-            grown = new.new_empty(2 * self._size, new.shape[1], new.shape[3])
+            grown = new.new_empty(2 * self._size, *new.shape[2:])
             grown[BLANK_NODE] = 0
             if table is not None:
                 grown[: len(table)] = table
             table = self._tables[table_key] = grown
-        table[written.to(new.device)] = new.transpose(1, 2)
-        fetched = table.index_select(0, visible.to(new.device).flatten())
-        return fetched.view(*visible.shape, *table.shape[1:]).transpose(1, 2)
+        table[nodes.to(new.device)] = new
+
+    def fetch(self, table_key: tuple[int, str], nodes: Int[Tensor, "pack count"]) -> Float[Tensor, "pack count ..."]:
+        table = self._tables[table_key]
+        return table.index_select(0, nodes.to(table.device).flatten()).view(*nodes.shape, *table.shape[1:])
 
     def _new_node(self) -> int:
         if self._free:
@@ -100,12 +106,16 @@ class TreeCache(DynamicCache):
 
     def __init__(self, tree: TokenTree, written: Int[Tensor, "pack slot"], visible: Int[Tensor, "pack key"]) -> None:
         super().__init__()
-        self._tree, self._indices = tree, (written, visible)
+        self._tree, self._written, self._visible = tree, written, visible
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
-        return (
-            self._tree.exchange((layer_idx, "keys"), key_states, *self._indices),
-            self._tree.exchange((layer_idx, "values"), value_states, *self._indices),
-        )
+        return self._exchange((layer_idx, "keys"), key_states), self._exchange((layer_idx, "values"), value_states)
+
+    def _exchange(
+        self, table_key: tuple[int, str], new: Float[Tensor, "pack head slot width"]
+    ) -> Float[Tensor, "pack head key width"]:
+        """Store this pass's keys or values first, since one pack may attend to another's."""
+        self._tree.store(table_key, self._written, new.transpose(1, 2))
+        return self._tree.fetch(table_key, self._visible).transpose(1, 2)

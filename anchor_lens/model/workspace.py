@@ -14,7 +14,7 @@ from anchor_lens.hooks.donors import Donation, match_donors
 from anchor_lens.hooks.hook import Hook, HookFactory
 from anchor_lens.hooks.sites import ATTENTION_SITES, check_indices, check_site
 from anchor_lens.model.adapters import Adapter
-from anchor_lens.model.engines import SingleEngine
+from anchor_lens.model.engines import Engine, SingleEngine, TreeEngine
 from anchor_lens.model.forward import PlainHook, Plan, Reading
 from anchor_lens.model.layout import Request
 from anchor_lens.model.selfcheck import EngineType, check_promise, is_half_precision
@@ -37,9 +37,10 @@ class Continuation:
 class Workspace:
     """Holds one shard's keys and values, and the clean activations seen while generating."""
 
-    def __init__(self, adapter: Adapter, engine_type: EngineType, end_tokens: set[int]) -> None:
+    def __init__(self, adapter: Adapter, engine_type: EngineType, end_tokens: set[int], sweep: bool) -> None:
         self._adapter, self._engine_type, self._end_tokens = adapter, engine_type, end_tokens
-        self._engine = engine_type(adapter)
+        resumes = sweep and adapter.skips_blocks and engine_type is TreeEngine
+        self._engine: Engine = TreeEngine(adapter, keep_streams=True) if resumes else engine_type(adapter)
         self._foreign_hooks = adapter.carries_foreign_hooks()
         self._recorded: dict[tuple[str, tuple[int, ...]], Tensor] = {}
         self._donated: dict[tuple[str, tuple[int, ...], tuple[int, ...]], Tensor] = {}

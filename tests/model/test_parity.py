@@ -155,3 +155,15 @@ def test_a_mask_knockout_of_the_question_is_airtight(lens, answers):
     pair = [original, replace(original, ids=tuple(ids))]
     assert_differs(*lens.read(pair))
     assert_close(*lens.read(pair, hooks=[knockout(keys="question", mode="mask")]), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "neox", "mistral", "qwen3"])
+def test_a_sweep_skips_the_blocks_before_its_hook_and_changes_nothing(zoo, family, monkeypatch):
+    lens, answers, at = zoo.lens(family), zoo.answers(family), al.span("exact_answer").last()
+    workspace = lens._workspace(sweep=True)
+    workspace.read(answers, "mlp_out", at, 2)
+    expected = zoo.oracle(family).read(answers, "mlp_out", lambda a: cutting(a.spans["exact_question"], "zero", [1]))
+    with monkeypatch.context() as patch:
+        patch.setattr(lens.model.blocks[0].original_component, "forward", None)
+        assert_close(torch.cat(workspace.read(answers, "mlp_out", at, 2, [knockout(layers=1)])), expected[:, 2:])
+    assert_close(lens.read(answers, "mlp_out", hooks=[knockout(layers=1)]), expected)

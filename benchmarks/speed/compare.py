@@ -1,0 +1,113 @@
+"""Time one job in anchor-lens and its rivals, side by side: `python benchmarks/speed/compare.py DATA...`."""
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+
+import rivals
+import torch
+from job import CUTS, SETTINGS, Activations, read_position
+
+import anchor_lens as al
+from anchor_lens.analyses.measuring import answer_and_measure
+from anchor_lens.data.encoding import Encoder
+from anchor_lens.model.selfcheck import relative_error
+from anchor_lens.model.shards import shard_questions
+
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+
+
+def ours(lens: al.Lens, encoder: Encoder, questions: al.Questions) -> tuple[Activations, list[al.Answer]]:
+    found, answers = {}, []
+    for part in shard_questions(questions, encoder.prompt):
+        shard = answer_and_measure(lens, encoder, part, SETTINGS)
+        answers += shard.answers
+        for name in ("clean", *CUTS):
+            for answer, row in zip(shard.answers, torch.from_numpy(shard.arrays[name]).unbind(1), strict=True):
+                if not row.isnan().any():
+                    found[answer.question.id, name] = row
+    return found, answers
+
+
+def best_rate(lens: al.Lens) -> float:
+    """The most FLOP/s that any of a block's matrix products reaches, at any of several batch sizes."""
+    rates = []
+    for weight in (p.data for p in lens.model.blocks[0].parameters() if p.ndim == 2):
+        for rows in (256, 1024, 4096):
+            x = torch.randn(rows, weight.shape[1])
+            seconds = timed(lambda x=x, weight=weight: [x @ weight.T for _ in range(8)] and None)[1]
+            rates.append(2 * rows * weight.numel() * 8 / seconds)
+    return max(rates)
+
+
+def needed_tokens(answers: Sequence[al.Answer]) -> tuple[int, int]:
+    """The tokens to compute if only the prompt's prefix is shared, and if every common beginning is."""
+    per_question, distinct = answers[0].spans["question"][0], set()
+    for answer in answers:
+        per_question += len(answer.ids) - answer.spans["question"][0]
+        distinct |= {(answer.ids[: at + 1], ()) for at in range(len(answer.ids))}
+        for cut in (answer.spans[span] for span in CUTS.values() if answer.spans.get("random_0") is not None):
+            changed = range(cut[0] + 1, read_position(answer) + 1) if cut else ()
+            per_question += len(changed)
+            distinct |= {(answer.ids[: at + 1], tuple(key for key in cut if key < at)) for at in changed}
+    return per_question, len(distinct)
+
+
+def timed(work: Callable[[], object]) -> tuple[object, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], loop_questions: int) -> None:
+    encoder, n = Encoder(lens.tokenizer, al.Prompt.few_shot()), len(questions)
+    (expected, answers), seconds = timed(lambda: ours(lens, encoder, questions))
+    print(f"\n{lens.name} on {n} questions from {questions.name}\n  anchor-lens {1000 * seconds / n:.0f} ms a question")
+
+    rate = best_rate(lens)
+    block_weights = sum(p.numel() for p in lens.model.blocks.parameters())
+    unembedding = lens.d_model * lens.model.cfg.d_vocab * sum(len(answer.logprobs) + 1 for answer in answers)
+    for label, tokens in zip(("sharing the prefix", "sharing every beginning"), needed_tokens(answers), strict=True):
+        limit = 2 * (block_weights * tokens + unembedding) / rate
+        print(
+            f"  limit, {label}: {tokens / n:.1f} tokens each at {rate / 1e9:.0f} GFLOP/s, reached {limit / seconds:.0%}"
+        )
+
+    for name, side in sides.items():
+        asked = questions.sample(loop_questions) if name == "loop" else questions
+        found, theirs = timed(lambda side=side, asked=asked: side(encoder, asked))
+        ids = {question.id for question in asked}
+        if set(found) != {key for key in expected if key[0] in ids}:
+            raise SystemExit(f"{name} measured other rows than anchor-lens did.")
+        error = max(relative_error(expected[key], value) for key, value in found.items())
+        ratio = theirs / len(asked) / (seconds / n)
+        print(
+            f"  {name} {1000 * theirs / len(asked):.0f} ms, {ratio:.1f} times as long, error {error:.0e}",
+            flush=True,
+        )
+        if error > 1e-4:
+            raise SystemExit(f"{name} and anchor-lens disagree.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="+")
+    parser.add_argument("--model", action="append")
+    parser.add_argument("--questions", type=int, default=192)
+    parser.add_argument("--loop-questions", type=int, default=3)
+    parser.add_argument("--rivals", default="batched,nnsight,loop", help="nnsight must be installed separately")
+    options = parser.parse_args()
+    for model in options.model or MODELS:
+        lens = al.Lens.load(model, device="cpu")
+        lens.check()
+        makers = {
+            "batched": rivals.Batched,
+            "nnsight": rivals.NNsight,
+            "loop": lambda _, bridge=lens.model: lambda *job: rivals.loop(bridge, *job),
+        }
+        sides = {name: makers[name](model) for name in options.rivals.split(",") if name}
+        for source in options.data:
+            compare(lens, al.load_questions(source, limit=options.questions), sides, options.loop_questions)
+
+
+if __name__ == "__main__":
+    main()
