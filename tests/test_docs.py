@@ -1,0 +1,36 @@
+"""The Python in the README and the manual runs. A tiny model with supplied answers stands in for the real one."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import anchor_lens as al
+from anchor_lens.runs.usercode import UserCode
+from tests.support.tiny import answered_questions
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", "docs/hooks.md", "docs/prompts.md", "docs/grading.md"]
+
+
+@pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, lens, monkeypatch, tmp_path):
+    questions = answered_questions(40)
+    monkeypatch.setattr(al.Lens, "load", lambda name: lens)
+    monkeypatch.setattr(al, "load_questions", lambda name, limit: questions)
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    script = "\n".join([*blocks, "def reached_the_end():\n    return True"])
+    assert UserCode(page, script, "reached_the_end").function()()
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
