@@ -16,7 +16,8 @@ from anchor_lens.data.answers import Answer
 from anchor_lens.data.editing import NO_DONOR, swap_questions
 from anchor_lens.data.spans import span
 from anchor_lens.display import track
-from anchor_lens.hooks import Hook, patch_span
+from anchor_lens.hooks import patch_span
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import check_site
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.workspace import Workspace
@@ -32,17 +33,17 @@ def activation_patching(
     result: PathwayResult,
     *,
     site: str = "resid_pre",
-    layer: int | None = None,
+    probe_layer: int | None = None,
     limit: int | None = SWEEP_LIMIT,
 ) -> Results:
     """Copy a token-patched run's activations into the clean run, a layer and a span at a time.
 
-    The probe at `layer` and the exact answer's log-probability are read. Each curve gives the share
+    The probe at `probe_layer` and the exact answer's log-probability are read. Each curve gives the share
     of the whole token patch's effect that is reproduced, for right answers that the probe calls right.
     """
     experiment = Experiment("activation_patching", lens, result)
     cohort, keys, answer = (
-        experiment.at_layer(layer),
+        experiment.at_layer(probe_layer),
         span(experiment.settings.keys),
         span("exact_answer").first(),
     )
@@ -93,7 +94,7 @@ def activation_patching(
         + [share("patching_logprob", name, name, _LOGPROB) for name in spans],
         cohort,
         {f"logit_change, {name}, layer {at}": changes[name][at, :, _PROBE] for name in spans for at in patched_layers},
-        {"site": site, "layer": cohort.layers[0], "limit": limit},
+        {"site": site, "probe_layer": cohort.layers[0], "limit": limit},
     )
 
 

@@ -10,7 +10,7 @@ from numpy import ndarray
 from anchor_lens.analyses.cohort import Cohort
 from anchor_lens.analyses.rows import curve
 from anchor_lens.analyses.scoring import Scores
-from anchor_lens.probes.crossfit import auc, cross_fit
+from anchor_lens.probes.crossfit import cross_fit
 from anchor_lens.stats.bootstrap import Estimate
 
 
@@ -42,7 +42,7 @@ def probe_quality(cohort: Cohort, scores: Scores) -> ProbeQuality:
     best, usual = estimate(held_out), int(np.bincount(chosen).argmax())
     headline = {
         "best_layer": cohort.layers[usual],
-        "auc": float(auc(held_out, cohort.correct[:, None])[0]),
+        "auc": float(best.value[0]),
         "auc_low": float(best.low[0]),
         "auc_high": float(best.high[0]),
         "auc_within_relation": float(estimate(held_out, within_relation=True).value[0]),

@@ -55,4 +55,4 @@ def _rows(
     rows = pd.DataFrame(
         {"claim": claim, "layer": cohort.layers, "effect": effect, "control": control, "p_value": p_value}
     )
-    return rows.assign(supported=rows["p_value"] <= ALPHA)
+    return rows.assign(supported=rows["p_value"] < ALPHA)

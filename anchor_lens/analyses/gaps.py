@@ -21,7 +21,7 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
     The raw gap is taken among all rows. The adjusted ones are taken within each clean verdict, and
     their p-values allow for every layer, verdict and outcome in this call.
     """
-    records, tested, evidence = [], [], []
+    records, tested, evidence, discounts = [], [], [], []
     for measure, outcome in outcomes.items():
         values = np.broadcast_to(outcome.reshape(len(outcome), -1), cohort.clean.shape)
         raw = cohort.bootstrap.difference(values, cohort.q_anchored, ~cohort.q_anchored)
@@ -45,10 +45,13 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
                     tested.append(len(records) - 1)
                     evidence.append(np.zeros(len(rows)))
                     evidence[-1][rows] = found.contributions
+                    discounts.append(found.understatement)
 
     gaps = pd.DataFrame(records).assign(p_value=np.nan)
     if tested:
-        pvalues = sign_flip_pvalues(np.column_stack(evidence), cohort.groups, cohort.seed, two_sided=True)
+        pvalues = sign_flip_pvalues(
+            np.column_stack(evidence), cohort.groups, cohort.seed, two_sided=True, discount=np.array(discounts)
+        )
         gaps.loc[tested, "p_value"] = pvalues
     return gaps
 

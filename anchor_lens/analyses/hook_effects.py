@@ -10,9 +10,9 @@ from anchor_lens.analyses.rows import curve, effect_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.editing import NO_DONOR
 from anchor_lens.hooks.describing import describe_value, source_hash
-from anchor_lens.hooks.hook import Hook, HookFactory
+from anchor_lens.hooks.hook import Hook, condition_name
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.workspace import AnyHook, bind_hooks
+from anchor_lens.model.workspace import AnyHook, listed
 from anchor_lens.results.tables import Results
 
 
@@ -21,18 +21,13 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
 
     Its ΔP is split by the knockout's pathways, and its flip rate covers the rows that the knockout's does.
     """
-    hook = hook() if isinstance(hook, HookFactory) else hook
+    (hook,) = listed([hook])
     if isinstance(hook, Hook):
-        name, function, arguments = repr(hook), hook.function, dict(hook.arguments)
-        arguments |= {
-            "site": hook.site,
-            "layers": hook.layers,
-            "touches": hook.touches,
-            "donors": hook.donors,
-        }
+        function = hook.function
+        arguments = {**hook.arguments, **{key: getattr(hook, key) for key in ("site", "layers", "touches", "donors")}}
     else:
-        selector, function = bind_hooks([hook], ())[0]  # type: ignore[misc]
-        name, arguments = f"{describe_value(function)} at {describe_value(selector)}", {"name": selector}
+        function, arguments = hook[1], {"name": hook[0], "function": hook[1]}
+    name = condition_name(hook)
     experiment = Experiment(name, lens, result)
     cohort, examples = experiment.cohort, experiment.everyone
 

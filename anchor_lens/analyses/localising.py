@@ -27,14 +27,14 @@ def window_knockout(
     result: PathwayResult,
     *,
     width: int = 5,
-    layer: int | None = None,
+    probe_layer: int | None = None,
     limit: int | None = SWEEP_LIMIT,
 ) -> Results:
-    """ΔP at the probe of `layer` when the cut covers only a window of layers around each earlier one."""
+    """ΔP at the probe of `probe_layer` when the cut covers only a window of layers around each earlier one."""
     if width < 1:
         raise AnchorLensError(f"A window must be at least 1 layer wide, not {width}.")
     experiment = Experiment("window_knockout", lens, result)
-    cohort = experiment.at_layer(layer)
+    cohort = experiment.at_layer(probe_layer)
     examples = experiment.sample(experiment.with_control(experiment.everyone), limit)
     centres = range(cohort.layers[0] + 1)
     cuts = [{"layers": [at for at in centres if 0 <= at - centre + width // 2 < width]} for centre in centres]
@@ -60,7 +60,7 @@ def window_knockout(
         ],
         cohort,
         {f"delta_p, layer {at}": delta_p(cohort.clean, after["knockout"])[:, at] for at in centres},
-        {"width": width, "layer": cohort.layers[0], "limit": limit},
+        {"width": width, "probe_layer": cohort.layers[0], "limit": limit},
     )
 
 
@@ -69,15 +69,15 @@ def head_knockout(
     result: PathwayResult,
     *,
     layers: Iterable[int] | int | None = None,
-    layer: int | None = None,
+    probe_layer: int | None = None,
     limit: int | None = SWEEP_LIMIT,
 ) -> Results:
-    """ΔP at the probe of `layer` when the cut covers one query head, for each head in `layers`.
+    """ΔP at the probe of `probe_layer` when the cut covers one query head, for each head in `layers`.
 
     By default these are the four layers whose own knockout moves the probe's logit most.
     """
     experiment = Experiment("head_knockout", lens, result)
-    cohort = experiment.at_layer(layer)
+    cohort = experiment.at_layer(probe_layer)
     examples = experiment.sample(experiment.with_control(experiment.everyone), limit)
     if layers is None:
         single = [{"layers": at} for at in range(cohort.layers[0] + 1)]
@@ -117,7 +117,7 @@ def head_knockout(
             f"delta_p, layer {at}, head {head}": change
             for (at, head), change in zip(heads, delta_p(cohort.clean, after["knockout"]).T, strict=True)
         },
-        {"layers": chosen, "layer": cohort.layers[0], "limit": limit},
+        {"layers": chosen, "probe_layer": cohort.layers[0], "limit": limit},
     )
 
 

@@ -15,6 +15,7 @@ from anchor_lens.data.grades import Grade
 from anchor_lens.data.grading import grade
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Span, span
+from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import knockout, knockout_site
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.answering import answer_all, encode_all
@@ -73,7 +74,9 @@ def answer_and_measure(lens: Lens, encoder: Encoder, questions: Sequence[Questio
 
 def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: Workspace | None = None) -> Shard:
     """Grades play no part beyond truncation, so that a shard can be regraded without the model."""
-    workspace = workspace or lens._workspace()
+    if workspace is None:
+        workspace = lens._workspace()
+        answers = _rescored(lens, workspace, answers, settings)
     layers, at = probed_layers(lens, settings), span(settings.at).last()
     rows = [row for row, answer in enumerate(answers) if unmeasurable(answer, settings) is None]
     items = list(answers)
@@ -82,7 +85,7 @@ def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: 
             random_span(items[row], settings.keys, lens.tokenizer, settings.seed, d) for d in range(settings.draws)
         )
         items[row] = items[row].with_spans(**{random_name(draw): drawn for draw, drawn in enumerate(draws)})
-    answers = replace(answers, items=tuple(items))
+    answers = replace(answers, rows=tuple(items))
     if not rows:
         return Shard(answers, {})
 
@@ -113,3 +116,15 @@ def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: 
     if settings.refusal_prompt is not None:
         arrays["refusal"][:, rows] = ask_again(lens, [items[row].question for row in rows], settings.refusal_prompt)
     return Shard(answers, arrays)
+
+
+def _rescored(lens: Lens, workspace: Workspace, answers: Answers, settings: MeasureSettings) -> Answers:
+    """The answers with this lens's log-probabilities, since another checkpoint may have written them."""
+    scored = [answer for answer in answers if answer.spans["answer"] and not unmeasurable(answer, settings)]
+    for answer in scored:
+        spelled = lens.tokenizer.decode(answer.ids[len(answer.spans["prompt"]) :], clean_up_tokenization_spaces=False)
+        if answer.text not in spelled:
+            raise AnchorLensError(f"The ids of {answer.label} do not spell its answer in {lens.name}'s tokenizer.")
+    logprobs = dict(zip(map(id, scored), workspace.logprobs(scored, span("prompt").after()), strict=True))
+    rows = (replace(a, logprobs=tuple(logprobs[id(a)].tolist())) if id(a) in logprobs else a for a in answers)
+    return replace(answers, rows=tuple(rows))

@@ -1,23 +1,22 @@
 """The main analysis: split examples by whether cutting the question flips the probe, and test the split."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from anchor_lens.analyses.cohort import correctness
 from anchor_lens.analyses.hook_effects import hook_effects
 from anchor_lens.analyses.measuring import measure, probed_layers
-from anchor_lens.analyses.split import PathwayResult, analyse, usable
+from anchor_lens.analyses.split import PathwayResult, analyse, require_enough, usable
 from anchor_lens.data.answers import Answer, as_answers
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.spans import Span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.hooks.hook import Hook, refuse_namesakes
 from anchor_lens.hooks.sites import as_indices
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.shards import shard_examples
-from anchor_lens.model.workspace import AnyHook
-from anchor_lens.probes.folds import require_both_classes
+from anchor_lens.model.workspace import AnyHook, listed
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import combine, tables_of
 
@@ -65,9 +64,12 @@ def pathways(
         ProbeSettings(folds=folds, probe_c=probe_c, shuffles=shuffles),
         probed_layers(lens, settings),
     )
-    require_both_classes(correctness(usable(answers, settings)))
+    require_enough(usable(answers, settings))
+    # A list of donors follows the answers as given, and the analysis will leave some of those out.
+    hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]
+    refuse_namesakes(hooks)
     shards = [
-        measure(lens, replace(answers, items=tuple(shard)), settings)
+        measure(lens, replace(answers, rows=tuple(shard)), settings)
         for shard in track(shard_examples(answers), "Knocking out", "shard")
     ]
     result = analyse(shards, probed, settings, probe_settings)

@@ -20,7 +20,7 @@ def ask_again(
 ) -> tuple[Float[ndarray, " row"], Float[ndarray, " row"]]:
     """Whether the model refuses (1 or 0), and the probability of the whole refusal phrase.
 
-    Both are NaN for a question that this prompt cannot ask.
+    Both are NaN for a question that this prompt cannot ask, and the first for an empty reply.
     """
     encoder, workspace = Encoder(lens.tokenizer, prompt), lens._workspace()
     # Posing as a supplied answer makes sure that the phrase fits the context too.
@@ -37,6 +37,6 @@ def ask_again(
     for example, reply, phrase, known in zip(examples, replies, phrases, said, strict=True):
         row = int(example.question.id)
         probability[row] = np.exp(sum((reply if known else next(scored)).logprobs[: len(phrase)]))
-        if answer := encoder.reply(reply.ids).answer:
+        if (answer := encoder.reply(reply.ids).answer) and answer[0] < answer[1]:
             spoken[row] = is_refusal(encoder.decode(reply.ids)[slice(*answer)])
     return spoken, probability

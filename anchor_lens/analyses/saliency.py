@@ -25,15 +25,15 @@ _GRID_POINTS = 60
 
 
 def saliency(
-    lens: Lens, result: PathwayResult, *, layer: int | None = None, limit: int | None = SWEEP_LIMIT
+    lens: Lens, result: PathwayResult, *, probe_layer: int | None = None, limit: int | None = SWEEP_LIMIT
 ) -> Results:
-    """|A ⊙ ∂L/∂A| for the loss of the probe at `layer`, as a mean over layers, heads and pairs of tokens.
+    """|A ⊙ ∂L/∂A| for the loss of the probe at `probe_layer`, as a mean over layers, heads and pairs of tokens.
 
     The flows run from the exact question to the exact answer, from it to all later tokens, and from
     the random control's tokens to the exact answer.
     """
     experiment = Experiment("saliency", lens, result)
-    cohort = experiment.at_layer(layer)
+    cohort = experiment.at_layer(probe_layer)
     spanned = (row for row, answer in experiment.everyone.items() if answer.spans["exact_answer"])
     examples = experiment.keep(experiment.with_control(experiment.everyone), spanned, "no exact_answer")
     examples = experiment.sample(examples, limit)
@@ -54,7 +54,7 @@ def saliency(
         _densities(cohort, logs),
         cohort,
         {f"log_{name}": logs[:, i] for i, name in enumerate(_FLOWS)},
-        {"layer": cohort.layers[0], "limit": limit},
+        {"probe_layer": cohort.layers[0], "limit": limit},
     )
 
 

@@ -1,5 +1,6 @@
 """From measured shards to the pathway split and its tables. Nothing here runs the model."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,9 +21,9 @@ from anchor_lens.analyses.rows import effect_rows, exclusion_rows
 from anchor_lens.analyses.scoring import Scores, score
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grades import Grade
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.probes.crossfit import Probes
-from anchor_lens.probes.folds import related_groups
+from anchor_lens.probes.folds import MIN_CLASS, related_groups, require_both_classes
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import Results, concatenate, labelled
 
@@ -48,7 +49,7 @@ class PathwayResult(Results):
 
 def merged_answers(shards: Sequence[Shard]) -> Answers:
     excluded = {id_: reason for shard in shards for id_, reason in shard.answers.excluded.items()}
-    return replace(shards[0].answers, items=tuple(a for shard in shards for a in shard.answers), excluded=excluded)
+    return replace(shards[0].answers, rows=tuple(a for shard in shards for a in shard.answers), excluded=excluded)
 
 
 def objection(answer: Answer, settings: MeasureSettings) -> str | None:
@@ -61,6 +62,17 @@ def usable(answers: Answers, settings: MeasureSettings) -> Answers:
     if len({answer.question.id for answer in answers}) < len(answers):
         raise AnchorLensError("Two answers share a question id, so their rows could not be told apart.")
     return answers.without(lambda answer: objection(answer, settings))
+
+
+def require_enough(kept: Answers) -> None:
+    """Where most answers were left out, their commonest reason is the advice that helps."""
+    if len(kept) < min(2 * MIN_CLASS, len(kept.excluded)):
+        reason, count = Counter(kept.excluded.values()).most_common(1)[0]
+        correct = int(correctness(kept).sum())
+        raise UndefinedError(
+            f"Undefined: {correct} correct of {len(kept)} usable answers; {count} were left out ({reason})."
+        )
+    require_both_classes(correctness(kept))
 
 
 def describe_answers(answers: Answers, settings: MeasureSettings) -> Results:
@@ -88,6 +100,7 @@ def analyse(
     """Everything after the model: probes, curves, gaps and claims."""
     answers = merged_answers(shards)
     kept = usable(answers, settings)
+    require_enough(kept)
     rows = [[row for row, a in enumerate(shard.answers) if objection(a, settings) is None] for shard in shards]
 
     def read(name: str, index: int) -> ndarray:

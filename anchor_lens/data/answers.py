@@ -52,7 +52,7 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
 class Answers(Sequence[Answer]):
     """One model's answers to one set of questions."""
 
-    items: tuple[Answer, ...]
+    rows: tuple[Answer, ...]
     model: str = "model"
     dataset: str = "questions"
     excluded: Mapping[str, str] = field(default_factory=dict)
@@ -63,10 +63,10 @@ class Answers(Sequence[Answer]):
     @overload
     def __getitem__(self, index: slice) -> "Answers": ...
     def __getitem__(self, index: int | slice) -> "Answer | Answers":
-        return replace(self, items=self.items[index]) if isinstance(index, slice) else self.items[index]
+        return replace(self, rows=self.rows[index]) if isinstance(index, slice) else self.rows[index]
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.rows)
 
     def __repr__(self) -> str:
         grades = "".join(f", {count} {grade}" for grade, count in Counter(a.grade for a in self).items())
@@ -77,7 +77,7 @@ class Answers(Sequence[Answer]):
         judged = [(answer, objection(answer)) for answer in self]
         return replace(
             self,
-            items=tuple(answer for answer, reason in judged if not reason),
+            rows=tuple(answer for answer, reason in judged if not reason),
             excluded={**self.excluded, **{answer.question.id: reason for answer, reason in judged if reason}},
         )
 
@@ -96,7 +96,7 @@ class Answers(Sequence[Answer]):
         regraded = (
             a if a.grade is Grade.TRUNCATED else replace(a, grade=apply_grader(judge, a.text, a.question)) for a in self
         )
-        return replace(self, items=tuple(regraded))
+        return replace(self, rows=tuple(regraded))
 
     def to_frame(self) -> pd.DataFrame:
         """A row per answer, with the reason for any missing exact span."""
@@ -120,4 +120,4 @@ class Answers(Sequence[Answer]):
 
 
 def as_answers(answers: Iterable[Answer], model: str) -> Answers:
-    return answers if isinstance(answers, Answers) else Answers(tuple(answers), model)
+    return replace(answers, model=model) if isinstance(answers, Answers) else Answers(tuple(answers), model)

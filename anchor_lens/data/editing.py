@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import groupby
 
 from anchor_lens.data.answers import Answer, Answers
-from anchor_lens.data.spans import Positions, Span, span
+from anchor_lens.data.spans import AnyExample, Example, Positions, Span, span
 from anchor_lens.errors import AnchorLensError
 
 NO_DONOR = "no donor of the same relation with another answer"
 
 
-def edit_tokens(answer: Answer, edits: Mapping[int, Sequence[int]]) -> Answer:
+def edit_tokens(answer: AnyExample, edits: Mapping[int, Sequence[int]]) -> AnyExample:
     """Replace the token at each given position by any number of tokens, which inherit its spans.
 
     The question, text and grade stay the original's. The log-probabilities no longer hold, and go.
@@ -28,7 +28,9 @@ def edit_tokens(answer: Answer, edits: Mapping[int, Sequence[int]]) -> Answer:
         name: Positions((new for old in at for new in moved[old]), at.reason or "removed by an edit")
         for name, at in answer.spans.items()
     }
-    return replace(answer, ids=tuple(ids), spans=spans, logprobs=())
+    edited = replace(answer, ids=tuple(ids), spans=spans)
+    # While generating, hooks are given examples that have no answer yet.
+    return replace(edited, logprobs=()) if isinstance(edited, Answer) else edited
 
 
 def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span | str = "exact_question") -> Answers:
@@ -40,10 +42,10 @@ def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span |
     if len(answers) != len(donors):
         raise AnchorLensError(f"patch_tokens needs one donor per answer, not {len(donors)} for {len(answers)}.")
     patched = tuple(_patched(answer, donor, span(at)) for answer, donor in zip(answers, donors, strict=True))
-    return replace(answers, items=patched) if isinstance(answers, Answers) else Answers(patched)
+    return replace(answers, rows=patched) if isinstance(answers, Answers) else Answers(patched)
 
 
-def _patched(answer: Answer, donor: Answer, at: Span) -> Answer:
+def _patched(answer: AnyExample, donor: Example, at: Span) -> AnyExample:
     own, other = _pieces(at.positions(answer)), _pieces(at.positions(donor))
     if not own or not other:
         raise AnchorLensError(f"Span {at} is empty for {(donor if own else answer).label}.")
@@ -63,18 +65,18 @@ def _pieces(positions: Iterable[int]) -> list[list[int]]:
 
 
 def choose_donors(
-    answers: Sequence[Answer], at: Span | str = "exact_question", *, same_length: bool = False, seed: int = 0
-) -> list[Answer | None]:
+    answers: Sequence[AnyExample], at: Span | str = "exact_question", *, same_length: bool = False, seed: int = 0
+) -> list[AnyExample | None]:
     """For each answer, another of the same relation with other tokens and no gold answer in common.
 
     With `same_length`, swapping its tokens in moves no position.
     """
 
-    def kind(answer: Answer) -> tuple[object, ...]:
+    def kind(answer: Example) -> tuple[object, ...]:
         shape = tuple(map(len, _pieces(span(at).positions(answer)))) if same_length else ()
         return answer.question.relation, shape
 
-    def traits(answer: Answer) -> set[object]:
+    def traits(answer: Example) -> set[object]:
         tokens = tuple(answer.ids[position] for position in span(at).positions(answer))
         return {tokens, *(gold.casefold() for gold in answer.question.gold)}
 
@@ -90,7 +92,9 @@ def choose_donors(
     return donors
 
 
-def swap_questions(answers: Sequence[Answer], at: Span | str = "exact_question", seed: int = 0) -> list[Answer | None]:
+def swap_questions(
+    answers: Sequence[AnyExample], at: Span | str = "exact_question", seed: int = 0
+) -> list[AnyExample | None]:
     """Donors for activation patching: each answer after another question, in the same positions."""
     donors = choose_donors(answers, at, same_length=True, seed=seed)
     return [donor and _patched(answer, donor, span(at)) for answer, donor in zip(answers, donors, strict=True)]

@@ -48,7 +48,7 @@ class Question:
 class Questions(Sequence[Question]):
     """A named set of questions."""
 
-    items: tuple[Question, ...]
+    rows: tuple[Question, ...]
     name: str = "questions"
     dropped: Mapping[str, int] = field(default_factory=dict)
     """How many of the source's rows are not here, by reason."""
@@ -60,10 +60,10 @@ class Questions(Sequence[Question]):
     @overload
     def __getitem__(self, index: slice) -> "Questions": ...
     def __getitem__(self, index: int | slice) -> "Question | Questions":
-        return replace(self, items=self.items[index]) if isinstance(index, slice) else self.items[index]
+        return replace(self, rows=self.rows[index]) if isinstance(index, slice) else self.rows[index]
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.rows)
 
     def __repr__(self) -> str:
         return f"<{len(self)} questions from {self.name}>"
@@ -72,8 +72,8 @@ class Questions(Sequence[Question]):
         """A seeded sample, in the source's order. A smaller one is part of a larger one."""
         if limit < 1:
             raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
-        ranked = sorted(range(len(self)), key=lambda row: content_hash(seed, self.items[row].id))
-        return self._keeping((self.items[row] for row in sorted(ranked[:limit])), "not in the sample")
+        ranked = sorted(range(len(self)), key=lambda row: content_hash(seed, self.rows[row].id))
+        return self._keeping((self.rows[row] for row in sorted(ranked[:limit])), "not in the sample")
 
     def most_popular(self, share: float) -> "Questions":
         """The given share of questions with the best-known subjects, and any tied with the last."""
@@ -89,4 +89,4 @@ class Questions(Sequence[Question]):
     def _keeping(self, kept: Iterable[Question], reason: str) -> "Questions":
         items = tuple(kept)
         dropped = Counter(self.dropped) + Counter({reason: len(self) - len(items)})
-        return replace(self, items=items, dropped=dict(dropped))
+        return replace(self, rows=items, dropped=dict(dropped))

@@ -10,7 +10,8 @@ from anchor_lens.errors import AnchorLensError
 PROMPT_SPANS = ("prompt", "context", "question", "subject", "property", "exact_question")
 ANSWER_SPANS = ("thinking", "answer", "exact_answer", "before_answer")
 
-AnyExample = TypeVar("AnyExample", bound="Example")
+
+_Self = TypeVar("_Self", bound="Example")
 
 
 class Positions(tuple[int, ...]):
@@ -32,7 +33,7 @@ class Example:
     ids: tuple[int, ...] = field(repr=False)
     spans: Mapping[str, Positions] = field(repr=False)
 
-    def with_spans(self: AnyExample, **spans: Iterable[int]) -> AnyExample:
+    def with_spans(self: _Self, **spans: Iterable[int]) -> _Self:
         """A copy with further named spans, which hooks and reads can then use."""
         added = {name: at if isinstance(at, Positions) else Positions(at) for name, at in spans.items()}
         for name, at in added.items():
@@ -50,6 +51,9 @@ class Example:
     @property
     def label(self) -> str:
         return f"question {self.question.id!r}"
+
+
+AnyExample = TypeVar("AnyExample", bound=Example)
 
 
 @dataclass(frozen=True)

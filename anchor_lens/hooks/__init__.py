@@ -11,10 +11,9 @@ from anchor_lens.hooks.activations import (
 )
 from anchor_lens.hooks.attention import knockout, reweight_attention
 from anchor_lens.hooks.context import HookContext
-from anchor_lens.hooks.hook import Hook, hook
+from anchor_lens.hooks.hook import hook
 
 __all__ = [
-    "Hook",
     "HookContext",
     "hook",
     "knockout",

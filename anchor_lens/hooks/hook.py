@@ -2,9 +2,10 @@
 
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, overload
 
 from jaxtyping import AbstractArray, Float, jaxtyped
 from torch import Tensor
@@ -153,9 +154,33 @@ def _evaluate(rule: Any, arguments: Mapping[str, Any]) -> Any:
     return rule(**{name: arguments[name] for name in inspect.signature(rule).parameters})
 
 
+def condition_name(hook: object) -> str:
+    """What the tables call a typed hook or a plain `(name, function)` pair."""
+    if isinstance(hook, tuple):
+        return f"{describe_value(hook[1])} at {describe_value(hook[0])}"
+    return repr(hook() if isinstance(hook, HookFactory) else hook)
+
+
+def refuse_namesakes(hooks: Iterable[object]) -> None:
+    for name, count in Counter(map(condition_name, hooks)).items():
+        if count > 1:
+            raise AnchorLensError(f"Two hooks are both called {name}, so their results would mix; rename one.")
+
+
+@overload
+def hook(function: HookFunction, /) -> HookFactory: ...
+@overload
 def hook(
     *, site: SiteRule = "resid_post", touches: TouchRule = None, donors: Donors | None = None
-) -> Callable[[HookFunction], HookFactory]:
+) -> Callable[[HookFunction], HookFactory]: ...
+def hook(
+    function: HookFunction | None = None,
+    /,
+    *,
+    site: SiteRule = "resid_post",
+    touches: TouchRule = None,
+    donors: Donors | None = None,
+) -> HookFactory | Callable[[HookFunction], HookFactory]:
     """Turn `function(x, ctx, ...)` into a hook. It returns the new `x`, or edits `x` in place.
 
     Args:
@@ -166,4 +191,5 @@ def hook(
 
     `site` and `touches` may each be a function of the hook's own arguments, which it receives by name.
     """
-    return lambda function: HookFactory(function, site, touches, donors)
+    decorate = functools.partial(HookFactory, site=site, touches=touches, donors=donors)
+    return decorate if function is None else decorate(function)

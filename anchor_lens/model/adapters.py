@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
+from transformers import GenerationConfig
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import SITES
@@ -34,6 +35,7 @@ class Adapter(ABC):
         """Beyond this length, a token's activations depend on how long the sequence is."""
         self.windows: dict[int, int] = {}
         """The sliding window of each layer that has one."""
+        self.window_checked = False
         self.pass_tokens = 768
         """How many tokens a pass aims for. It shrinks when memory runs out."""
         self.skips_blocks = False
@@ -49,7 +51,15 @@ class Adapter(ABC):
     def forward(self, ids: Int[Tensor, "batch pos"], **inputs: Any) -> Float[Tensor, "_batch _pos vocab"]: ...
 
     def end_tokens(self) -> set[int]:
-        return set()
+        found: set[int] = set()
+        for settings in self._configurations():
+            ids = getattr(settings, "eos_token_id", None)
+            found.update([ids] if isinstance(ids, int) else ids or [])
+        return found
+
+    @abstractmethod
+    def _configurations(self) -> list[object]:
+        """The `transformers` configurations that may name end tokens."""
 
     def unembed(self, resid: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos vocab"]:
         """The logits that the model would give if this were its last residual stream."""
@@ -184,12 +194,8 @@ class BridgeAdapter(Adapter):
         logits: Tensor = self.model(ids, return_type="logits", **inputs)
         return logits
 
-    def end_tokens(self) -> set[int]:
-        found: set[int] = set()
-        for settings in (self.network.config, getattr(self.network, "generation_config", None)):
-            ids = getattr(settings, "eos_token_id", None)
-            found.update([ids] if isinstance(ids, int) else ids or [])
-        return found
+    def _configurations(self) -> list[object]:
+        return [self.network.config, getattr(self.network, "generation_config", None)]
 
     def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
         if site != "resid_mid":
@@ -216,6 +222,12 @@ class HookedAdapter(Adapter):
         # Left to itself it would hide any real token that is also the pad token.
         logits: Tensor = self.model(ids, return_type="logits", attention_mask=torch.ones_like(ids))
         return logits
+
+    def _configurations(self) -> list[object]:
+        # It keeps none of them, but loading it left its generation settings in the local cache.
+        with suppress(OSError, ValueError):
+            return [GenerationConfig.from_pretrained(self.model.cfg.tokenizer_name or "", local_files_only=True)]
+        return []
 
 
 def adapt(model: Any) -> Adapter:

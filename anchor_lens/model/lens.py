@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from einops import rearrange, reduce
@@ -28,6 +28,8 @@ from anchor_lens.model.selfcheck import EngineType, SelfCheck, check_knockouts_b
 from anchor_lens.model.shards import shard_examples, shard_questions
 from anchor_lens.model.source import find_model
 from anchor_lens.model.workspace import AnyHook, Workspace, bind_hooks, pad_keys
+
+Item = TypeVar("Item")
 
 
 class Lens:
@@ -105,8 +107,9 @@ class Lens:
     ) -> Answers:
         """Generate greedily, grade, and locate spans. A question's own `prediction` is used as given."""
         dataset = questions.name if isinstance(questions, Questions) else "questions"
+        questions = _all_of(Question, questions, "al.load_questions makes them")
         encoder, judge = Encoder(self.tokenizer, resolve_prompt(prompt), extractors), resolve_grader(grader)
-        shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(list(questions), encoder.prompt)]
+        shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(questions, encoder.prompt)]
         hooks = bind_hooks(hooks, [example for examples, _ in shards for example in examples])
         answers: list[Answer] = []
         excluded: dict[str, str] = {}
@@ -145,7 +148,7 @@ class Lens:
         hooks: Iterable[AnyHook] = (),
     ) -> Float[Tensor, "example layer head key"]:
         """The attention weights from a span's last token. Key `j` is position `j` of the answer's `ids`."""
-        answers = list(answers)
+        answers = _all_of(Example, answers, "Lens.answer makes them")
         rows = [row[0] for row in self._read(answers, "pattern", span(at).last(), layers, hooks)]
         return pad_keys(rows, max(len(answer.ids) for answer in answers))
 
@@ -153,7 +156,7 @@ class Lens:
         self, answers: Iterable[Example], at: Span | str = "answer", *, hooks: Iterable[AnyHook] = ()
     ) -> Float[Tensor, " example"]:
         """The summed log-probability of a span's tokens."""
-        answers = list(answers)
+        answers = _all_of(Example, answers, "Lens.answer makes them")
         hooks = bind_hooks(hooks, answers)
         return torch.stack(
             [row.sum() for shard in self._shards(answers) for row in self._workspace().logprobs(shard, at, hooks)]
@@ -167,7 +170,7 @@ class Lens:
         layers: Iterable[int] | int | None,
         hooks: Iterable[AnyHook],
     ) -> Iterator[Tensor]:
-        answers = list(answers)
+        answers = _all_of(Example, answers, "Lens.answer makes them")
         hooks = bind_hooks(hooks, answers)
         layers = tuple(layers) if isinstance(layers, Iterable) else layers
         for answer in answers:  # so that a missing span fails now, not in the last shard
@@ -202,3 +205,10 @@ class Lens:
             for note in self._checked[key][1].notes:
                 warnings.warn(note, AnchorLensWarning, stacklevel=4)
         return self._checked[key]
+
+
+def _all_of(kind: type[Item], given: object, advice: str) -> list[Item]:
+    items = list(given) if isinstance(given, Iterable) else [None]
+    if not all(isinstance(item, kind) for item in items):
+        raise AnchorLensError(f"Expected a list of {'answers' if kind is Example else 'questions'}; {advice}.")
+    return items  # type: ignore[return-value]

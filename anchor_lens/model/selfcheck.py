@@ -1,5 +1,6 @@
 """Checks that stand between a model or a hook and a plausible but wrong figure."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example, Positions
-from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks import Hook, HookContext, hook, knockout
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks import HookContext, hook, knockout
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import ATTENTION_SITES
 from anchor_lens.model.adapters import Adapter
 from anchor_lens.model.engines import Engine, PaddedEngine, SingleEngine, TreeEngine
@@ -116,9 +118,36 @@ def check_promise(adapter: Adapter, engine: Engine, suspect: Hook, examples: Seq
             )
         return after
 
-    whole = _last_tokens(SingleEngine(adapter), adapter, examples, [replace(suspect, function=watched, arguments={})])
-    if relative_error(_last_tokens(engine, adapter, examples, [suspect]), whole) > 10 * _tolerance(adapter):
-        raise AnchorLensError(f"{broken} does not act position by position, or is random; leave `touches` out.")
+    def streams(runner: Engine, hook: Hook, wanted: Sequence[Sequence[int]]) -> list[Tensor]:
+        requests = [Request(example, read_at=at) for example, at in zip(examples, wanted, strict=True)]
+        readings = runner.run(requests, Plan(["resid_post"], range(adapter.n_layers), [hook]))
+        return [reading.activations["resid_post"] for reading in readings]
+
+    assert suspect.touches is not None
+    wanted = [sorted({*suspect.touches.positions(example), len(example.ids) - 1}) for example in examples]
+    whole = streams(SingleEngine(adapter), replace(suspect, function=watched, arguments={}), wanted)
+    # Cut short after its first token, the span shows whether that token leaned on the later ones.
+    for length in (None, 1):
+        fast = streams(engine, suspect, [at[:length] for at in wanted])
+        if relative_error(torch.cat(fast), torch.cat([rows[:length] for rows in whole])) > 10 * _tolerance(adapter):
+            raise AnchorLensError(f"{broken} does not act position by position, or is random; leave `touches` out.")
+
+
+def check_window(adapter: Adapter, length: int) -> None:
+    """When an input first outgrows the sliding window, see that the model uses it as its configuration says."""
+    window = min(adapter.windows.values(), default=length)
+    if length <= window or adapter.window_checked:
+        return
+    ids = _trial_examples(adapter)[-1].ids
+    long = Example(Question("", id="self-check"), (ids * window)[: min(window + 32, adapter.context_length)], {})
+    packed, plain = (_last_tokens(kind(adapter), adapter, [long], []) for kind in (TreeEngine, SingleEngine))
+    adapter.window_checked = True
+    if relative_error(packed, plain) > _tolerance(adapter):
+        adapter.reuse_limit = min(adapter.reuse_limit, window)
+        message = (
+            f"This model does not slide its window as configured, so inputs over {window} tokens run one at a time."
+        )
+        warnings.warn(message, AnchorLensWarning, stacklevel=2)
 
 
 def _tolerance(adapter: Adapter) -> float:

@@ -1,14 +1,11 @@
 """The unit of work: a group of questions whose keys and values are held together."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
-from anchor_lens.data.spans import Example
+from anchor_lens.data.spans import AnyExample
 from anchor_lens.model.engines import under_budget
-
-AnyExample = TypeVar("AnyExample", bound=Example)
 
 SHARD_QUESTIONS = 160
 SHARD_TOKENS = 16_000

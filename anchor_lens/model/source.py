@@ -11,7 +11,7 @@ from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
 from anchor_lens.errors import AnchorLensError
 
-_IDENTIFYING_FILES = ("*.safetensors", "pytorch_model*.bin", "config.json", "tokenizer*", "chat_template*")
+_IDENTIFYING_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "token*", "vocab*", "merges*", "chat_*")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ModelSource:
         return f"sha256:{digest.hexdigest()[:32]}"
 
 
-def find_model(name: str, revision: str | None = None) -> ModelSource:
+def find_model(name: str, revision: str | None = None, decoder: bool = True) -> ModelSource:
     """Fetch only the configuration, and refuse at once what could never run."""
     if Path(name).is_dir():
         config_path, commit = Path(name) / "config.json", None
@@ -47,7 +47,8 @@ def find_model(name: str, revision: str | None = None) -> ModelSource:
         config = json.loads(config_path.read_text(encoding="utf-8"))
     except (OSError, ValueError):
         raise AnchorLensError(f"{name} holds no readable config.json, so it is not a model.") from None
-    refuse_unless_decoder(name, config)
+    if decoder:
+        refuse_unless_decoder(name, config)
     return ModelSource(name, commit, config.get("num_hidden_layers", config.get("n_layer")))
 
 

@@ -17,7 +17,7 @@ from anchor_lens.model.adapters import Adapter
 from anchor_lens.model.engines import Engine, SingleEngine, TreeEngine
 from anchor_lens.model.forward import PlainHook, Plan, Reading
 from anchor_lens.model.layout import Request
-from anchor_lens.model.selfcheck import EngineType, check_promise, is_half_precision
+from anchor_lens.model.selfcheck import EngineType, check_promise, check_window, is_half_precision
 
 AnyHook = Hook | HookFactory | PlainHook
 
@@ -54,7 +54,9 @@ class Workspace:
         record: Sequence[str] = (),
     ) -> list[Continuation]:
         """Continue each example greedily. Clean activations at the `record` sites are kept for `read`."""
-        plan = self._plan(examples, record, None, hooks)
+        # A promise is tried on tokens after the prompt too, since that is where generation goes.
+        extended = [replace(e, ids=(e.ids + e.ids[-3:])[: self._adapter.context_length]) for e in examples]
+        plan = self._plan(extended, record, None, hooks)
         recording = not (plan.hooks or plan.opaque or is_half_precision(self._adapter))
         continuations = [Continuation() for _ in examples]
         active = [(example, c, object()) for example, c in zip(examples, continuations, strict=True)]
@@ -171,7 +173,7 @@ class Workspace:
         donors, keys, unread, unequal = match_donors(hook.donors, examples), {}, {}, 0
         for example in examples:
             if (donor := donors.get(example.question.id)) is None:
-                raise AnchorLensError(f"Hook {hook.name!r} has no donor for {example.label}.")
+                raise AnchorLensError(f"Hook {hook.name!r} has no donor for {example.label}; leave that answer out.")
             theirs, own = tuple(_required(hook.touches, donor)), tuple(hook.touches.positions(example))
             if hook.site in ATTENTION_SITES and theirs != own:
                 raise AnchorLensError(f"To patch attention, the donor of {example.label} must have its positions.")
@@ -190,6 +192,8 @@ class Workspace:
 
         In half precision, rounding depends on the batch, so `comparable` results are computed alone.
         """
+        if isinstance(self._engine, TreeEngine):
+            check_window(self._adapter, max((len(request.example.ids) for request in requests), default=0))
         all_alone = plan.opaque or (comparable and is_half_precision(self._adapter))
         for request in requests:
             if len(request.example.ids) > self._adapter.context_length:
@@ -218,13 +222,19 @@ class Workspace:
             warnings.warn(message, AnchorLensWarning, stacklevel=2)
 
 
-def bind_hooks(hooks: Iterable[AnyHook], examples: Sequence[Example]) -> list[Hook | PlainHook]:
-    """Give an uncalled hook its default arguments, and tie donors to examples before sharding parts them."""
-    bound = [hook() if isinstance(hook, HookFactory) else hook for hook in hooks]
+def listed(hooks: Iterable[AnyHook] | Hook | HookFactory) -> list[Hook | PlainHook]:
+    """The hooks as a list, giving any that was not called its default arguments."""
+    given = [hooks] if isinstance(hooks, Hook | HookFactory) else hooks
+    bound = [hook() if isinstance(hook, HookFactory) else hook for hook in given]
     for hook in bound:
         if not isinstance(hook, Hook) and not (isinstance(hook, tuple) and len(hook) == 2):
-            raise AnchorLensError(f"{hook!r} is no hook; decorate it with @hook, or give a (name, function) pair.")
-    return [hook.matched(examples) if isinstance(hook, Hook) else hook for hook in bound]
+            raise AnchorLensError(f"{hook!r} is no hook; decorate it with @hook, or list a (name, function) pair.")
+    return bound
+
+
+def bind_hooks(hooks: Iterable[AnyHook], examples: Sequence[Example]) -> list[Hook | PlainHook]:
+    """Tie donors to examples, before sharding parts them."""
+    return [hook.matched(examples) if isinstance(hook, Hook) else hook for hook in listed(hooks)]
 
 
 def _required(at: Span | str, example: Example) -> Sequence[int]:

@@ -1,24 +1,16 @@
 """The closing summary, in words."""
 
-from collections.abc import Iterable
-from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
-from anchor_lens.display import printable
+from anchor_lens.display import number_ranges, printable
 
 CLAIMS = {
     "tokens": "1. These tokens matter more than others",
     "truth": "2. The effect concerns truth",
     "groups": "3. The groups differ in more than the probe's verdict",
 }
-
-
-def number_ranges(numbers: Iterable[int]) -> str:
-    """`0-2, 5` for 0, 1, 2 and 5."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda p: p[1] - p[0])]
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def summarise(
@@ -52,7 +44,7 @@ def _headline(row: dict[Any, Any]) -> list[str]:
     if row["answered"]:
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
     if pd.isna(row.get("auc")):
-        return lines
+        return lines if pd.isna(row.get("best_layer")) else [*lines, "Best probe AUC: not given for under 20 answers"]
     lines += [
         f"Best probe AUC: {row['auc']:.3f} [{row['auc_low']:.3f}, {row['auc_high']:.3f}] on {row['analysed']:.0f} "
         f"answers, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",

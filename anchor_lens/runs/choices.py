@@ -35,9 +35,7 @@ class Choice:
         if text in _BUILT_IN[role] or (role, text) == ("answer extractor", "qa"):
             return cls(role, text)
         if prefix == _MODEL_PREFIXES.get(role) and model:
-            if role == "grader":
-                find_model(model)
-            return cls(role, text)
+            return cls(role, f"{text}@{find_model(model, decoder=role == 'grader').fingerprint()}")
         if ".py" in text:
             code = UserCode.read(text)
             code.function()
@@ -56,7 +54,7 @@ def _load_model(identity: str) -> Any:
     from anchor_lens.model.judge import ModelJudge
     from anchor_lens.model.qa_extractor import QAExtractor
 
-    kind, _, model = identity.partition(":")
+    kind, _, model = (identity.rpartition("@")[0] or identity).partition(":")
     if kind == "judge":
         return ModelJudge(model)
     return QAExtractor(model) if model else QAExtractor()

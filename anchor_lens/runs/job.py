@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from anchor_lens.data.questions import Questions, content_hash
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import knockout_site
+from anchor_lens.hooks.hook import refuse_namesakes
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.source import ModelSource
 from anchor_lens.probes.folds import MIN_CLASS
@@ -72,13 +74,18 @@ class Job:
         measure = self.recipe.measure
         check_vector_site(measure.site)
         knockout_site(measure.mode)
-        for name in span(measure.at).names() | span(measure.keys).names():
-            if name not in PROMPT_SPANS + ANSWER_SPANS:
+        hooks = [hook for code in self.hook_files for hook in code.hooks()]
+        refuse_namesakes(hooks)
+        spans = [span(measure.at), span(measure.keys), *(hook.touches for hook in hooks if hook.touches)]
+        for name in sorted({name for wanted in spans for name in wanted.names()}):
+            if name == "context" and "{context}" not in self.recipe.prompt.template:
+                raise AnchorLensError("Span 'context' needs a prompt that shows a passage, such as --prompt context.")
+            if name not in (*PROMPT_SPANS, *ANSWER_SPANS, "random_0"):
                 raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(PROMPT_SPANS + ANSWER_SPANS)}.")
         for name in self.experiments:
             if name not in EXPERIMENTS:
                 raise AnchorLensError(f"Unknown experiment {name!r}; choose all, or from {', '.join(EXPERIMENTS)}.")
-        chosen_layers = [measure.layers, *(hook.layers for code in self.hook_files for hook in code.hooks())]
+        chosen_layers = [measure.layers, *(hook.layers for hook in hooks)]
         for model in self.models:
             for layers in chosen_layers if model.n_layers else ():
                 check_indices(layers, model.n_layers or 0, "layer")
@@ -98,11 +105,11 @@ class Job:
                 raise AnchorLensError(f"The prompt shows a context passage, but {questions.name} has none.")
 
     def analysis_record(self) -> dict[str, Any]:
-        return {"grader": self.grader.identity, **asdict(self.probes)}
+        return {"grader": self.grader.identity, **asdict(self.probes), "anchor_lens": version("anchor-lens")}
 
     def default_folder(self) -> Path:
-        """The same command finds the same folder, and one with conflicting settings finds another."""
-        identity = content_hash(self.recipe.record(), list(map(fingerprint, self.datasets)), self.loading.dtype)
+        """Adding to a command finds the same folder, and changing its settings finds another."""
+        identity = content_hash(self.recipe.record(), fingerprint(self.datasets[0]), self.loading.dtype)
         return Path("runs") / f"{slug(self.datasets[0].name)}-{identity[:8]}"
 
 

@@ -1,13 +1,14 @@
 """`run.json`: what a folder holds, and with which settings it was made."""
 
 import json
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.runs.store import replace_file
 
 FORMAT_VERSION = 1
@@ -51,13 +52,19 @@ class Manifest(BaseModel):
     """What every shard was measured with. A command with other settings is refused."""
     analysis: dict[str, Any] = {}
     """What the tables were last computed with. Changing these regrades and refits."""
-    libraries: dict[str, str] = {}
+    libraries: list[dict[str, str]] = []
+    """Each set of versions that has written to the folder, oldest first."""
     models: dict[str, ModelRecord] = {}
     datasets: dict[str, DatasetRecord] = {}
     cells: list[Cell] = []
 
     def save(self, folder: Path) -> None:
-        self.libraries = {name: version(name) for name in _LIBRARIES}
+        present = {name: version(name) for name in _LIBRARIES}
+        if present not in self.libraries:
+            if self.libraries:
+                message = f"{folder} was begun with other library versions, and what they computed is reused."
+                warnings.warn(message, AnchorLensWarning, stacklevel=2)
+            self.libraries.append(present)
         replace_file(folder / MANIFEST, self.model_dump_json(indent=2).encode())
 
 

@@ -46,7 +46,11 @@ class Stages:
                 for questions in job.datasets:
                     cell = self._measure(workers, source.name, questions)
                     self._analyse(cell)
-                    self._experiment(workers, cell)
+                    try:
+                        self._experiment(workers, cell)
+                    except Exception:  # a broken hook must not hide the results that are already there
+                        self._report()
+                        raise
         self._report()
 
     def _measure(self, workers: Workers, model: str, questions: Questions) -> Cell:
@@ -98,14 +102,14 @@ class Stages:
         if not files.has_probes(path := self._analysis_path(cell, "pathways")):
             return
         wanted = {self._analysis_path(cell, e.folder_name): e for e in tasks.further_experiments(self._job)}
+        cell.experiments |= {experiment.name: experiment.folder_name for experiment in wanted.values()}
+        self._manifest.save(self._folder)
         pending = [target for target in wanted if not is_done(target)]
         if pending:
             result = files.read_pathways(path, cell.model, cell.dataset, self._job.recipe.measure)
             for target, found in workers.map(tasks.run_experiment, {t: (result, wanted[t]) for t in pending}):
                 with publishing(target) as draft:
                     write_results(found, draft)
-        cell.experiments |= {experiment.name: experiment.folder_name for experiment in wanted.values()}
-        self._manifest.save(self._folder)
 
     def _report(self) -> None:
         """Tables and figures for all that the folder holds, also from earlier commands."""
@@ -132,7 +136,7 @@ class Stages:
             if is_done(path := self._analysis_path(cell, folder_name)):
                 yield read_results(path)
             else:
-                notes.append(f"{name} is left out: it has not been run with the present grader and probes.")
+                notes.append(f"{name} is left out: it has not finished with the present grader and probes.")
         yield Results(notes=labelled(pd.DataFrame({"note": notes}), cell.model, cell.dataset))
 
     def _shard_paths(self, cell: Cell) -> list[Path]:

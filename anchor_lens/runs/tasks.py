@@ -49,7 +49,7 @@ class FurtherExperiment:
 
     @property
     def folder_name(self) -> str:
-        identity = content_hash(self.name, self.limit, self.code and self.code.source)
+        identity = content_hash(self.name, self.limit, self.code and self.code.identity())
         return f"{slug(self.name.partition('(')[0])}-{identity[:8]}"
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from anchor_lens.data.questions import content_hash
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.describing import describe_data
 from anchor_lens.hooks.hook import Hook, HookFactory
 
 
@@ -36,7 +37,7 @@ class UserCode:
             raise AnchorLensError(f"There is no readable Python file at {path}.") from None
 
     def identity(self) -> str:
-        return f"{Path(self.path).name}:{self.name or '*'}@{content_hash(self.source)}"
+        return f"{Path(self.path).name}:{self.name or '*'}@{content_hash(self.source, _data(self.path, self.source))}"
 
     def function(self) -> Any:
         found = getattr(_load(self.path, self.source), self.name or "", None)
@@ -70,6 +71,12 @@ class _TextLoader(importlib.abc.SourceLoader):
 
     def get_data(self, path: str) -> bytes:
         return self._source.encode()
+
+
+@cache
+def _data(path: str, source: str) -> list[str]:
+    """Taken once, so that what the file's functions later store does not change its identity."""
+    return describe_data(vars(_load(path, source)))
 
 
 @cache

@@ -20,6 +20,8 @@ class AdjustedGap:
     high: float
     contributions: Float[ndarray, " row"]
     """Each row's share of the evidence. With no true gap, they scatter around 0."""
+    understatement: float
+    """How many times wider the sum's scatter may be than the contributions themselves suggest."""
 
 
 def covariates(logit: Float[ndarray, " row"], relation: Int[ndarray, " row"]) -> Float[ndarray, "row term"]:
@@ -53,7 +55,18 @@ def adjusted_gap(
     # Rounding noise in a constant outcome must not be scaled up into a test statistic.
     outcome_left[np.abs(outcome_left) < 1e-9 * np.abs(outcome).max()] = 0
     gap = member_left @ outcome_left / spread
-    scores = group_sums((member_left * (outcome_left - gap * member_left))[:, None], groups)
-    small_sample = n_groups / (n_groups - 1) * (len(outcome) - 1) / freedom
-    margin = stats.t.ppf(0.975, n_groups - 1) * np.sqrt(small_sample * (scores**2).sum()) / spread
-    return AdjustedGap(float(gap), float(gap - margin), float(gap + margin), member_left * outcome_left)
+    # Two guards against a standard error that is too small. A row pulls the fit towards itself, so its
+    # residual is enlarged (HC3). And the few rows that carry the comparison may by luck hold none of a
+    # rare outcome, so the variance is never taken to be below that of equal noise in all rows.
+    freeness = np.maximum(1 - (basis**2).sum(axis=1), 1e-3)
+
+    def clustered(residuals: ndarray) -> float:
+        return float((group_sums((member_left * residuals)[:, None], groups) ** 2).sum())
+
+    def variance(residuals: ndarray) -> float:
+        return max(clustered(residuals / freeness), float(spread * (residuals @ residuals) / freedom))
+
+    margin = stats.t.ppf(0.975, n_groups - 1) * np.sqrt(variance(outcome_left - gap * member_left)) / spread
+    understatement = (variance(outcome_left) / plain) ** 0.5 if (plain := clustered(outcome_left)) else 1.0
+    bounds = float(gap - margin), float(gap + margin)
+    return AdjustedGap(float(gap), *bounds, member_left * outcome_left, max(1.0, understatement))

@@ -28,11 +28,15 @@ def sign_flip_pvalues(
     groups: Int[ndarray, " row"],
     seed: int,
     two_sided: bool = False,
+    discount: Float[ndarray, " test"] | float = 1.0,
 ) -> Float[ndarray, " test"]:
-    """Test that each column sums to more than 0, by flipping the signs of whole groups at random."""
+    """Test that each column sums to more than 0, by flipping the signs of whole groups at random.
+
+    Each observed statistic is first divided by its `discount`.
+    """
     sums = group_sums(contributions, groups)
     scale = np.sqrt((sums**2).sum(axis=0))
     sums /= np.where(scale > 0, scale, 1)
     signs = random_stream(seed, "signs").choice([-1.0, 1.0], (SIGN_FLIPS, len(sums)))
-    observed, null = sums.sum(axis=0), signs @ sums
+    observed, null = sums.sum(axis=0) / discount, signs @ sums
     return max_null_pvalues(np.abs(observed), np.abs(null)) if two_sided else max_null_pvalues(observed, null)

@@ -59,7 +59,7 @@ def test_answer_only_keeps_the_template(lens, oracle, result):
 
 
 def test_activation_patching(lens, oracle, result):
-    found = al.analyses.activation_patching(lens, result, layer=LAYER, limit=30)
+    found = al.analyses.activation_patching(lens, result, probe_layer=LAYER, limit=30)
     replay = Replay(result, oracle, found.effects, "condition == 'patch_between' and patched_layer == 1")
     answer, donor = replay.answer, al.hooks.swap_questions(replay.split.cohort.answers)[replay.index]
     keys, exact = answer.spans["exact_question"], answer.spans["exact_answer"]
@@ -82,10 +82,10 @@ def test_activation_patching(lens, oracle, result):
 
 
 def test_window_and_head_knockouts(lens, oracle, result):
-    windows = al.analyses.window_knockout(lens, result, width=3, layer=LAYER, limit=25)
+    windows = al.analyses.window_knockout(lens, result, width=3, probe_layer=LAYER, limit=25)
     replay = Replay(result, oracle, windows.effects, "condition == 'window_knockout' and patched_layer == 0")
     replay.check(edit=cutting(replay.answer.spans["exact_question"], "zero", layers=[0, 1]))
-    heads = al.analyses.head_knockout(lens, result, layer=LAYER, limit=25)
+    heads = al.analyses.head_knockout(lens, result, probe_layer=LAYER, limit=25)
     chosen = "condition == 'head_knockout_random' and patched_layer == 1 and head == 3"
     replay = Replay(result, oracle, heads.effects, chosen)
     replay.check(edit=cutting(replay.answer.spans["random_0"], "zero", layers=[1], heads=[3]))
@@ -94,7 +94,9 @@ def test_window_and_head_knockouts(lens, oracle, result):
 
 
 def test_saliency_agrees_with_finite_differences(lens, oracle, result):
-    replay = Replay(result, oracle, al.analyses.saliency(lens, result, layer=LAYER, limit=3).effects, "layer == 2")
+    replay = Replay(
+        result, oracle, al.analyses.saliency(lens, result, probe_layer=LAYER, limit=3).effects, "layer == 2"
+    )
     experiment, answer = Experiment("saliency", lens, result), replay.answer
     attribution = probe_attribution(experiment, experiment.at_layer(LAYER), replay.index)
     keys, queries = list(answer.spans["exact_question"]), list(answer.spans["exact_answer"])

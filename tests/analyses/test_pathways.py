@@ -1,6 +1,7 @@
 """The pathway tables, worked out again from the oracle's activations and scikit-learn's probes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -125,3 +126,28 @@ def test_one_class_is_refused_before_the_model_runs(lens, zoo, monkeypatch):
     monkeypatch.setattr(lens._adapter, "forward", None)
     with pytest.raises(al.AnchorLensError, match="Undefined: 0 correct of 40"):
         al.analyses.pathways(lens, wrong)
+
+
+@pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+def test_another_checkpoint_reads_the_same_answers_as_its_own(zoo, lens):
+    options = {"layers": 1, "refusal_prompt": None}
+    borrowed, own = (al.analyses.pathways(lens, zoo.answers(family, 40), **options) for family in ("gpt2", "llama"))
+    assert borrowed.overview["model"].item() == lens.name
+    assert borrowed.overview["auc_logprob"].item() == own.overview["auc_logprob"].item()
+
+
+@pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+def test_hooks_get_names_of_their_own_and_listed_donors_survive_exclusions(zoo, lens):
+    def scale(x, hook, by):
+        return x * by
+
+    answers = [replace(zoo.answers("llama", 40)[0], grade=al.Grade.EMPTY), *zoo.answers("llama", 40)[1:]]
+    hooks = [("blocks.0.hook_mlp_out", partial(scale, by=by)) for by in (0, 1)] + [
+        al.hooks.patch_answer(donors=answers)
+    ]
+    effects = al.analyses.pathways(lens, answers, layers=1, refusal_prompt=None, hooks=hooks).effects
+    moved = effects.groupby("condition", sort=False)["logit_change"].agg(lambda change: change.abs().max() > 1e-4)
+    assert list(moved.index[2:4]) == [f"scale(by={by}) at blocks.0.hook_mlp_out" for by in (0, 1)]
+    assert moved.tolist()[2:] == [True, False, False]
+    with pytest.raises(al.AnchorLensError, match="Two hooks are both called"):
+        al.analyses.pathways(lens, answers, hooks=hooks[:1] * 2)

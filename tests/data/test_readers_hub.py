@@ -43,7 +43,7 @@ def test_popqa_keeps_answers_that_pandas_would_take_for_gaps_or_numbers():
     pd.DataFrame([row]).to_csv(folder / "test.tsv", sep="\t", index=False)
     questions = load_questions("popqa")
     assert questions.name == "popqa"
-    assert questions.items == (Question(row["question"], ["NA", "Al"], "007", "None", "author", 12.0),)
+    assert questions.rows == (Question(row["question"], ["NA", "Al"], "007", "None", "author", 12.0),)
 
 
 def test_triviaqa_is_deduplicated_and_its_test_split_refused():
@@ -52,7 +52,7 @@ def test_triviaqa_is_deduplicated_and_its_test_split_refused():
     withheld = {**row, "answer": {"aliases": ["<unk>"], "normalized_value": "<unk>", "value": "<unk>"}}
     publish("mandarjoshi/trivia_qa", "rc.nocontext", validation=[answered] * 2, test=[withheld])
     questions = load_questions("triviaqa")
-    assert questions.items == (Question('Who sang "Ode"?', ["Ada", "Al"], "tc_1"),)
+    assert questions.rows == (Question('Who sang "Ode"?', ["Ada", "Al"], "tc_1"),)
     assert questions.dropped == {"duplicate": 1}
     with pytest.raises(AnchorLensError, match="no gold answers"):
         load_questions("triviaqa", split="test")
@@ -61,12 +61,12 @@ def test_triviaqa_is_deduplicated_and_its_test_split_refused():
 def test_hotpotqa_has_its_passage():
     context = {"title": ["Io"], "sentences": [["A moon."]]}
     publish("hotpotqa/hotpot_qa", "distractor", validation=[{**WHO, "id": "5a", "context": context}])
-    assert load_questions("hotpotqa").items == (Question("Who?", ["Ada"], "5a", context="Io: A moon."),)
+    assert load_questions("hotpotqa").rows == (Question("Who?", ["Ada"], "5a", context="Io: A moon."),)
 
 
 def test_nq_and_a_split_or_config_that_it_lacks():
     publish("google-research-datasets/nq_open", "nq_open", validation=[{**WHO, "answer": ["Ada", "Al"]}])
-    assert load_questions("nq").items == (Question("Who?", ["Ada", "Al"]),)
+    assert load_questions("nq").rows == (Question("Who?", ["Ada", "Al"]),)
     with pytest.raises(AnchorLensError, match=r"dev.*validation"):
         load_questions("nq", split="dev")
     with pytest.raises(AnchorLensError, match=r"closed.*nq_open"):
@@ -100,7 +100,7 @@ def test_datasets_in_memory_and_saved_to_disk():
     splits = datasets.DatasetDict(dev=dataset)
     splits.save_to_disk("saved")
     for source in (dataset, dataset.with_format("pandas"), "saved"):
-        assert load_questions(source).items == (Question("Who?", ["Ada"]),)
+        assert load_questions(source).rows == (Question("Who?", ["Ada"]),)
     with pytest.raises(AnchorLensError, match="splits dev; pass one"):
         load_questions(splits)
 

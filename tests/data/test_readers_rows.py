@@ -129,14 +129,14 @@ def test_popularity_filters_before_the_sample():
         "mine",
         {"not popular enough": 75, "not in the sample": 15},
     )
-    assert questions.items != load_questions(rows, most_popular=0.25, limit=10, seed=1).items
+    assert questions.rows != load_questions(rows, most_popular=0.25, limit=10, seed=1).rows
 
 
 def test_a_data_frames_gaps_are_gaps_and_its_index_is_a_column():
     frame = pd.DataFrame({"id": ["a", "b"], "question": ["When?", "Why?"], "answer": [1972, None]})
     for source in (frame, frame.convert_dtypes(), frame.set_index("id")):
         questions = load_questions(source)
-        assert questions.items == (Question("When?", ["1972"], "a"),)
+        assert questions.rows == (Question("When?", ["1972"], "a"),)
         assert questions.dropped == {"no gold answer": 1}
 
 

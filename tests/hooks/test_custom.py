@@ -139,6 +139,33 @@ def test_the_answers_span_is_not_known_during_generation(lens):
 
 def test_a_hooks_name_tells_its_arguments_apart():
     hook = al.hook(site="resid_post")(dampen)
-    assert repr(hook(0.2, layers=range(2))) == "dampen(factor=0.2, site='resid_post', layers=[0, 1])"
+    assert repr(hook(0.2, layers=range(2))) == "dampen(factor=0.2, site='resid_post', layers=[0-1])"
     first, second = torch.zeros(5000), torch.zeros(5000).index_fill(0, torch.tensor(2500), 1)
     assert repr(hook(first)) != repr(hook(second))
+
+
+def test_mixing_within_the_span_is_caught_even_where_the_last_token_hides_it(lens, answers):
+    def blur(x, ctx):
+        inside = ctx.mask("question")[..., None]
+        return torch.where(inside, (x * inside).sum(dim=1, keepdim=True) / inside.sum(dim=1, keepdim=True), x)
+
+    def blur_reply(x, ctx):
+        return torch.where(ctx.mask(al.span("prompt").after())[..., None], x.mean(dim=1, keepdim=True), x)
+
+    with pytest.raises(al.AnchorLensError, match="position by position"):
+        lens.read(answers, at="subject", hooks=[al.hook(touches="question")(blur)(layers=2)])
+    with pytest.raises(al.AnchorLensError, match="position by position"):
+        lens.answer(
+            al.load_questions("geography", limit=2), hooks=[al.hook(touches=al.span("prompt").after())(blur_reply)]
+        )
+
+
+def test_a_bare_decorator_and_a_donor_function_during_generation(lens, answers):
+    assert_close(lens.read(answers, hooks=[al.hook(lambda x, ctx: x)]), lens.read(answers))
+    pair = [al.Question(f"Where is {name}?", name, subject=name) for name in "XZ"]
+    prompt = al.Prompt("{question}\nA:", stop=(), max_new_tokens=3)
+    patched = lens.answer(
+        pair, prompt=prompt, hooks=[al.hooks.patch_question(donors=al.hooks.swap_questions, layers=0)]
+    )
+    for one, other in zip(patched, lens.answer(pair[::-1], prompt=prompt), strict=True):
+        assert one.logprobs == pytest.approx(other.logprobs, abs=1e-4)

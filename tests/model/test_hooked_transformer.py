@@ -75,7 +75,9 @@ def test_without_weight_processing_the_curves_are_the_bridges(analysed):
 
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "pathways"])
 def test_every_experiment_runs_and_agrees_with_the_bridge(hooked, bridge, analysed, name):
-    options = {"layer": 1, "limit": 2} if name in ("saliency", "activation_patching") or "knockout" in name else {}
+    options = (
+        {"probe_layer": 1, "limit": 2} if name in ("saliency", "activation_patching") or "knockout" in name else {}
+    )
     lenses = {**hooked, "bridge": bridge}
     effects = {k: getattr(al.analyses, name)(lenses[k], analysed[k], **options).effects for k in lenses}
     numbers = {kind: table.select_dtypes("float") for kind, table in effects.items()}

@@ -246,3 +246,9 @@ def test_the_judge_sides_with_the_likelier_word(zoo, monkeypatch):
             scores.append(sum(logprobs[at - 1, ids[at]] for at in range(start, len(ids))))
         assert judge(prediction, ["Paris"], "Where?") == ("correct" if scores[0] > scores[1] else "incorrect")
     assert judge("I don't know", ["Paris"]) is al.Grade.ABSTAINED
+
+
+def test_a_window_that_the_architecture_ignores_is_not_applied(zoo, answers, tmp_path):
+    folder = tiny.save_model(transformers.LlamaConfig(**tiny.GROUPED, sliding_window=24), zoo.tokenizer, tmp_path)
+    with pytest.warns(al.AnchorLensWarning, match="inputs over 24 tokens run one at a time"):
+        assert_close(al.Lens.load(folder, device="cpu").read(answers), Oracle(folder).read(answers, "resid_post"))

@@ -8,7 +8,7 @@ import pytest
 from filelock import FileLock
 
 import anchor_lens as al
-from anchor_lens.runs import files, tasks
+from anchor_lens.runs import files, tasks, usercode
 from tests.support import tiny
 
 
@@ -99,3 +99,20 @@ def test_a_second_process_is_turned_away(run, tmp_path):
     with FileLock(tmp_path / "run/.lock"):
         assert "Another process is writing" in run().err
     assert run().code == 0
+
+
+def test_a_hook_is_measured_again_when_the_data_that_it_loads_changes(run, tmp_path):
+    hook, factor, sums = tmp_path / "mine.py", tmp_path / "factor.txt", []
+    hook.write_text(
+        f"import anchor_lens as al\nFACTOR = float(open({str(factor)!r}).read())\n"
+        "@al.hook\ndef scale(x, ctx):\n    return x * FACTOR\n"
+    )
+    for value in ("1", "3"):
+        factor.write_text(value)
+        for cached in (usercode._load, usercode._data):  # as in a new process
+            cached.cache_clear()
+        run("--hook", hook)
+        sums.append(
+            al.load_run(tmp_path / "run").effects.query("condition.str.startswith('scale')")["logit_change"].abs().max()
+        )
+    assert sums[0] < 1e-4 < sums[1]

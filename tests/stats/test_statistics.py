@@ -93,7 +93,7 @@ def test_sign_flips_give_the_exact_sign_test():
 
 
 def test_the_adjusted_gap_by_hand():
-    # Means 3 and 1, residuals ±1 twice each: the robust variance is 4 × (1/2)² / 1², times 4/3 × 3/2.
+    # Means 3 and 1, residuals ±1 twice each: equal noise gives a variance of 4 / 2, above HC3's 16 / 9.
     member = np.array([True, True, False, False])
     gap = adjusted_gap(np.array([4.0, 2, 2, 0]), member, np.full((4, 1), 0.5), np.arange(4))
     assert (gap.value, gap.high - gap.value) == pytest.approx((2, stats.t.ppf(0.975, 3) * 2**0.5))
