@@ -126,6 +126,7 @@ class HookFactory:
         donors = self._donors if donors is None else donors
         if donors is not None and touches is None:
             raise AnchorLensError(f"Hook {self.function.__name__!r} has donors, so it must declare `touches`.")
+        spans: list[Any] = [arguments[name] for name in self.span_arguments or ()]
         return Hook(
             self.function,
             arguments,
@@ -133,7 +134,7 @@ class HookFactory:
             layers=None if layers is None else tuple(dict.fromkeys(as_indices(layers))),
             touches=None if touches is None else span(touches),
             donors=donors,
-            depends_on=self.span_arguments and tuple(span(arguments[n]) for n in self.span_arguments if arguments[n]),
+            depends_on=None if self.span_arguments is None else tuple(map(span, filter(None, spans))),
         )
 
 

@@ -147,7 +147,7 @@ def test_hooks_get_names_of_their_own_and_listed_donors_survive_exclusions(zoo, 
     ]
     effects = al.analyses.pathways(lens, answers, layers=1, refusal_prompt=None, hooks=hooks).effects
     moved = effects.groupby("condition", sort=False)["logit_change"].agg(lambda change: change.abs().max() > 1e-4)
-    assert list(moved.index[2:4]) == [f"scale(by={by}) at blocks.0.hook_mlp_out" for by in (0, 1)]
+    assert list(moved.index[2:4]) == [f"scale(by={by}) at 'blocks.0.hook_mlp_out'" for by in (0, 1)]
     assert moved.tolist()[2:] == [True, False, False]
     with pytest.raises(al.AnchorLensError, match="Two hooks are both called"):
         al.analyses.pathways(lens, answers, hooks=hooks[:1] * 2)

@@ -162,10 +162,11 @@ def test_mixing_within_the_span_is_caught_even_where_the_last_token_hides_it(len
 
 def test_a_bare_decorator_and_a_donor_function_during_generation(lens, answers):
     assert_close(lens.read(answers, hooks=[al.hook(lambda x, ctx: x)]), lens.read(answers))
-    pair = [al.Question(f"Where is {name}?", name, subject=name) for name in "XZ"]
+    pair = [al.Question(f"Where is gate {name}?", name, subject=name) for name in "47"]
     prompt = al.Prompt("{question}\nA:", stop=(), max_new_tokens=3)
     patched = lens.answer(
         pair, prompt=prompt, hooks=[al.hooks.patch_question(donors=al.hooks.swap_questions, layers=0)]
     )
     for one, other in zip(patched, lens.answer(pair[::-1], prompt=prompt), strict=True):
+        assert one.spans["prompt"] == other.spans["prompt"]
         assert one.logprobs == pytest.approx(other.logprobs, abs=1e-4)
