@@ -18,9 +18,10 @@ from anchor_lens.data.answers import Answer
 from anchor_lens.data.spans import span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.binding import AnyHook
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.shards import shard_examples
-from anchor_lens.model.workspace import AnyHook, Workspace
+from anchor_lens.model.workspace import Workspace
 from anchor_lens.results.tables import Results, concatenate, labelled
 from anchor_lens.stats.seeding import random_stream
 

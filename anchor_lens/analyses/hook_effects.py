@@ -9,10 +9,10 @@ from anchor_lens.analyses.experiment import CONTROL, Experiment, pathway_curves
 from anchor_lens.analyses.rows import curve, effect_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.editing import NO_DONOR
+from anchor_lens.hooks.binding import AnyHook, condition_name, listed
 from anchor_lens.hooks.describing import describe_value, source_hash
-from anchor_lens.hooks.hook import Hook, condition_name
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.workspace import AnyHook, listed
 from anchor_lens.results.tables import Results
 
 

@@ -12,11 +12,11 @@ from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.spans import Span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensWarning
-from anchor_lens.hooks.hook import Hook, refuse_namesakes
+from anchor_lens.hooks.binding import AnyHook, listed, refuse_namesakes
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import as_indices
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.shards import shard_examples
-from anchor_lens.model.workspace import AnyHook, listed
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import combine, tables_of
 

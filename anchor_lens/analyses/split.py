@@ -85,6 +85,9 @@ def describe_answers(answers: Answers, settings: MeasureSettings) -> Results:
         "accuracy": 100 * correct / len(answers) if answers else np.nan,
         "analysed": len(kept),
     }
+    for grade in (Grade.CORRECT, Grade.INCORRECT):
+        found = [answer.question.id not in kept.excluded for answer in answers if answer.grade is grade]
+        overview[f"span_coverage_{grade}"] = 100 * sum(found) / len(found) if found else np.nan
     frame = answers.to_frame()
     frame["excluded"] = pd.Series([kept.excluded.get(answer.question.id) for answer in answers], dtype="string")
     return Results(

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, overload
@@ -153,19 +152,6 @@ def _evaluate(rule: Any, arguments: Mapping[str, Any]) -> Any:
     if not callable(rule):
         return rule
     return rule(**{name: arguments[name] for name in inspect.signature(rule).parameters})
-
-
-def condition_name(hook: object) -> str:
-    """What the tables call a typed hook or a plain `(name, function)` pair."""
-    if isinstance(hook, tuple):
-        return f"{describe_value(hook[1])} at {describe_value(hook[0])}"
-    return repr(hook() if isinstance(hook, HookFactory) else hook)
-
-
-def refuse_namesakes(hooks: Iterable[object]) -> None:
-    for name, count in Counter(map(condition_name, hooks)).items():
-        if count > 1:
-            raise AnchorLensError(f"Two hooks are both called {name}, so their results would mix; rename one.")
 
 
 @overload

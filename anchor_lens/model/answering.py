@@ -9,7 +9,8 @@ from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example
-from anchor_lens.model.workspace import AnyHook, Continuation, Workspace
+from anchor_lens.hooks.binding import AnyHook
+from anchor_lens.model.workspace import Continuation, Workspace
 
 
 def encode_all(

@@ -12,14 +12,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.binding import PlainHook
 from anchor_lens.hooks.context import HookContext
 from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import ATTENTION_SITES
 from anchor_lens.model.adapters import Adapter, attached
 from anchor_lens.model.layout import Layout
-
-PlainHook = tuple[str | Callable[[str], bool], Callable[..., Any]]
-"""TransformerLens's own `(name, function)` pair."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks.binding import AnyHook, bind_hooks
 from anchor_lens.hooks.sites import check_vector_site
 from anchor_lens.model.adapters import adapt
 from anchor_lens.model.answering import answer_all, encode_all
@@ -27,7 +28,7 @@ from anchor_lens.model.loading import load_bridge, stock_tokenizer
 from anchor_lens.model.selfcheck import EngineType, SelfCheck, check_knockouts_bite, choose_engine
 from anchor_lens.model.shards import shard_examples, shard_questions
 from anchor_lens.model.source import find_model
-from anchor_lens.model.workspace import AnyHook, Workspace, bind_hooks, pad_keys
+from anchor_lens.model.workspace import Workspace, pad_keys
 
 Item = TypeVar("Item")
 

@@ -10,16 +10,15 @@ from torch import Tensor
 
 from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks.binding import AnyHook, bind_hooks
 from anchor_lens.hooks.donors import Donation, match_donors
-from anchor_lens.hooks.hook import Hook, HookFactory
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import ATTENTION_SITES, check_indices, check_site
 from anchor_lens.model.adapters import Adapter
 from anchor_lens.model.engines import Engine, SingleEngine, TreeEngine
-from anchor_lens.model.forward import PlainHook, Plan, Reading
+from anchor_lens.model.forward import Plan, Reading
 from anchor_lens.model.layout import Request
 from anchor_lens.model.selfcheck import EngineType, check_promise, check_window, is_half_precision
-
-AnyHook = Hook | HookFactory | PlainHook
 
 # Later positions are rarely read, and each costs only one token to compute again.
 _RECORDED_STEPS = 16
@@ -220,21 +219,6 @@ class Workspace:
             self._adapter.pass_tokens //= 2
             message = f"Out of memory; going on with batches of {self._adapter.pass_tokens} tokens."
             warnings.warn(message, AnchorLensWarning, stacklevel=2)
-
-
-def listed(hooks: Iterable[AnyHook] | Hook | HookFactory) -> list[Hook | PlainHook]:
-    """The hooks as a list, giving any that was not called its default arguments."""
-    given = [hooks] if isinstance(hooks, Hook | HookFactory) else hooks
-    bound = [hook() if isinstance(hook, HookFactory) else hook for hook in given]
-    for hook in bound:
-        if not isinstance(hook, Hook) and not (isinstance(hook, tuple) and len(hook) == 2):
-            raise AnchorLensError(f"{hook!r} is no hook; decorate it with @hook, or list a (name, function) pair.")
-    return bound
-
-
-def bind_hooks(hooks: Iterable[AnyHook], examples: Sequence[Example]) -> list[Hook | PlainHook]:
-    """Tie donors to examples, before sharding parts them."""
-    return [hook.matched(examples) if isinstance(hook, Hook) else hook for hook in listed(hooks)]
 
 
 def _required(at: Span | str, example: Example) -> Sequence[int]:

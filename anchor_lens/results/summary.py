@@ -43,6 +43,9 @@ def _headline(row: dict[Any, Any]) -> list[str]:
     lines = []
     if row["answered"]:
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
+    coverage = {"right": row["span_coverage_correct"], "wrong": row["span_coverage_incorrect"]}
+    if shares := [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]:
+        lines.append(f"Spans found for {' and '.join(shares)}")
     if pd.isna(row.get("auc")):
         return lines if pd.isna(row.get("best_layer")) else [*lines, "Best probe AUC: not given for under 20 answers"]
     lines += [

@@ -13,7 +13,7 @@ from anchor_lens.data.questions import Questions, content_hash
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import knockout_site
-from anchor_lens.hooks.hook import refuse_namesakes
+from anchor_lens.hooks.binding import refuse_namesakes
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.source import ModelSource
 from anchor_lens.probes.folds import MIN_CLASS
