@@ -22,6 +22,9 @@ class ProbeQuality:
 
 def probe_quality(cohort: Cohort, scores: Scores) -> ProbeQuality:
     def estimate(values: ndarray, within_relation: bool = False) -> Estimate:
+        if within_relation and not cohort.relations.any():  # it would only repeat the plain AUC
+            gap = np.full(values.shape[1], np.nan)
+            return Estimate(gap, gap, gap, np.zeros(len(gap), dtype=int))
         return cohort.bootstrap.auc(values, cohort.correct, cohort.relations if within_relation else None)
 
     surface = _surface_features(cohort)

@@ -20,6 +20,7 @@ from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.binding import AnyHook
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.selfcheck import relative_error
 from anchor_lens.model.shards import shard_examples
 from anchor_lens.model.workspace import Workspace
 from anchor_lens.results.tables import Results, concatenate, labelled
@@ -112,13 +113,15 @@ class Experiment:
         return Results(**{name: labelled(table, answers.model, answers.dataset) for name, table in tables.items()})
 
     def _refuse_another_model(self) -> None:
-        """Names prove nothing: the lens must reproduce the scores that the probes gave."""
-        sample = {row: self.everyone[row] for row in range(2)}
-        tolerance = 1e-2 if self.lens.dtype.itemsize >= 4 else 0.25
+        """Names prove nothing: the lens must reproduce the activations that were probed."""
+        reference, tolerance = torch.from_numpy(self.split.reference), 1e-3 if self.lens.dtype.itemsize >= 4 else 5e-2
         try:
-            same = np.allclose(self.logits(sample)[:2], self.cohort.clean[:2], rtol=0, atol=tolerance)
-        except (ValueError, IndexError):  # another depth, width or vocabulary
-            same = False
+            found = self.lens.read(
+                self.cohort.answers[: len(reference)], self.settings.site, self.at, layers=self.cohort.layers
+            )
+        except (AnchorLensError, IndexError):  # another depth or vocabulary
+            found = torch.empty(0)
+        same = found.shape == reference.shape and relative_error(found, reference) <= tolerance
         if not same:
             raise AnchorLensError(
                 f"These probes were fitted on {self.cohort.answers.model}, and this lens gives other activations: "

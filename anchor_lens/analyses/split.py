@@ -1,31 +1,26 @@
-"""From measured shards to the pathway split and its tables. Nothing here runs the model."""
+"""From measured shards to the pathway split. Nothing here runs the model."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from numpy import ndarray
 
-from anchor_lens.analyses.baselines import probe_quality
-from anchor_lens.analyses.cautions import cautions
-from anchor_lens.analyses.claims import groups_claim, tokens_claim, truth_claim
 from anchor_lens.analyses.cohort import Cohort, correctness
-from anchor_lens.analyses.control import TOO_FEW
-from anchor_lens.analyses.curves import knockout_curves, outcome_curves, stability_curves
-from anchor_lens.analyses.gaps import pathway_gaps
 from anchor_lens.analyses.measuring import Shard, unmeasurable
-from anchor_lens.analyses.rows import effect_rows, exclusion_rows
-from anchor_lens.analyses.scoring import Scores, score
+from anchor_lens.analyses.rows import exclusion_rows
+from anchor_lens.analyses.scoring import score
+from anchor_lens.analyses.tabulating import tabulate
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grades import Grade
 from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.probes.crossfit import Probes
 from anchor_lens.probes.folds import MIN_CLASS, related_groups, require_both_classes
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
-from anchor_lens.results.tables import Results, concatenate, labelled
+from anchor_lens.results.tables import Results, labelled, tables_of
 
 
 @dataclass(frozen=True)
@@ -38,6 +33,8 @@ class Split:
     settings: MeasureSettings
     later_layer: int
     """The best probe in the later half of the layers: the fixed readout of the sweeps."""
+    reference: Float[ndarray, "row layer feature"]
+    """The first few examples' clean activations, by which a lens proves to be the one that was probed."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -113,63 +110,11 @@ def analyse(
     scores = score(read, layers, settings.draws, correctness(kept), groups, probe_settings, settings.seed)
     cohort = Cohort(kept, layers, scores.clean, scores.cut[0], settings.seed)
     refusals = {"idk_rate": 100 * read("refusal", 0), "idk_probability": 100 * read("refusal", 1)}
-    return _tabulate(describe_answers(answers, settings), cohort, scores, refusals, settings)
+    tables = tabulate(describe_answers(answers, settings), cohort, scores, refusals, settings)
 
-
-def _tabulate(
-    described: Results,
-    cohort: Cohort,
-    scores: Scores,
-    refusals: dict[str, ndarray],
-    settings: MeasureSettings,
-) -> PathwayResult:
-    def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-        return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
-
-    outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
-    quality, gaps = probe_quality(cohort, scores), pathway_gaps(cohort, outcomes, "pathways")
-    refusal_rates = {
-        f"{name}_{grade}": pd.Series(values[rows]).mean()
-        for name, values in refusals.items()
-        for grade, rows in (("correct", cohort.correct), ("incorrect", ~cohort.correct))
-    }
-    per_example = pd.DataFrame({"id": [a.question.id for a in cohort.answers], "fold": scores.folds, **refusals})
-    effects = (
-        effect_rows(
-            cohort,
-            "random" if cut else "knockout",
-            scores.cut[cut],
-            draw=cut - 1.0 if cut else np.nan,
-            displacement=scores.displacement[cut],
-            attention_removed=scores.attention_removed[cut],
-        )
-        for cut in range(len(scores.cut))
-    )
-    half = len(cohort.layers) // 2
-    later_layer = cohort.layers[half + int(np.nan_to_num(scores.inner_auc).mean(axis=0)[half:].argmax())]
-    unasked = int(np.isnan(refusals["idk_rate"]).sum()) if settings.refusal_prompt else 0
-    exclusions = [
-        exclusion_rows("the random control and both its claims", {TOO_FEW: int(np.isnan(scores.cut[1, :, 0]).sum())}),
-        exclusion_rows("the I-don't-know rate", {"no reply under the refusal prompt": unasked}),
-    ]
-    claims = [
-        tokens_claim(cohort, scores.cut),
-        truth_claim(cohort, scores.cut, scores.shuffled_excess),
-        groups_claim(cohort, gaps),
-    ]
-    curves = [
-        *knockout_curves(cohort, scores.cut),
-        *outcome_curves(cohort, outcomes),
-        *stability_curves(cohort, scores),
-    ]
-    return PathwayResult(
-        overview=described.overview.assign(**quality.headline, **refusal_rates),
-        answers=described.answers.merge(per_example, on="id", how="left"),
-        effects=table(effects),
-        curves=table([*curves, *quality.curves]),
-        claims=table(claims),
-        gaps=table([gaps]),
-        exclusions=concatenate([described.exclusions, table(exclusions)]),
-        notes=table([pd.DataFrame({"note": list(cautions(cohort, settings, refusals["idk_rate"]))})]),
-        _split=Split(cohort, scores.probes, scores.folds, settings, later_layer),
-    )
+    half = len(layers) // 2
+    later_layer = layers[half + int(np.nan_to_num(scores.inner_auc).mean(axis=0)[half:].argmax())]
+    first, first_rows = next((shard, chosen[:2]) for shard, chosen in zip(shards, rows, strict=True) if chosen)
+    reference = np.stack([first.arrays["clean"][index][first_rows] for index in range(len(layers))], axis=1)
+    split = Split(cohort, scores.probes, scores.folds, settings, later_layer, reference)
+    return PathwayResult(**tables_of(tables), _split=split)

@@ -53,8 +53,9 @@ def _headline(row: dict[Any, Any]) -> list[str]:
         f"answers, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",
         f"  beside: question only {row['auc_question_only']:.3f}, token log-probability {row['auc_logprob']:.3f}, "
         f"relation, popularity and length {row['auc_surface']:.3f}, shuffled labels {row['auc_shuffled']:.3f}",
-        f"  within relation: {row['auc_within_relation']:.3f}",
     ]
+    if not pd.isna(row["auc_within_relation"]):
+        lines.append(f"  within relation: {row['auc_within_relation']:.3f}")
     if not pd.isna(row["idk_rate_correct"]):
         lines.append(
             f"I-don't-know rate: {row['idk_rate_correct']:.0f}% of right answers, {row['idk_rate_incorrect']:.0f}% of "
@@ -85,5 +86,5 @@ def _claim(title: str, rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
         )
     return [
         f"{title}: {verdict}",
-        f"   strongest, layer {best['layer']}: {evidence} (p = {best['p_value']:.3f})",
+        f"   strongest, layer {best['layer']}: {evidence} (corrected p = {best['p_value']:.3f})",
     ]

@@ -61,6 +61,7 @@ def write_pathways(result: PathwayResult, folder: Path) -> None:
         "folds": split.folds,
         "clean": split.cohort.clean,
         "knocked_out": split.cohort.knocked_out,
+        "reference": split.reference,
         "later_layer": np.array([split.later_layer]),
     }
     _write_arrays(arrays, folder / _PROBES)
@@ -75,7 +76,7 @@ def read_pathways(folder: Path, model: str, dataset: str, settings: MeasureSetti
     layers, answers = tuple(arrays["layers"].tolist()), _read_answers(folder / _EXAMPLES, model, dataset)
     cohort = Cohort(answers, layers, arrays["clean"], arrays["knocked_out"], settings.seed)
     probes = Probes(layers, arrays["weights"], arrays["intercepts"])
-    split = Split(cohort, probes, arrays["folds"], settings, int(arrays["later_layer"][0]))
+    split = Split(cohort, probes, arrays["folds"], settings, int(arrays["later_layer"][0]), arrays["reference"])
     return PathwayResult(**tables_of(read_results(folder)), _split=split)
 
 
