@@ -33,7 +33,7 @@ class Split:
     settings: MeasureSettings
     later_layer: int
     """The best probe in the later half of the layers: the fixed readout of the sweeps."""
-    reference: Float[ndarray, "row layer feature"]
+    reference: Float[ndarray, "example layer feature"]
     """The first few examples' clean activations, by which a lens proves to be the one that was probed."""
 
 
