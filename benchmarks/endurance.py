@@ -48,17 +48,19 @@ def kill(flags: list[str], folder: Path) -> None:
     unbroken, broken, chance = folder / "unbroken", folder / "broken", random.Random(0)
     complete(flags, unbroken)
     working = max(p.stat().st_mtime for p in unbroken.rglob("*")) - min(p.stat().st_mtime for p in unbroken.rglob("*"))
-    for _ in range(KILLS):
+    kills = 0
+    while kills < KILLS:
         started, process = time.time(), start(flags, broken)
         # The clock starts at the first write, or every kill would land in the imports.
         while process.poll() is None and not last_write(broken) > started:
             time.sleep(0.02)
-        time.sleep(chance.uniform(0, 0.15 * working))
-        alive = process.poll() is None
-        process.kill()
+        time.sleep(chance.uniform(0, 0.05 * working))
+        if process.poll() is None:
+            process.kill()
+            kills += 1
+            stages = [path for path in broken.glob("work/*/*/*") if not path.name.startswith(".")]
+            print(f"killed with {len(stages)} stages on disk", flush=True)
         process.wait()
-        stages = [path for path in broken.glob("work/*/*/*") if not path.name.startswith(".")]
-        print(f"{'killed' if alive else 'had finished'} with {len(stages)} stages on disk", flush=True)
     complete(flags, broken)
 
     one, other = al.load_run(unbroken), al.load_run(broken)
