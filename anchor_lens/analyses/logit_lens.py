@@ -30,7 +30,7 @@ def logit_lens(lens: Lens, result: PathwayResult) -> Results:
             found.append(lens._adapter.unembed(stream).softmax(dim=-1).cpu()[range(len(token)), :, token])
         by_layer = torch.cat(found)
         # Some architectures scale their logits in ways that the final norm and unembedding miss.
-        actual = torch.stack([row[0] for row in workspace.logprobs(answers[:2], "exact_answer")]).exp()
+        actual = torch.stack([row.logprobs[0] for row in workspace.score(answers[:2], "exact_answer")]).exp()
         if not torch.allclose(by_layer[:2, -1], actual, rtol=0.2 if lens.dtype.itemsize < 4 else 1e-2):
             raise AnchorLensError(f"The logit lens does not reproduce the output of {lens.name} at its last layer.")
         probability[rows] = by_layer[:, :-1].numpy()

@@ -125,6 +125,9 @@ def _rescored(lens: Lens, workspace: Workspace, answers: Answers, settings: Meas
         spelled = lens.tokenizer.decode(answer.ids[len(answer.spans["prompt"]) :], clean_up_tokenization_spaces=False)
         if answer.text not in spelled:
             raise AnchorLensError(f"The ids of {answer.label} do not spell its answer in {lens.name}'s tokenizer.")
-    logprobs = dict(zip(map(id, scored), workspace.logprobs(scored, span("prompt").after()), strict=True))
-    rows = (replace(a, logprobs=tuple(logprobs[id(a)].tolist())) if id(a) in logprobs else a for a in answers)
+    rescored = {
+        id(answer): replace(answer, logprobs=tuple(found.logprobs.tolist()), logits=tuple(found.logits.tolist()))
+        for answer, found in zip(scored, workspace.score(scored, span("prompt").after()), strict=True)
+    }
+    rows = (rescored.get(id(answer), answer) for answer in answers)
     return replace(answers, rows=tuple(rows))

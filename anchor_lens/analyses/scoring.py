@@ -12,6 +12,7 @@ from anchor_lens.analyses.control import random_name
 from anchor_lens.display import track
 from anchor_lens.probes.crossfit import Probes, auc, cross_fit, inner_auc
 from anchor_lens.probes.folds import assign_folds, require_both_classes
+from anchor_lens.probes.parallel import fit_each
 from anchor_lens.results.settings import ProbeSettings
 from anchor_lens.stats.seeding import random_stream
 
@@ -93,7 +94,7 @@ def score(
         }
         return {name: array.copy() for name, array in found.items()}  # a view would keep every shuffle alive
 
-    by_layer = [score_layer(index) for index in track(range(len(layers)), "Fitting probes", "layer")]
+    by_layer = list(track(fit_each(score_layer, range(len(layers))), "Fitting probes", "layer", len(layers)))
     stacked = {name: np.stack([found[name] for found in by_layer], axis=-1) for name in by_layer[0]}
     probes = Probes(layers, stacked.pop("weights").swapaxes(1, 2), stacked.pop("intercepts"))
     return Scores(probes, folds, **stacked)

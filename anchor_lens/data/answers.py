@@ -22,6 +22,8 @@ class Answer(Example):
     grade: Grade
     logprobs: tuple[float, ...] = field(default=(), repr=False)
     """The log-probability of each token after the prompt."""
+    logits: tuple[float, ...] = field(default=(), repr=False)
+    """The logit of each token after the prompt."""
     restates_subject: bool = False
     """Whether the subject recurs before the exact answer ends, and so gets past a knockout."""
 

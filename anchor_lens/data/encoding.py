@@ -75,6 +75,7 @@ class Encoder:
         example: Example,
         generated: Sequence[int],
         logprobs: Sequence[float],
+        logits: Sequence[float],
         ended: bool,
         grader: Grader,
     ) -> Answer:
@@ -106,6 +107,7 @@ class Encoder:
             text=text,
             grade=apply_grader(grader, text, question) if finished else Grade.TRUNCATED,
             logprobs=tuple(logprobs[:kept]),
+            logits=tuple(logits[:kept]),
             restates_subject=exact is not None and restates_subject(question, whole[: left + exact[1]]),
         )
 

@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import SITES
+from anchor_lens.model.products import Products, replaced_forwards
 from anchor_lens.model.source import refuse_unless_decoder
 
 Edit = Callable[[Tensor], Tensor | None]
@@ -40,6 +41,7 @@ class Adapter(ABC):
         """How many tokens a pass aims for. It shrinks when memory runs out."""
         self.skips_blocks = False
         """Whether the self-check found that a pass can start at a later block."""
+        self.products = Products(self.network)
         self._points: dict[str, HookPoint] = dict(model.hook_dict)
 
     @property
@@ -97,17 +99,9 @@ class Adapter(ABC):
     @contextmanager
     def starting_at(self, layer: int, stream: Float[Tensor, "batch pos d_model"]) -> Iterator[None]:
         """Pass over the earlier blocks, and give this one `stream`. The bridge's own option runs them all."""
-        skipped = [vars(block) for block in self.model.blocks[:layer]]
-        own = [attributes.get("forward") for attributes in skipped]
-        try:
-            for attributes in skipped:
-                attributes["forward"] = _unchanged
-            with self.editing("resid_pre", layer, stream.to):
-                yield
-        finally:
-            for attributes, forward in zip(skipped, own, strict=True):
-                attributes.pop("forward", None)
-                attributes.update({"forward": forward} if forward else {})
+        skipped = dict.fromkeys(self.model.blocks[:layer], _unchanged)
+        with replaced_forwards(skipped), self.editing("resid_pre", layer, stream.to):
+            yield
 
     def carries_foreign_hooks(self) -> bool:
         """Whether the user left hooks on the model, through TransformerLens or plain PyTorch."""

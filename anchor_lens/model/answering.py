@@ -49,7 +49,7 @@ def answer_all(
     answers = []
     for example in examples:
         reply = next(generated if example.question.prediction is None else scored)
-        answers.append(encoder.answer(example, reply.ids, reply.logprobs, reply.ended, grader))
+        answers.append(encoder.answer(example, reply.ids, reply.logprobs, reply.logits, reply.ended, grader))
     return answers
 
 
@@ -88,5 +88,8 @@ def score_replies(
         for (example, _), c in zip(replies, continuations, strict=True)
         if c.ids
     ]
-    logprobs = iter(workspace.logprobs(whole, "reply", hooks))
-    return [replace(c, logprobs=next(logprobs).tolist()) if c.ids else c for c in continuations]
+    for continuation, reading in zip(
+        (c for c in continuations if c.ids), workspace.score(whole, "reply", hooks), strict=True
+    ):
+        continuation.logprobs, continuation.logits = reading.logprobs.tolist(), reading.logits.tolist()
+    return continuations

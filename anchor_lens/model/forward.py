@@ -38,6 +38,7 @@ class Reading:
     activations: dict[str, Float[Tensor, "read layer ..."]]
     tokens: Int[Tensor, " predicted"]
     logprobs: Float[Tensor, " predicted"]
+    logits: Float[Tensor, " predicted"]
 
 
 class Finished(Exception):
@@ -61,6 +62,7 @@ class Pass:
             self._attach_windows(stack)
             self._attach_hooks(stack)
             self._attach_readers(stack)
+            stack.enter_context(adapter.products.tuned_for(layout.ids.numel()))
             inputs = layout.inputs(adapter.dtype, adapter.device)
             logits = adapter.forward(layout.ids.to(adapter.device), **inputs).flatten(0, 1)
             if self._plan.opaque:
@@ -142,17 +144,16 @@ class Pass:
         following = [(*r.example.ids, -1)[at + 1] for r in requests for at in r.predict_at]
         tokens = torch.tensor(following, dtype=torch.long, device=logits.device)
         tokens = torch.where(tokens >= 0, tokens, logits.argmax(dim=1))
-        logprobs = logits.gather(1, tokens[:, None])[:, 0] - logits.logsumexp(dim=1)
+        own_logits = logits.gather(1, tokens[:, None])[:, 0]
+        logprobs = own_logits - logits.logsumexp(dim=1)
         if logprobs.isnan().any():
             raise AnchorLensError("The model's output is NaN; try dtype float32 or bfloat16.")
 
         n_read, n_predicted = [len(r.read_at) for r in requests], [len(r.predict_at) for r in requests]
         by_site = {site: self._stacked(site).split(n_read) for site in self._plan.sites}
+        predicted = zip(*(part.cpu().split(n_predicted) for part in (tokens, logprobs, own_logits)), strict=True)
         return [
-            Reading({site: parts[row] for site, parts in by_site.items()}, chosen, scores)
-            for row, (chosen, scores) in enumerate(
-                zip(tokens.cpu().split(n_predicted), logprobs.cpu().split(n_predicted), strict=True)
-            )
+            Reading({site: parts[row] for site, parts in by_site.items()}, *own) for row, own in enumerate(predicted)
         ]
 
     def _stacked(self, site: str) -> Float[Tensor, "read layer ..."]:

@@ -159,9 +159,8 @@ class Lens:
         """The summed log-probability of a span's tokens."""
         answers = _all_of(Example, answers, "Lens.answer makes them")
         hooks = bind_hooks(hooks, answers)
-        return torch.stack(
-            [row.sum() for shard in self._shards(answers) for row in self._workspace().logprobs(shard, at, hooks)]
-        )
+        scored = (row for shard in self._shards(answers) for row in self._workspace().score(shard, at, hooks))
+        return torch.stack([row.logprobs.sum() for row in scored])
 
     def _read(
         self,

@@ -29,6 +29,7 @@ _SMALLEST_PASS = 8
 class Continuation:
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    logits: list[float] = field(default_factory=list)
     ended: bool = False
     """The model chose an end token, which `ids` leaves out."""
 
@@ -97,6 +98,7 @@ class Workspace:
             return False
         continuation.ids.append(token)
         continuation.logprobs.append(float(reading.logprobs[0]))
+        continuation.logits.append(float(reading.logits[0]))
         return not stops
 
     def read(
@@ -115,13 +117,10 @@ class Workspace:
         computed = iter(self._run(missing, plan, comparable=True))
         return [next(computed).activations[site] if known is None else known for known in found]
 
-    def logprobs(
-        self, examples: Sequence[Example], at: Span | str, hooks: Iterable[AnyHook] = ()
-    ) -> list[Float[Tensor, " _token"]]:
-        """For each example, the log-probability of every token of the span, given those before it."""
+    def score(self, examples: Sequence[Example], at: Span | str, hooks: Iterable[AnyHook] = ()) -> list[Reading]:
+        """For each example, the log-probability and logit of every token of the span, given those before it."""
         requests = [Request(example, predict_at=_predictors(at, example)) for example in examples]
-        plan = self._plan(examples, (), None, hooks)
-        return [reading.logprobs for reading in self._run(requests, plan, comparable=True)]
+        return self._run(requests, self._plan(examples, (), None, hooks), comparable=True)
 
     def read_and_score(
         self,
@@ -132,7 +131,7 @@ class Workspace:
         scored: Span,
         hooks: Iterable[AnyHook] = (),
     ) -> list[Reading]:
-        """`read` at one layer and `logprobs` of another span, in the same pass."""
+        """`read` at one layer and `score` of another span, in the same pass."""
         requests = [Request(e, _required(at, e), _predictors(scored, e)) for e in examples]
         return self._run(requests, self._plan(examples, [site], layer, hooks), comparable=True)
 

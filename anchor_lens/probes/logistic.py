@@ -26,10 +26,11 @@ def fit_logistic(
 
     `c` is the inverse strength of the penalty, as in scikit-learn. The intercept has no penalty.
     """
-    mean, scale = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
+    mean, design = features.mean(axis=0, dtype=float), np.ones((len(features), features.shape[1] + 1))
+    centred = np.subtract(features, mean, out=design[:, :-1])
+    scale = np.sqrt(_dot(centred, centred) / len(features))
     scale[scale < 1e-12] = 1
-    design = np.ones((len(features), features.shape[1] + 1))
-    design[:, :-1] = (features - mean) / scale
+    centred /= scale
     penalty = np.ones((design.shape[1], labels.shape[1])) / c
     penalty[-1] = 0
     solution = _newton(design, labels * 1.0, penalty)

@@ -111,6 +111,7 @@ def _read_answers(path: Path, model: str, dataset: str) -> Answers:
             row["text"],
             Grade(row["grade"]),
             tuple(row["logprobs"]),
+            tuple(row["logits"]),
             row["restates_subject"],
         )
         for row in table.to_pylist()

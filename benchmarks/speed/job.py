@@ -24,7 +24,7 @@ Activations = dict[tuple[str, str], Tensor]
 
 def finish(encoder: Encoder, example: al.Answer, ids: Sequence[int], ended: bool) -> al.Answer | None:
     """The graded answer with its spans, or None if it cannot be measured."""
-    answer = encoder.answer(example, ids, [0.0] * len(ids), ended, al.grade)
+    answer = encoder.answer(example, ids, [0.0] * len(ids), [0.0] * len(ids), ended, al.grade)
     if unmeasurable(answer, SETTINGS):
         return None
     return answer.with_spans(random_0=random_span(answer, SETTINGS.keys, encoder.tokenizer, SETTINGS.seed))

@@ -28,7 +28,7 @@ def smol():
 def reply(tokenizer, text, question=FRANCE, prompt="few-shot", ended=True, ids=None, extractors=None):
     encoder = Encoder(tokenizer, resolve_prompt(prompt), extractors)
     ids = ids or tokenizer(text, add_special_tokens=False).input_ids
-    return encoder.answer(encoder.encode(question), ids, [-1.0] * len(ids), ended, al.grade)
+    return encoder.answer(encoder.encode(question), ids, [-1.0] * len(ids), [9.0] * len(ids), ended, al.grade)
 
 
 def spelled(tokenizer, example, name):
