@@ -8,7 +8,8 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from anchor_lens import analyses, figures, hooks
+    from anchor_lens import analyses, figures, hooks, retention
+    from anchor_lens.analyses.detecting.detector import Detector
     from anchor_lens.data.answers import Answer, Answers
     from anchor_lens.data.grades import Grade
     from anchor_lens.data.grading import grade
@@ -31,6 +32,7 @@ __all__ = [
     "AnchorLensWarning",
     "Answer",
     "Answers",
+    "Detector",
     "Extractors",
     "Grade",
     "HookContext",
@@ -50,11 +52,13 @@ __all__ = [
     "hooks",
     "load_questions",
     "load_run",
+    "retention",
     "span",
 ]
 
-_SUBPACKAGES = ("analyses", "figures", "hooks")
+_SUBPACKAGES = ("analyses", "figures", "hooks", "retention")
 _HOMES = {
+    "analyses.detecting.detector": ("Detector",),
     "data.answers": ("Answer", "Answers"),
     "data.grades": ("Grade",),
     "data.grading": ("grade",),

@@ -1,9 +1,12 @@
+import sys
 import warnings
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
 import anchor_lens as al
+from anchor_lens import cli
 
 
 class Zoo:
@@ -44,3 +47,17 @@ def result(zoo):
     """A pathway analysis of the tiny Llama."""
     with warnings.catch_warnings(action="ignore", category=al.AnchorLensWarning):
         return al.analyses.pathways(zoo.lens("llama"), zoo.answers("llama", 120), refusal_prompt=None, draws=2)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Call the real entry point in this process."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["anchor-lens", *map(str, arguments)])
+        with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as stopped:
+            cli.main()
+        captured = capsys.readouterr()
+        return SimpleNamespace(code=stopped.value.code, out=captured.out, err=captured.err)
+
+    return call

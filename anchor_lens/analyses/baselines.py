@@ -1,5 +1,6 @@
 """How well the probes tell right from wrong, beside what can be had without them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,10 @@ import pandas as pd
 from jaxtyping import Float
 from numpy import ndarray
 
-from anchor_lens.analyses.cohort import Cohort
+from anchor_lens.analyses.cohort import Cohort, log_popularity, relation_numbers
 from anchor_lens.analyses.rows import curve
 from anchor_lens.analyses.scoring import Scores
+from anchor_lens.data.answers import Answer
 from anchor_lens.probes.crossfit import cross_fit
 from anchor_lens.stats.bootstrap import Estimate
 
@@ -27,13 +29,13 @@ def probe_quality(cohort: Cohort, scores: Scores) -> ProbeQuality:
             return Estimate(gap, gap, gap, np.zeros(len(gap), dtype=int))
         return cohort.bootstrap.auc(values, cohort.correct, cohort.relations if within_relation else None)
 
-    surface = _surface_features(cohort)
+    surface = surface_features(cohort.answers)
     low, high = np.percentile(scores.shuffled_auc, [2.5, 97.5], axis=0)
     lines = {
         "probe": estimate(cohort.clean),
         "within_relation": estimate(cohort.clean, within_relation=True),
         "question_only": estimate(scores.question_only),
-        "logprob": estimate(_mean_logprobs(cohort)[:, None]),
+        "logprob": estimate(np.array([[np.mean(on_answer(a, a.logprobs))] for a in cohort.answers])),
         "surface": estimate(cross_fit(surface, cohort.correct[:, None], scores.folds, 1.0).logits(surface)),
         "shuffled": Estimate(scores.shuffled_auc.mean(axis=0), low, high, np.full(len(low), len(cohort.answers))),
     }
@@ -57,14 +59,14 @@ def probe_quality(cohort: Cohort, scores: Scores) -> ProbeQuality:
     return ProbeQuality([curve("probe_auc", name, cohort.layers, line) for name, line in lines.items()], headline)
 
 
-def _mean_logprobs(cohort: Cohort) -> Float[ndarray, " row"]:
-    """Over the answer's tokens. `logprobs` ends where `ids` ends."""
-    return np.array([np.mean([a.logprobs[at - len(a.ids)] for at in a.spans["answer"]]) for a in cohort.answers])
+def on_answer(answer: Answer, scores: Sequence[float], name: str = "answer") -> list[float]:
+    """Those of an answer's `logprobs` or `logits` that belong to a span. Both end where its ids end."""
+    return [scores[at - len(answer.ids)] for at in answer.spans[name]]
 
 
-def _surface_features(cohort: Cohort) -> Float[ndarray, "row feature"]:
+def surface_features(answers: Sequence[Answer]) -> Float[ndarray, "row feature"]:
     """Relation, popularity and lengths: what can be known without looking inside the model."""
-    unknown = np.isnan(cohort.log_popularity)
-    lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in cohort.answers]
-    relations = cohort.relations[:, None] == np.unique(cohort.relations)
-    return np.column_stack([relations, np.nan_to_num(cohort.log_popularity), unknown, np.log1p(lengths)])
+    popularity, relations = log_popularity(answers), relation_numbers(answers)
+    lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in answers]
+    one_hot = relations[:, None] == np.unique(relations)
+    return np.column_stack([one_hot, np.nan_to_num(popularity), np.isnan(popularity), np.log1p(lengths)])

@@ -1,5 +1,6 @@
 """The examples that an analysis compares, and what is known of each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.special import expit
 
-from anchor_lens.data.answers import Answers
+from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grades import Grade
 from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
@@ -35,13 +36,11 @@ class Cohort:
 
     @cached_property
     def relations(self) -> Int[ndarray, " row"]:
-        return np.unique([answer.question.relation or "" for answer in self.answers], return_inverse=True)[1]
+        return relation_numbers(self.answers)
 
     @cached_property
     def log_popularity(self) -> Float[ndarray, " row"]:
-        """Base 10, NaN where unknown. Popularity below 1 counts as 1."""
-        popularity = np.array([answer.question.popularity for answer in self.answers], dtype=float)
-        return np.asarray(np.log10(np.maximum(popularity, 1)))
+        return log_popularity(self.answers)
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -57,7 +56,17 @@ class Cohort:
         return replace(self, layers=(layer,), clean=self.clean[:, column], knocked_out=self.knocked_out[:, column])
 
 
-def correctness(answers: Answers) -> Bool[ndarray, " row"]:
+def relation_numbers(answers: Sequence[Answer]) -> Int[ndarray, " row"]:
+    return np.unique([answer.question.relation or "" for answer in answers], return_inverse=True)[1]
+
+
+def log_popularity(answers: Sequence[Answer]) -> Float[ndarray, " row"]:
+    """Base 10, NaN where unknown. Popularity below 1 counts as 1."""
+    popularity = np.array([answer.question.popularity for answer in answers], dtype=float)
+    return np.asarray(np.log10(np.maximum(popularity, 1)))
+
+
+def correctness(answers: Sequence[Answer]) -> Bool[ndarray, " row"]:
     return np.array([answer.grade is Grade.CORRECT for answer in answers], dtype=bool)
 
 

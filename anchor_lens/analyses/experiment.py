@@ -12,6 +12,7 @@ from numpy import ndarray
 from anchor_lens.analyses.cohort import Cohort, by_pathway
 from anchor_lens.analyses.control import TOO_FEW, random_name
 from anchor_lens.analyses.gaps import pathway_gaps
+from anchor_lens.analyses.measuring import refuse_another_model
 from anchor_lens.analyses.rows import curve, exclusion_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.answers import Answer
@@ -20,7 +21,6 @@ from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.binding import AnyHook
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.selfcheck import relative_error
 from anchor_lens.model.shards import shard_examples
 from anchor_lens.model.workspace import Workspace
 from anchor_lens.results.tables import Results, concatenate, labelled
@@ -44,7 +44,8 @@ class Experiment:
         self.at = span(self.settings.at).last()
         self.everyone: Examples = dict(enumerate(self.cohort.answers))
         self._exclusions: list[pd.DataFrame] = []
-        self._refuse_another_model()
+        answers = self.cohort.answers
+        refuse_another_model(lens, answers, self.split.reference, self.settings, self.cohort.layers, answers.model)
 
     def at_layer(self, layer: int | None) -> Cohort:
         """The cohort under one fixed probe: by default the best in the later half of the layers."""
@@ -111,22 +112,6 @@ class Experiment:
         }
         answers = self.cohort.answers
         return Results(**{name: labelled(table, answers.model, answers.dataset) for name, table in tables.items()})
-
-    def _refuse_another_model(self) -> None:
-        """Names prove nothing: the lens must reproduce the activations that were probed."""
-        reference, tolerance = torch.from_numpy(self.split.reference), 1e-3 if self.lens.dtype.itemsize >= 4 else 5e-2
-        try:
-            found = self.lens.read(
-                self.cohort.answers[: len(reference)], self.settings.site, self.at, layers=self.cohort.layers
-            )
-        except (AnchorLensError, IndexError):  # another depth or vocabulary
-            found = torch.empty(0)
-        same = found.shape == reference.shape and relative_error(found, reference) <= tolerance
-        if not same:
-            raise AnchorLensError(
-                f"These probes were fitted on {self.cohort.answers.model}, and this lens gives other activations: "
-                "it has another model, checkpoint, precision or weight processing."
-            )
 
 
 def pathway_curves(

@@ -5,21 +5,26 @@ from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
+import torch
+from jaxtyping import Float
 from numpy import ndarray
 
 from anchor_lens.analyses.control import random_name, random_span
 from anchor_lens.analyses.refusal import ask_again
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.encoding import Encoder
-from anchor_lens.data.grades import Grade
+from anchor_lens.data.grades import Grade, Grader
 from anchor_lens.data.grading import grade
 from anchor_lens.data.questions import Question
-from anchor_lens.data.spans import Span, span
+from anchor_lens.data.spans import Example, Span, span
+from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import knockout, knockout_site
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.answering import answer_all, encode_all
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.selfcheck import relative_error
+from anchor_lens.model.shards import shard_examples
 from anchor_lens.model.workspace import Workspace
 from anchor_lens.results.settings import MeasureSettings
 
@@ -64,16 +69,28 @@ def probed_layers(lens: Lens, settings: MeasureSettings) -> tuple[int, ...]:
     return layers
 
 
-def answer_and_measure(lens: Lens, encoder: Encoder, questions: Sequence[Question], settings: MeasureSettings) -> Shard:
+def answer_and_measure(
+    lens: Lens,
+    encoder: Encoder,
+    questions: Sequence[Question],
+    settings: MeasureSettings,
+    grader: Grader = grade,
+    controls: bool = True,
+) -> Shard:
     """Generate, and run the knockouts while the keys and values are still at hand."""
     examples, skipped = encode_all(encoder, questions, lens.context_length)
     workspace = lens._workspace()
-    answers = answer_all(workspace, encoder, examples, grade, record=[settings.site, "pattern"])
-    return measure(lens, Answers(tuple(answers), lens.name, excluded=skipped), settings, workspace)
+    answers = answer_all(workspace, encoder, examples, grader, record=[settings.site, "pattern"])
+    return measure(lens, Answers(tuple(answers), lens.name, excluded=skipped), settings, workspace, controls)
 
 
-def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: Workspace | None = None) -> Shard:
-    """Grades play no part beyond truncation, so that a shard can be regraded without the model."""
+def measure(
+    lens: Lens, answers: Answers, settings: MeasureSettings, workspace: Workspace | None = None, controls: bool = True
+) -> Shard:
+    """Grades play no part beyond truncation, so that a shard can be regraded without the model.
+
+    Without `controls` there are no random knockouts, which a detector has no use for.
+    """
     if workspace is None:
         workspace = lens._workspace()
         answers = _rescored(lens, workspace, answers, settings)
@@ -103,7 +120,9 @@ def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: 
     arrays["prompt"] = activations(rows, span("prompt").last())
     patterns = workspace.read([items[row] for row in rows], "pattern", at, layers)
     attention = {row: pattern[0].mean(dim=1).numpy() for row, pattern in zip(rows, patterns, strict=True)}
-    cuts = {"knockout": span(settings.keys)} | {random_name(d): span(random_name(d)) for d in range(settings.draws)}
+    cuts = {"knockout": span(settings.keys)} | {
+        random_name(d): span(random_name(d)) for d in range(settings.draws) if controls
+    }
     for name, cut in cuts.items():
         chosen = [row for row in rows if name == "knockout" or items[row].spans[name]]
         arrays[name] = activations(chosen, at, cut)
@@ -116,6 +135,32 @@ def measure(lens: Lens, answers: Answers, settings: MeasureSettings, workspace: 
     if settings.refusal_prompt is not None:
         arrays["refusal"][:, rows] = ask_again(lens, [items[row].question for row in rows], settings.refusal_prompt)
     return Shard(answers, arrays)
+
+
+def measure_all(lens: Lens, answers: Answers, settings: MeasureSettings, controls: bool = True) -> list[Shard]:
+    shards = track(shard_examples(answers), "Knocking out", "shard")
+    return [measure(lens, replace(answers, rows=tuple(shard)), settings, controls=controls) for shard in shards]
+
+
+def refuse_another_model(
+    lens: Lens,
+    examples: Sequence[Example],
+    reference: Float[ndarray, "example layer feature"],
+    settings: MeasureSettings,
+    layers: Sequence[int],
+    fitted_on: str,
+) -> None:
+    """Names prove nothing: the lens must reproduce the first examples' activations, as they were probed."""
+    expected, tolerance = torch.tensor(reference), 1e-3 if lens.dtype.itemsize >= 4 else 5e-2
+    try:
+        found = lens.read(examples[: len(expected)], settings.site, settings.at, layers=layers)
+    except (AnchorLensError, IndexError):  # another depth or vocabulary
+        found = torch.empty(0)
+    if not (found.shape == expected.shape and relative_error(found, expected) <= tolerance):
+        raise AnchorLensError(
+            f"These probes were fitted on {fitted_on}, and this lens gives other activations: "
+            "it has another model, checkpoint, site, precision or weight processing."
+        )
 
 
 def _rescored(lens: Lens, workspace: Workspace, answers: Answers, settings: MeasureSettings) -> Answers:

@@ -2,21 +2,18 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from anchor_lens.analyses.hook_effects import hook_effects
-from anchor_lens.analyses.measuring import measure, probed_layers
+from anchor_lens.analyses.measuring import measure_all, probed_layers
 from anchor_lens.analyses.split import PathwayResult, analyse, require_enough, usable
 from anchor_lens.data.answers import Answer, as_answers
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.spans import Span
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensWarning
 from anchor_lens.hooks.binding import AnyHook, listed, refuse_namesakes
 from anchor_lens.hooks.hook import Hook
-from anchor_lens.hooks.sites import as_indices
+from anchor_lens.hooks.sites import layer_choice
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.shards import shard_examples
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import combine, tables_of
 
@@ -55,7 +52,7 @@ def pathways(
         at=at,
         keys=keys,
         mode=mode,
-        layers=None if layers is None else tuple(sorted(set(as_indices(layers)))),
+        layers=layer_choice(layers),
         draws=draws,
         refusal_prompt=None if refusal_prompt is None else resolve_prompt(refusal_prompt),
         seed=seed,
@@ -68,11 +65,7 @@ def pathways(
     # A list of donors follows the answers as given, and the analysis will leave some of those out.
     hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]
     refuse_namesakes(hooks)
-    shards = [
-        measure(lens, replace(answers, rows=tuple(shard)), settings)
-        for shard in track(shard_examples(answers), "Knocking out", "shard")
-    ]
-    result = analyse(shards, probed, settings, probe_settings)
+    result = analyse(measure_all(lens, answers, settings), probed, settings, probe_settings)
     further = [hook_effects(lens, result, hook) for hook in hooks]
     result = PathwayResult(**tables_of(combine([result, *further])), _split=result._split)
     for note in result.notes.get("note", ()):

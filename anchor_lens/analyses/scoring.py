@@ -1,6 +1,5 @@
 """From activations to probe scores, one layer at a time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +10,11 @@ from anchor_lens.analyses.cohort import flips
 from anchor_lens.analyses.control import random_name
 from anchor_lens.display import track
 from anchor_lens.probes.crossfit import Probes, auc, cross_fit, inner_auc
+from anchor_lens.probes.evidence import LayerReader
 from anchor_lens.probes.folds import assign_folds, require_both_classes
 from anchor_lens.probes.parallel import fit_each
 from anchor_lens.results.settings import ProbeSettings
 from anchor_lens.stats.seeding import random_stream
-
-LayerReader = Callable[[str, int], ndarray]
-"""Gives one named array at the n-th probed layer, a row per example."""
 
 OTHER_STRENGTHS = (0.1, 10.0)
 """Multiples of C at which the split is made again, to see how far it depends on the probe."""

@@ -18,6 +18,7 @@ from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grades import Grade
 from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.probes.crossfit import Probes
+from anchor_lens.probes.evidence import LayerReader
 from anchor_lens.probes.folds import MIN_CLASS, related_groups, require_both_classes
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import Results, labelled, tables_of
@@ -94,18 +95,32 @@ def describe_answers(answers: Answers, settings: MeasureSettings) -> Results:
     )
 
 
-def analyse(
-    shards: Sequence[Shard], layers: tuple[int, ...], settings: MeasureSettings, probe_settings: ProbeSettings
-) -> PathwayResult:
-    """Everything after the model: probes, curves, gaps and claims."""
-    answers = merged_answers(shards)
-    kept = usable(answers, settings)
-    require_enough(kept)
+def layer_reader(shards: Sequence[Shard], settings: MeasureSettings) -> LayerReader:
+    """Reads the usable answers' rows from all the shards."""
     rows = [[row for row, a in enumerate(shard.answers) if objection(a, settings) is None] for shard in shards]
 
     def read(name: str, index: int) -> ndarray:
         return np.concatenate([s.arrays[name][index][chosen] for s, chosen in zip(shards, rows, strict=True) if chosen])
 
+    return read
+
+
+def reference_activations(
+    shards: Sequence[Shard], settings: MeasureSettings, n_layers: int
+) -> Float[ndarray, "example layer feature"]:
+    """Those of the first one or two usable answers."""
+    first = next(shard for shard in shards if any(objection(a, settings) is None for a in shard.answers))
+    read = layer_reader([first], settings)
+    return np.stack([read("clean", index)[:2] for index in range(n_layers)], axis=1)
+
+
+def analyse(
+    shards: Sequence[Shard], layers: tuple[int, ...], settings: MeasureSettings, probe_settings: ProbeSettings
+) -> PathwayResult:
+    """Everything after the model: probes, curves, gaps and claims."""
+    answers = merged_answers(shards)
+    kept, read = usable(answers, settings), layer_reader(shards, settings)
+    require_enough(kept)
     groups = related_groups([answer.question for answer in kept])
     scores = score(read, layers, settings.draws, correctness(kept), groups, probe_settings, settings.seed)
     cohort = Cohort(kept, layers, scores.clean, scores.cut[0], settings.seed)
@@ -114,7 +129,6 @@ def analyse(
 
     half = len(layers) // 2
     later_layer = layers[half + int(np.nan_to_num(scores.inner_auc).mean(axis=0)[half:].argmax())]
-    first, first_rows = next((shard, chosen[:2]) for shard, chosen in zip(shards, rows, strict=True) if chosen)
-    reference = np.stack([first.arrays["clean"][index][first_rows] for index in range(len(layers))], axis=1)
+    reference = reference_activations(shards, settings, len(layers))
     split = Split(cohort, scores.probes, scores.folds, settings, later_layer, reference)
     return PathwayResult(**tables_of(tables), _split=split)

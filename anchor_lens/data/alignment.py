@@ -1,6 +1,7 @@
 """From ranges of characters to positions of tokens."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
 
 from rapidfuzz.distance import Prefix
 
@@ -31,3 +32,9 @@ def decoded_offsets(ids: Sequence[int], decode: Callable[[Sequence[int]], str]) 
         ends_mid_character = not whole.startswith(partial)
         offsets.append((start, min(len(whole), finished + ends_mid_character)))
     return offsets
+
+
+def token_texts(text: str, offsets: Sequence[CharRange]) -> list[str]:
+    """`text` cut at the end of each token, so that the pieces join up to it."""
+    ends = [0, *accumulate((end for _, end in offsets), max)][:-1]
+    return [text[start:end] for start, end in pairwise([*ends, len(text)])]

@@ -30,7 +30,7 @@ def edit_tokens(answer: AnyExample, edits: Mapping[int, Sequence[int]]) -> AnyEx
     }
     edited = replace(answer, ids=tuple(ids), spans=spans)
     # While generating, hooks are given examples that have no answer yet.
-    return replace(edited, logprobs=(), logits=()) if isinstance(edited, Answer) else edited
+    return replace(edited, logprobs=(), logits=(), tokens=()) if isinstance(edited, Answer) else edited
 
 
 def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span | str = "exact_question") -> Answers:

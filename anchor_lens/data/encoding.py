@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Any
 
-from anchor_lens.data.alignment import covering_tokens, decoded_offsets
+from anchor_lens.data.alignment import covering_tokens, decoded_offsets, token_texts
 from anchor_lens.data.answers import Answer, apply_grader
 from anchor_lens.data.extraction import CharRange
 from anchor_lens.data.grades import Grade, Grader
@@ -45,11 +45,7 @@ class Encoder:
         if any(token in text for token in self._special for text in (question.text, question.context or "")):
             raise Unaskable("the text spells a special token")
         text, fields = self._render(question)
-        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        ids, offsets = list(encoded["input_ids"]), [tuple(pair) for pair in encoded["offset_mapping"]]
-        if not self.prompt.chat and ids[: len(self._opening)] != self._opening:
-            ids, offsets = self._opening + ids, [(0, 0)] * len(self._opening) + offsets
-
+        ids, offsets = self._tokenise(text)
         spans = {"prompt": Positions(range(len(ids)))}
         for name in ("context", "question"):
             spans[name] = Positions(covering_tokens(offsets, [fields[name]] if name in fields else []))
@@ -99,6 +95,7 @@ class Encoder:
         }
         spans["before_answer"] = Positions((at - 1 for at in spans["exact_answer"][:1]), reason)
         kept = max((at[-1] + 1 - start for at in spans.values() if at), default=0)
+        asked = self._render(question)[0]
         finished = reply.answer is not None and (ended or reply.stopped)
         return Answer(
             question,
@@ -108,8 +105,16 @@ class Encoder:
             grade=apply_grader(grader, text, question) if finished else Grade.TRUNCATED,
             logprobs=tuple(logprobs[:kept]),
             logits=tuple(logits[:kept]),
+            tokens=(*token_texts(asked, self._tokenise(asked)[1]), *token_texts(whole, offsets)[:kept]),
             restates_subject=exact is not None and restates_subject(question, whole[: left + exact[1]]),
         )
+
+    def _tokenise(self, text: str) -> tuple[list[int], list[CharRange]]:
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        ids, offsets = list(encoded["input_ids"]), [(start, end) for start, end in encoded["offset_mapping"]]
+        if not self.prompt.chat and ids[: len(self._opening)] != self._opening:
+            return self._opening + ids, [(0, 0)] * len(self._opening) + offsets
+        return ids, offsets
 
     def _ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

@@ -28,6 +28,13 @@ class Extractors:
     question: QuestionExtractor = question_keywords
     answer: AnswerExtractor = key_phrase
 
+    def names(self) -> dict[str, str]:
+        """What each is called, with `rule` for the default."""
+        return {
+            role: "rule" if own is getattr(Extractors, role) else getattr(own, "__name__", type(own).__name__)
+            for role, own in vars(self).items()
+        }
+
 
 def locate_in_question(question: Question, extractors: Extractors) -> dict[str, tuple[list[CharRange], str]]:
     """Each span's ranges in the stripped question, and the reason to give if there are none."""

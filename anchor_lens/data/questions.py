@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import overload
 
+from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
 
 
@@ -67,6 +68,12 @@ class Questions(Sequence[Question]):
 
     def __repr__(self) -> str:
         return f"<{len(self)} questions from {self.name}>"
+
+    def _repr_html_(self) -> str:
+        rows = (
+            [html_text(t) for t in (q.text, " | ".join(q.gold[:3]), q.subject or "")] for q in self.rows[:ROWS_SHOWN]
+        )
+        return html_table(repr(self)[1:-1], ["Question", "Gold", "Subject"], rows)
 
     def sample(self, limit: int, seed: int = 0) -> "Questions":
         """A seeded sample, in the source's order. A smaller one is part of a larger one."""

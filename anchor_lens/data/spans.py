@@ -125,3 +125,12 @@ class Span:
 def span(name: Span | str) -> Span:
     """A named span, ready to combine: `span("question") - "subject"`, `span("subject").after()`."""
     return name if isinstance(name, Span) else Span("name", name=name)
+
+
+def spans_to_json(spans: Mapping[str, Positions]) -> dict[str, list[int] | str]:
+    """A span that was not found is stored as its reason."""
+    return {name: list(at) or at.reason or "" for name, at in spans.items()}
+
+
+def spans_from_json(stored: Mapping[str, list[int] | str]) -> dict[str, Positions]:
+    return {name: Positions(reason=at) if isinstance(at, str) else Positions(at) for name, at in stored.items()}

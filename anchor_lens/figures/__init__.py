@@ -1,5 +1,6 @@
 """A result in, a matplotlib Figure out. Each function is named after the measure that it draws."""
 
+from anchor_lens.figures.detectors import detection, transfer
 from anchor_lens.figures.experiments import (
     activation_patching,
     answer_only,
@@ -20,12 +21,15 @@ from anchor_lens.figures.pathways import (
     probe_auc,
     stability,
 )
+from anchor_lens.figures.saving import save
+from anchor_lens.figures.training import retention
 
 __all__ = [
     "accuracy",
     "activation_patching",
     "answer_only",
     "delta_p",
+    "detection",
     "flip_rate",
     "head_knockout",
     "idk_probability",
@@ -34,8 +38,11 @@ __all__ = [
     "patching_logprob",
     "popularity",
     "probe_auc",
+    "retention",
     "saliency",
+    "save",
     "stability",
     "token_patching",
+    "transfer",
     "window_knockout",
 ]

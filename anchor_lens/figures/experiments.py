@@ -104,3 +104,15 @@ def head_knockout(source: Source, *, axes: UserAxes = None) -> Figure:
             ax.set(xlabel="Query head cut", ylabel="ΔP (points)")
         add_legend(figure, filled[-1][0], handles, own_figure=axes is None)
     return figure
+
+
+FIGURES = (
+    token_patching,
+    answer_only,
+    logit_lens,
+    saliency,
+    activation_patching,
+    patching_logprob,
+    window_knockout,
+    head_knockout,
+)

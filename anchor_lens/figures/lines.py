@@ -8,6 +8,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -113,12 +114,16 @@ class LineChart:
             ax.yaxis.set_minor_formatter(EngFormatter(sep="") if high < 3 * low else NullFormatter())
 
 
+def isolated(values: Float[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:
+    """The points between two gaps, which would be invisible as a line."""
+    known = np.pad(~np.isnan(values), 1)
+    return np.asarray(known[1:-1] & ~known[:-2] & ~known[2:])
+
+
 def _draw_line(ax: Axes, line: pd.DataFrame, x: str, style: dict[str, Any], band: bool) -> None:
     layers, values = line[x].to_numpy(), line["value"].to_numpy()
     ax.plot(layers, values, **style)
-    # A point between two gaps would be invisible as a line.
-    known = np.pad(~np.isnan(values), 1)
-    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    alone = isolated(values)
     colour, hollow = style["color"], style["linestyle"] != "-"
     if alone.any():
         face = "white" if hollow else colour

@@ -76,3 +76,6 @@ def stability(source: Source, *, axes: UserAxes = None) -> Figure:
     }
     chart = LineChart("stability", "Agreement of the split (Cohen's κ)", series, reference=0.0, by_dataset=True)
     return chart.draw(source, axes)
+
+
+FIGURES = (delta_p, flip_rate, accuracy, idk_rate, idk_probability, popularity, probe_auc, stability)

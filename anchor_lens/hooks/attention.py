@@ -1,6 +1,6 @@
 """Hooks that change who attends to whom."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 import torch
@@ -85,3 +85,12 @@ def reweight_attention(
         return scaled
     before, after = x.sum(dim=-1, keepdim=True), scaled.sum(dim=-1, keepdim=True)
     return scaled * torch.where(after > 0, before / after, 1)
+
+
+@hook(site="pattern", touches="answer")
+def scale_answer_attention(
+    x: Float[Tensor, "batch head pos key"], ctx: HookContext, factors: Mapping[str, Tensor], keys: Span | str
+) -> Float[Tensor, "batch head pos key"]:
+    """Multiply the attention from the answer to `keys` by a factor for each question id, keeping its gradient."""
+    own = torch.stack([factors[example.question.id] for example in ctx.examples]).to(x)
+    return torch.where(_edges(ctx, keys, "answer", None, x.shape[1]), x * own[:, None, None, None], x)

@@ -49,3 +49,8 @@ def check_indices(chosen: Iterable[int] | int | None, count: int, kind: str) -> 
         if not 0 <= index < count:
             raise AnchorLensError(f"There is no {kind} {index}; this model has {kind}s 0 to {count - 1}.")
     return indices
+
+
+def layer_choice(layers: Iterable[int] | int | None) -> tuple[int, ...] | None:
+    """Each layer once and in order, or None for all."""
+    return None if layers is None else tuple(sorted(set(as_indices(layers))))

@@ -1,6 +1,6 @@
 """From one shard of questions to its graded answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from anchor_lens.data.answers import Answer
@@ -9,6 +9,7 @@ from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example
+from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.binding import AnyHook
 from anchor_lens.model.workspace import Continuation, Workspace
 
@@ -30,6 +31,14 @@ def encode_all(
         else:
             examples.append(example)
     return examples, skipped
+
+
+def refuse_another_prompt(encoder: Encoder, answers: Iterable[Example]) -> None:
+    for answer in answers:
+        if encoder.encode(answer.question).ids != answer.ids[: len(answer.spans["prompt"])]:
+            raise AnchorLensError(
+                f"The answer to {answer.label} came from another prompt, chat template or tokenizer than this one."
+            )
 
 
 def answer_all(
@@ -59,6 +68,7 @@ def generate(
     examples: Sequence[Example],
     hooks: Iterable[AnyHook] = (),
     record: Sequence[str] = (),
+    draws: Sequence[Iterator[tuple[float, float]]] | None = None,
 ) -> list[Continuation]:
     prompt: Prompt = encoder.prompt
     return workspace.generate(
@@ -67,6 +77,7 @@ def generate(
         prompt.max_new_tokens,
         hooks,
         record,
+        draws,
     )
 
 

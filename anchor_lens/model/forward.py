@@ -29,6 +29,8 @@ class Plan:
     hooks: Sequence[Hook | PlainHook] = ()
     opaque: bool = False
     """Some hook has made no promise, so it must see every tensor whole."""
+    differentiable: bool = False
+    """Keep the graph, for gradients with respect to a hook's arguments."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,12 @@ class Pass:
     def run(self) -> list[Reading]:
         adapter, layout = self._adapter, self._layout
         logits = torch.empty(0, 1)
-        with ExitStack() as stack, adapter.evaluating(), torch.no_grad(), suppress(Finished):
+        with (
+            ExitStack() as stack,
+            adapter.evaluating(),
+            torch.set_grad_enabled(self._plan.differentiable),
+            suppress(Finished),
+        ):
             self._attach_windows(stack)
             self._attach_hooks(stack)
             self._attach_readers(stack)
@@ -144,6 +151,9 @@ class Pass:
         following = [(*r.example.ids, -1)[at + 1] for r in requests for at in r.predict_at]
         tokens = torch.tensor(following, dtype=torch.long, device=logits.device)
         tokens = torch.where(tokens >= 0, tokens, logits.argmax(dim=1))
+        for row, draw in enumerate(request.draw for request in requests for _ in request.predict_at):
+            if draw and following[row] < 0:
+                tokens[row] = _sampled(logits[row], *draw)
         own_logits = logits.gather(1, tokens[:, None])[:, 0]
         logprobs = own_logits - logits.logsumexp(dim=1)
         if logprobs.isnan().any():
@@ -161,6 +171,12 @@ class Pass:
         if site not in ATTENTION_SITES and not stacked.isfinite().all():
             raise AnchorLensError(f"The model's {site} is not finite; try dtype float32 or bfloat16.")
         return stacked
+
+
+def _sampled(logits: Float[Tensor, " vocab"], temperature: float, uniform: float) -> int:
+    """Inverts the distribution function, so that a sample depends on neither the batch nor torch's random state."""
+    cumulative = (logits.cpu().double() / temperature).softmax(dim=0).cumsum(dim=0)
+    return int(torch.searchsorted(cumulative[:-1], uniform * cumulative[-1], right=True))
 
 
 def _hide(mask: Tensor, scores: Tensor) -> Tensor:

@@ -27,6 +27,8 @@ class Request:
     """Positions whose next token to score. Where none follows, the likeliest is chosen."""
     branch: Hashable = None
     """Set while generating: requests with the same branch continue the same sequence."""
+    draw: tuple[float, float] | None = None
+    """A temperature and a uniform number in [0, 1), to sample that next token instead."""
 
     @property
     def wanted(self) -> list[int]:

@@ -1,5 +1,6 @@
 """Loading a model through TransformerBridge, on a sensible device and in a sensible precision."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +23,45 @@ def load_bridge(
     device_map: str | dict[str, str | int] | None,
     offload_folder: str | Path | None,
     trust_remote_code: bool,
+    tokenizer_from: ModelSource | None = None,
+    lora: Path | None = None,
 ) -> tuple[Any, Any]:
-    """The bridge, and the model's tokenizer as its authors set it up."""
+    """The bridge, and the model's tokenizer as its authors set it up. A `lora` adapter is merged in."""
     if isinstance(dtype, str) and dtype not in DTYPES:
         raise AnchorLensError(f"Unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}.")
     if device and device_map:
         raise AnchorLensError("Give a device or a device map, not both.")
-    place = choose_device(device)
+    place, words = choose_device(device), tokenizer_from or source
     placement: dict[str, Any] = {"device": place}
     if device_map:
         placement = {"device_map": device_map, "offload_folder": offload_folder and str(offload_folder)}
     options: dict[str, Any] = {"revision": source.commit, "trust_remote_code": trust_remote_code}
     try:
         precision = DTYPES[dtype] if isinstance(dtype, str) else dtype or _choose_dtype(source, place, options)
-        bridge = TransformerBridge.boot_transformers(source.name, dtype=precision, **placement, **options)
-        return bridge, AutoTokenizer.from_pretrained(source.name, **options)
-    except Exception as error:  # the loaders of three libraries share no error type
+        tokenizer = AutoTokenizer.from_pretrained(words.name, **options | {"revision": words.commit})
+        if lora:
+            from peft import PeftModel
+
+            base = AutoModelForCausalLM.from_pretrained(
+                source.name, dtype=precision, **placement if device_map else {"device_map": place}, **options
+            )
+            return wrap_in_bridge(PeftModel.from_pretrained(base, lora).merge_and_unload(), tokenizer), tokenizer
+        bridge = TransformerBridge.boot_transformers(
+            source.name, dtype=precision, tokenizer=deepcopy(tokenizer), **placement, **options
+        )
+        return bridge, tokenizer
+    except Exception as error:  # the loaders of four libraries share no error type
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise AnchorLensError(f"{source.name} could not be loaded: {cause}.") from error
+        raise AnchorLensError(f"{lora or source.name} could not be loaded: {cause}.") from error
+
+
+def wrap_in_bridge(network: Any, tokenizer: Any) -> Any:
+    """A bridge around a `transformers` model, whose modules it replaces for good."""
+    network.set_attn_implementation("eager")
+    network.config.architectures = [type(network).__name__]
+    return TransformerBridge.boot_transformers(
+        network.name_or_path or "model", hf_model=network.eval(), tokenizer=deepcopy(tokenizer), dtype=network.dtype
+    )
 
 
 def choose_device(device: torch.device | str | None) -> torch.device:

@@ -84,6 +84,8 @@ class PackedLayout(Layout):
             return x.index_put((pack, slot), edited[real])
         columns = self._columns[index, None, : self.rows.n_keys].to(x.device).expand(-1, x.shape[1], -1)
         by_token = x[pack, :, slot].scatter_(2, columns, edited.transpose(1, 2)[real])
+        if x.requires_grad:  # the softmax needs its own output for its gradient
+            x = x.clone()
         # Every key that a token may not see went to the blank column, which keeps its old value.
         x[pack, :, slot, 1:] = by_token[..., 1:]
         return x

@@ -14,6 +14,10 @@ from anchor_lens.errors import AnchorLensError
 _IDENTIFYING_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "token*", "vocab*", "merges*", "chat_*")
 
 
+class MissingRevision(AnchorLensError):
+    """The model is on the hub, but not at this revision."""
+
+
 @dataclass(frozen=True)
 class ModelSource:
     name: str
@@ -67,7 +71,7 @@ def _download_config(name: str, revision: str | None) -> Path:
     except GatedRepoError:
         raise AnchorLensError(f"{name} is gated; accept its terms on the hub and run `hf auth login`.") from None
     except RevisionNotFoundError:
-        raise AnchorLensError(f"{name} has no revision {revision!r}.") from None
+        raise MissingRevision(f"{name} has no revision {revision!r}.") from None
     except (OSError, ValueError):
         wanted = f"{name!r} at revision {revision!r}" if revision else repr(name)
         raise AnchorLensError(

@@ -68,6 +68,8 @@ class TokenTree:
         """Free the nodes that no later run can reach."""
         self._free += self._scratch
         self._scratch, self._passing = [], {}
+        # A pass with gradients leaves its graph on the tables, and the next must not inherit it.
+        self._tables = {key: table.detach() if table.requires_grad else table for key, table in self._tables.items()}
 
     def clean_path(self, ids: Sequence[int]) -> list[int]:
         """The nodes of these tokens without any hook, or none unless all have been computed."""

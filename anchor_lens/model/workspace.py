@@ -1,7 +1,7 @@
 """Generation and reads that share one cache, for as long as the weights stay as they are."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -52,21 +52,26 @@ class Workspace:
         max_new_tokens: int,
         hooks: Iterable[AnyHook] = (),
         record: Sequence[str] = (),
+        draws: Sequence[Iterator[tuple[float, float]]] | None = None,
     ) -> list[Continuation]:
-        """Continue each example greedily. Clean activations at the `record` sites are kept for `read`."""
+        """Continue each example greedily, or by its `draws`. Clean activations at `record` are kept for `read`."""
         # A promise is tried on tokens after the prompt too, since that is where generation goes.
         extended = [replace(e, ids=(e.ids + e.ids[-3:])[: self._adapter.context_length]) for e in examples]
         plan = self._plan(extended, record, None, hooks)
         recording = not (plan.hooks or plan.opaque or is_half_precision(self._adapter))
         continuations = [Continuation() for _ in examples]
-        active = [(example, c, object()) for example, c in zip(examples, continuations, strict=True)]
+        active = [(examples[row], c, object(), draws[row] if draws else None) for row, c in enumerate(continuations)]
         for step in range(max_new_tokens + 1):
             step_plan = plan if recording and step < _RECORDED_STEPS else replace(plan, sites=())
             requests = []
-            for example, so_far, branch in active:
+            for example, so_far, branch, own_draws in active:
                 grown = replace(example, ids=example.ids + tuple(so_far.ids))
                 last = [len(grown.ids) - 1]
-                requests.append(Request(grown, read_at=last, predict_at=last, branch=branch))
+                requests.append(
+                    Request(
+                        grown, read_at=last, predict_at=last, branch=branch, draw=next(own_draws) if own_draws else None
+                    )
+                )
 
             unfinished = []
             for entry, request, reading in zip(active, requests, self._run(requests, step_plan), strict=True):
@@ -116,6 +121,15 @@ class Workspace:
         missing = [request for request, known in zip(requests, found, strict=True) if known is None]
         computed = iter(self._run(missing, plan, comparable=True))
         return [next(computed).activations[site] if known is None else known for known in found]
+
+    def read_with_gradients(
+        self, examples: Sequence[Example], site: str, at: Span, layer: int, hook: Hook
+    ) -> Float[Tensor, "example feature"]:
+        """`read` at one token and layer, as a function of the hook's arguments."""
+        plan = replace(self._plan(examples, [site], layer, [hook]), differentiable=True)
+        with torch.enable_grad():
+            readings = self._run([Request(example, _required(at, example)) for example in examples], plan, True)
+            return torch.stack([reading.activations[site].flatten() for reading in readings])
 
     def score(self, examples: Sequence[Example], at: Span | str, hooks: Iterable[AnyHook] = ()) -> list[Reading]:
         """For each example, the log-probability and logit of every token of the span, given those before it."""

@@ -32,8 +32,11 @@ def cross_fit(
     labels: Bool[ndarray, "row fit"],
     folds: Int[ndarray, " row"],
     c: Float[ndarray, " fit"] | float,
+    n_folds: int | None = None,
 ) -> CrossFit:
-    fits = [fit_logistic(features[folds != fold], labels[folds != fold], c) for fold in range(folds.max() + 1)]
+    fits = [
+        fit_logistic(features[folds != fold], labels[folds != fold], c) for fold in range(n_folds or folds.max() + 1)
+    ]
     return CrossFit(np.stack([weights for weights, _ in fits]), np.stack([bias for _, bias in fits]), folds)
 
 

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
-Item, Fitted = TypeVar("Item"), TypeVar("Fitted")
+Item = TypeVar("Item")
+Fitted = TypeVar("Fitted")
 
 _MOST_AT_ONCE = 4
 """Each fit holds a layer's activations in memory."""

@@ -1,5 +1,6 @@
-"""The choices that define a pathway analysis."""
+"""The choices that define an analysis."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from anchor_lens.data.prompts import PROMPTS, Prompt
@@ -7,6 +8,8 @@ from anchor_lens.data.spans import Span
 from anchor_lens.errors import AnchorLensError
 
 MIN_SHUFFLES = 39
+COSTLY = ("reweighting", "p_true", "agreement")
+"""Detectors that run the model again. They are measured only on request and on the first split."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +45,19 @@ class ProbeSettings:
             raise AnchorLensError(f"The probe's C must be a positive number, not {self.probe_c}.")
         if self.shuffles < MIN_SHUFFLES:
             raise AnchorLensError(f"The test on truth needs at least {MIN_SHUFFLES} shuffles, not {self.shuffles}.")
+
+
+@dataclass(frozen=True)
+class DetectionSettings:
+    costly: Sequence[str] = ()
+    splits: int = 3
+
+    def __post_init__(self) -> None:
+        names = [self.costly] if isinstance(self.costly, str) else list(self.costly)
+        if unknown := set(names) - {*COSTLY, "all"}:
+            raise AnchorLensError(
+                f"Unknown costly detector {unknown.pop()!r}; choose all, or from {', '.join(COSTLY)}."
+            )
+        if self.splits < 1:
+            raise AnchorLensError(f"Detection needs at least 1 split, not {self.splits}.")
+        object.__setattr__(self, "costly", tuple(name for name in COSTLY if name in names or "all" in names))

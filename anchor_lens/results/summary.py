@@ -1,5 +1,6 @@
 """The closing summary, in words."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -13,33 +14,51 @@ CLAIMS = {
 }
 
 
-def summarise(
-    overview: pd.DataFrame,
-    claims: pd.DataFrame,
-    gaps: pd.DataFrame,
-    exclusions: pd.DataFrame,
-    notes: pd.DataFrame,
-) -> str:
+Tables = Mapping[str, pd.DataFrame]
+
+
+def summarise(tables: Tables) -> str:
     blocks = []
-    for row in overview.to_dict("records"):
-        lines = _headline(row)
-        if not (tested := _own(claims, row)).empty:
-            for claim, title in CLAIMS.items():
-                lines += _claim(title, tested[tested["claim"] == claim], _own(gaps, row))
+    for row, own in by_cell(tables):
+        lines = headline(row)
+        for claim, title in CLAIMS.items() if not own["claims"].empty else ():
+            verdict, evidence = judge_claim(claim, own)
+            lines += [f"{title}: {verdict}", *([f"   {evidence}"] if evidence else [])]
+        lines += detection_findings(own["detection"])
         lines += [
             f"Left out of {left['scope']}: {left['count']} ({left['reason']})"
-            for left in _own(exclusions, row).to_dict("records")
+            for left in own["exclusions"].to_dict("records")
         ] or ["No row was left out."]
-        lines += [f"Note: {note['note']}" for note in _own(notes, row).to_dict("records")]
+        lines += [f"Note: {note['note']}" for note in own["notes"].to_dict("records")]
         blocks.append("\n  ".join([f"{row['model']} on {row['dataset']}", *lines]))
     return printable("\n\n".join(blocks))
+
+
+def by_cell(tables: Tables) -> Iterator[tuple[dict[Any, Any], Tables]]:
+    """Each row of the overview, with that model and dataset's part of the tables that findings draw on."""
+    for row in tables["overview"].to_dict("records"):
+        yield row, {name: _own(tables[name], row) for name in ("claims", "gaps", "detection", "exclusions", "notes")}
+
+
+def detection_findings(detection: pd.DataFrame) -> list[str]:
+    if detection.empty or (methods := detection.set_index("method"))["auc"].isna().all():
+        return []
+    ours: Any = methods.loc["combined"]
+    rival = str(methods.loc[methods["kind"] == "baseline", "auc"].idxmax())
+    return [
+        f"Detection AUC: combined {ours['auc']:.3f} [{ours['auc_low']:.3f}, {ours['auc_high']:.3f}], "
+        f"{ours['difference']:+.3f} [{ours['difference_low']:+.3f}, {ours['difference_high']:+.3f}] "
+        "against the plain probe",
+        f"  beside: best baseline ({rival}) {methods['auc'][rival]:.3f}, "
+        f"shuffled labels {methods['auc']['shuffled']:.3f}",
+    ]
 
 
 def _own(table: pd.DataFrame, row: dict[Any, Any]) -> pd.DataFrame:
     return table if table.empty else table[(table["model"] == row["model"]) & (table["dataset"] == row["dataset"])]
 
 
-def _headline(row: dict[Any, Any]) -> list[str]:
+def headline(row: dict[Any, Any]) -> list[str]:
     lines = []
     if row["answered"]:
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
@@ -65,10 +84,12 @@ def _headline(row: dict[Any, Any]) -> list[str]:
     return lines
 
 
-def _claim(title: str, rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
+def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
+    """The verdict, and the strongest evidence with its control."""
+    rows, gaps = own["claims"][own["claims"]["claim"] == claim], own["gaps"]
     tested, supported = rows.dropna(subset="p_value"), rows[rows["supported"]]
     if tested.empty:
-        return [f"{title}: not testable (groups of under 20)"]
+        return "not testable (groups of under 20)", ""
     layers = f"layer{'s' * (len(supported) > 1)} {number_ranges(supported['layer'])}"
     verdict = "not supported" if supported.empty else f"supported at {layers}"
     best = tested.sort_values(["p_value", "effect"], ascending=[True, False]).iloc[0]
@@ -84,7 +105,4 @@ def _claim(title: str, rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
             f"{gap['measure']} gap {best['control']:+.2f} raw, {gap['gap']:+.2f} "
             f"[{gap['low']:+.2f}, {gap['high']:+.2f}] adjusted among {gap['among']}"
         )
-    return [
-        f"{title}: {verdict}",
-        f"   strongest, layer {best['layer']}: {evidence} (corrected p = {best['p_value']:.3f})",
-    ]
+    return verdict, f"strongest case, layer {best['layer']}: {evidence} (corrected p = {best['p_value']:.3f})"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 
 import pandas as pd
 
+from anchor_lens.display import html_summary
 from anchor_lens.results.summary import summarise
 
 Q_ANCHORED, A_ANCHORED, EVERYONE = "Q-Anchored", "A-Anchored", "all"
@@ -26,6 +27,16 @@ class Results:
     """The three claims, tested at each layer."""
     gaps: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Q-Anchored less A-Anchored on each measure, raw and adjusted."""
+    detection: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per detector: its AUC, its difference from the plain probe, its calibration and its cost."""
+    detection_scores: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per example, split and detector: its held-out score and probability."""
+    detection_checks: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The pathway probe beside its baseline, and what was chosen or learned inside the training folds."""
+    coverage: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Each detector's accuracy on the share of answers that it trusts most."""
+    transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The AUC on each dataset of a detector that was fitted on another."""
     conditions: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each further experiment or custom hook, with its arguments and a hook's source hash."""
     exclusions: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -39,10 +50,13 @@ class Results:
 
     def summary(self) -> str:
         """The findings, their controls and the exclusions, in plain text."""
-        return summarise(self.overview, self.claims, self.gaps, self.exclusions, self.notes)
+        return summarise(tables_of(self))
 
     def __repr__(self) -> str:
         return self.summary() or f"<{type(self).__name__}: {len(self.effects)} effects, {len(self.curves)} points>"
+
+    def _repr_html_(self) -> str:
+        return html_summary(repr(self), tables_of(self))
 
 
 TABLES = tuple(table.name for table in fields(Results))
@@ -60,6 +74,10 @@ def concatenate(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
 def combine(parts: Iterable[Results]) -> Results:
     tables = [tables_of(part) for part in parts]
     return Results(**{name: concatenate(part[name] for part in tables) for name in TABLES})
+
+
+def noted(notes: Iterable[str], model: str, dataset: str) -> Results:
+    return Results(notes=labelled(pd.DataFrame({"note": list(notes)}), model, dataset))
 
 
 def labelled(frame: pd.DataFrame, model: str, dataset: str) -> pd.DataFrame:

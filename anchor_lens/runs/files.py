@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy import ndarray
 from safetensors import safe_open
-from safetensors.numpy import load_file, save
+from safetensors.numpy import load_file
 
 from anchor_lens.analyses.cohort import Cohort
 from anchor_lens.analyses.measuring import Shard
@@ -17,11 +17,12 @@ from anchor_lens.analyses.split import PathwayResult, Split
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grades import Grade
 from anchor_lens.data.questions import Question
-from anchor_lens.data.spans import Positions
+from anchor_lens.data.spans import spans_from_json, spans_to_json
 from anchor_lens.probes.crossfit import Probes
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import tables_of
 from anchor_lens.runs.results import read_results, write_results
+from anchor_lens.store import write_arrays
 
 _ACTIVATIONS, _PROBES, _EXAMPLES = "activations.safetensors", "probes.safetensors", "examples.parquet"
 
@@ -40,7 +41,7 @@ class _StoredArray:
 
 def write_shard(shard: Shard, folder: Path) -> None:
     _write_answers(shard.answers, folder / _EXAMPLES)
-    _write_arrays({name: np.asarray(array) for name, array in shard.arrays.items()}, folder / _ACTIVATIONS)
+    write_arrays({name: np.asarray(array) for name, array in shard.arrays.items()}, folder / _ACTIVATIONS)
 
 
 def read_shard(folder: Path, model: str, dataset: str) -> Shard:
@@ -64,7 +65,7 @@ def write_pathways(result: PathwayResult, folder: Path) -> None:
         "reference": split.reference,
         "later_layer": np.array([split.later_layer]),
     }
-    _write_arrays(arrays, folder / _PROBES)
+    write_arrays(arrays, folder / _PROBES)
 
 
 def has_probes(folder: Path) -> bool:
@@ -80,17 +81,12 @@ def read_pathways(folder: Path, model: str, dataset: str, settings: MeasureSetti
     return PathwayResult(**tables_of(read_results(folder)), _split=split)
 
 
-def _write_arrays(arrays: dict[str, ndarray], path: Path) -> None:
-    # Python writes the bytes, so that a full disk is an ordinary OSError.
-    path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
-
-
 def _write_answers(answers: Answers, path: Path) -> None:
     rows = [
         {
             **vars(answer),
             "question": json.dumps(vars(answer.question)),
-            "spans": json.dumps({name: list(at) or at.reason for name, at in answer.spans.items()}),
+            "spans": json.dumps(spans_to_json(answer.spans)),
             "grade": answer.grade.value,
         }
         for answer in answers
@@ -104,14 +100,12 @@ def _read_answers(path: Path, model: str, dataset: str) -> Answers:
         Answer(
             Question(**json.loads(row["question"])),
             tuple(row["ids"]),
-            {
-                n: Positions(reason=at) if isinstance(at, str) else Positions(at)
-                for n, at in json.loads(row["spans"]).items()
-            },
+            spans_from_json(json.loads(row["spans"])),
             row["text"],
             Grade(row["grade"]),
             tuple(row["logprobs"]),
             tuple(row["logits"]),
+            tuple(row["tokens"]),
             row["restates_subject"],
         )
         for row in table.to_pylist()

@@ -4,39 +4,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.runs.job import Job, fingerprint
 from anchor_lens.runs.manifest import MANIFEST, Manifest, read_manifest
-
-_LOCK = ".lock"
+from anchor_lens.store import locked
 
 
 @contextmanager
 def claimed(folder: Path, job: Job, revisions: Mapping[str, str]) -> Iterator[Manifest]:
     """Lock the folder and yield its manifest, if `job` agrees with the work that is already there."""
-    if folder.exists() and not (folder / MANIFEST).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise AnchorLensError(f"{folder} is not empty and holds no run; choose another --out.")
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / _LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise AnchorLensError(
-            f"Another process is writing to {folder}; wait for it, or choose another --out."
-        ) from None
-    try:
+    with locked(folder, MANIFEST):
         manifest = read_manifest(folder) if (folder / MANIFEST).exists() else Manifest(settings=job.recipe.record())
         if conflict := next(_conflicts(manifest, job, revisions), None):
             raise AnchorLensError(f"{folder} holds a run with {conflict}; choose another --out.")
         yield manifest
-    finally:
-        if is_new and not (folder / MANIFEST).exists():
-            (folder / _LOCK).unlink(missing_ok=True)
-            folder.rmdir()
-        lock.release()
 
 
 def _conflicts(manifest: Manifest, job: Job, revisions: Mapping[str, str]) -> Iterator[str]:

@@ -17,12 +17,12 @@ from anchor_lens.hooks.binding import refuse_namesakes
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.source import ModelSource
 from anchor_lens.probes.folds import MIN_CLASS
-from anchor_lens.results.settings import MeasureSettings, ProbeSettings
+from anchor_lens.results.settings import DetectionSettings, MeasureSettings, ProbeSettings
 from anchor_lens.runs.choices import Choice
 from anchor_lens.runs.usercode import UserCode
 
 SAMPLED_EXPERIMENTS = ("saliency", "activation_patching", "window_knockout", "head_knockout")
-EXPERIMENTS = ("pathways", "token_patching", "answer_only", "logit_lens", *SAMPLED_EXPERIMENTS)
+EXPERIMENTS = ("pathways", "token_patching", "answer_only", "logit_lens", *SAMPLED_EXPERIMENTS, "detection")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +67,7 @@ class Job:
     grader: Choice = field(default_factory=lambda: Choice("grader", "lexical"))
     probes: ProbeSettings = field(default_factory=ProbeSettings)
     experiments: Sequence[str] = ()
+    detection: DetectionSettings = field(default_factory=DetectionSettings)
     sweep_limit: int = 150
     hook_files: Sequence[UserCode] = ()
 

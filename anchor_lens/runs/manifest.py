@@ -1,6 +1,5 @@
 """`run.json`: what a folder holds, and with which settings it was made."""
 
-import json
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -8,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.runs.store import replace_file
+from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.store import not_ours, read_versioned, replace_file
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
@@ -44,6 +43,7 @@ class Cell(BaseModel):
     shards: int
     experiments: dict[str, str] = {}
     """The folder name of each further experiment or hook that was asked for."""
+    costly_detectors: list[str] = []
 
 
 class Manifest(BaseModel):
@@ -69,13 +69,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise AnchorLensError(f"{folder} is not a run folder: it has no {MANIFEST}.")
     try:
-        content = json.loads(path.read_bytes())
-        if (stored := content["format_version"]) > FORMAT_VERSION:
-            raise AnchorLensError(f"{folder} has format version {stored}; upgrade anchor-lens to open it.")
-        return Manifest.model_validate(content)
-    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError, KeyError, TypeError):
-        raise AnchorLensError(f"{path} is damaged, or was not written by anchor-lens.") from None
+        return Manifest.model_validate(read_versioned(folder / MANIFEST, FORMAT_VERSION, "run"))
+    except ValidationError:
+        raise not_ours(folder / MANIFEST) from None

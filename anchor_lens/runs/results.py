@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.results.parquet import TABLES_FOLDER, read_tables, require_tables, write_tables
 from anchor_lens.results.tables import TABLES, Results, tables_of
 from anchor_lens.runs.manifest import read_manifest
-from anchor_lens.runs.store import damage
-
-TABLES_FOLDER = "tables"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -28,10 +24,7 @@ def load_run(folder: str | Path) -> Run:
     """Read a folder that `anchor-lens run` wrote. No model is needed."""
     folder = Path(folder)
     manifest, tables = read_manifest(folder), folder / TABLES_FOLDER
-    if not tables.is_dir():
-        raise AnchorLensError(f"The run in {folder} has no results yet; repeat its command to finish it.")
-    if broken := damage(tables):
-        raise AnchorLensError(f"{tables / broken} is damaged; repeat the run's command to write it again.")
+    require_tables(tables)
     run = Run(**tables_of(read_results(tables)), folder=folder, manifest=manifest.model_dump())
     finished = set(zip(run.overview["model"], run.overview["dataset"], strict=True))
     for cell in manifest.cells:
@@ -42,11 +35,8 @@ def load_run(folder: str | Path) -> Run:
 
 
 def write_results(results: Results, folder: Path) -> None:
-    for name, table in tables_of(results).items():
-        if not table.empty:
-            table.to_parquet(folder / f"{name}.parquet", index=False)
+    write_tables(tables_of(results), folder)
 
 
 def read_results(folder: Path) -> Results:
-    paths = {name: folder / f"{name}.parquet" for name in TABLES}
-    return Results(**{name: pd.read_parquet(path) for name, path in paths.items() if path.exists()})
+    return Results(**read_tables(TABLES, folder))

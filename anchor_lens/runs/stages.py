@@ -6,23 +6,24 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from anchor_lens.analyses.rows import exclusion_rows
 from anchor_lens.analyses.split import analyse, describe_answers, merged_answers
 from anchor_lens.data.questions import Questions, content_hash
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensWarning, UndefinedError
-from anchor_lens.figures.saving import save_figures
+from anchor_lens.figures.saving import save as save_figures
 from anchor_lens.model.shards import shard_questions
 from anchor_lens.model.source import ModelSource
-from anchor_lens.results.tables import Results, combine, labelled
-from anchor_lens.runs import files, tasks
+from anchor_lens.report.page import write_report
+from anchor_lens.results.parquet import TABLES_FOLDER
+from anchor_lens.results.tables import Results, combine, labelled, noted
+from anchor_lens.runs import detecting, files, tasks
 from anchor_lens.runs.job import Job, Loading, fingerprint, slug
+from anchor_lens.runs.layout import Layout
 from anchor_lens.runs.manifest import Cell, DatasetRecord, Manifest
-from anchor_lens.runs.results import TABLES_FOLDER, read_results, write_results
-from anchor_lens.runs.store import damage, is_done, publishing
+from anchor_lens.runs.results import read_results, write_results
 from anchor_lens.runs.workers import LocalWorker, Workers
+from anchor_lens.store import damage, is_done, publishing
 
 FIGURES_FOLDER = "figures"
 StartWorkers = Callable[[ModelSource, Loading], Workers]
@@ -31,6 +32,7 @@ StartWorkers = Callable[[ModelSource, Loading], Workers]
 class Stages:
     def __init__(self, job: Job, folder: Path, manifest: Manifest, start_workers: StartWorkers = LocalWorker) -> None:
         self._job, self._folder, self._manifest, self._start_workers = job, folder, manifest, start_workers
+        self._layout = Layout(job, folder, manifest)
 
     def run(self, revisions: dict[str, str]) -> None:
         job, manifest = self._job, self._manifest
@@ -58,7 +60,7 @@ class Stages:
         cell = self._register(model, questions, len(shards))
         pending = {
             path: (self._job.recipe, shard)
-            for path, shard in zip(self._shard_paths(cell), shards, strict=True)
+            for path, shard in zip(self._layout.shards(cell), shards, strict=True)
             if not is_done(path)
         }
         done = workers.map(tasks.measure_shard, pending)
@@ -85,23 +87,21 @@ class Stages:
 
     def _analyse(self, cell: Cell) -> None:
         """Grade and probe. Where no probe can be fitted, the answers and the reason are still kept."""
-        job, path = self._job, self._analysis_path(cell, "pathways")
+        job, path = self._job, self._layout.analysis(cell, "pathways")
         if is_done(path):
             return
-        shards = [files.read_shard(shard, cell.model, cell.dataset) for shard in self._shard_paths(cell)]
-        shards = [replace(shard, answers=shard.answers.regrade(job.grader.load())) for shard in shards]
-        layers = tuple(self._manifest.models[cell.model].layers)
+        cases = self._layout.cases(cell)
         with publishing(path) as draft:
             try:
-                files.write_pathways(analyse(shards, layers, job.recipe.measure, job.probes), draft)
+                files.write_pathways(analyse(cases.shards, cases.layers, job.recipe.measure, job.probes), draft)
             except UndefinedError as error:
-                described = describe_answers(merged_answers(shards), job.recipe.measure)
+                described = describe_answers(merged_answers(cases.shards), job.recipe.measure)
                 write_results(replace(described, overview=described.overview.assign(failure=str(error))), draft)
 
     def _experiment(self, workers: Workers, cell: Cell) -> None:
-        if not files.has_probes(path := self._analysis_path(cell, "pathways")):
+        if not files.has_probes(path := self._layout.analysis(cell, "pathways")):
             return
-        wanted = {self._analysis_path(cell, e.folder_name): e for e in tasks.further_experiments(self._job)}
+        wanted = {self._layout.analysis(cell, e.folder_name): e for e in tasks.further_experiments(self._job)}
         cell.experiments |= {experiment.name: experiment.folder_name for experiment in wanted.values()}
         self._manifest.save(self._folder)
         pending = [target for target in wanted if not is_done(target)]
@@ -110,20 +110,24 @@ class Stages:
             for target, found in workers.map(tasks.run_experiment, {t: (result, wanted[t]) for t in pending}):
                 with publishing(target) as draft:
                     write_results(found, draft)
+        if detecting.NAME in self._job.experiments:
+            detecting.run_detection(self._layout, workers, cell)
 
     def _report(self) -> None:
         """Tables and figures for all that the folder holds, also from earlier commands."""
-        results = combine(part for cell in self._manifest.cells for part in self._parts(cell))
+        parts = [part for cell in self._manifest.cells for part in self._parts(cell)]
+        results = combine([*parts, *detecting.publish_detectors(self._layout)])
         with publishing(self._folder / TABLES_FOLDER) as draft:
             write_results(results, draft)
         self._manifest.analysis = self._job.analysis_record()
         self._manifest.save(self._folder)
         save_figures(results, self._folder / FIGURES_FOLDER)
+        write_report(self._folder, results, manifests={self._folder.name: self._manifest.model_dump()})
 
     def _parts(self, cell: Cell) -> Iterator[Results]:
-        pathways = self._analysis_path(cell, "pathways")
+        pathways = self._layout.analysis(cell, "pathways")
         if damage(pathways):
-            if not all(map(is_done, self._shard_paths(cell))):
+            if not all(map(is_done, self._layout.shards(cell))):
                 message = f"{cell.model} on {cell.dataset} is unfinished, and is left out of the figures."
                 warnings.warn(message, AnchorLensWarning, stacklevel=2)
                 return
@@ -133,14 +137,8 @@ class Stages:
         yield Results(exclusions=labelled(exclusion_rows("the dataset", dataset.dropped), cell.model, cell.dataset))
         yield read_results(pathways)
         for name, folder_name in cell.experiments.items():
-            if is_done(path := self._analysis_path(cell, folder_name)):
+            if is_done(path := self._layout.analysis(cell, folder_name)):
                 yield read_results(path)
             else:
                 notes.append(f"{name} is left out: it has not finished with the present grader and probes.")
-        yield Results(notes=labelled(pd.DataFrame({"note": notes}), cell.model, cell.dataset))
-
-    def _shard_paths(self, cell: Cell) -> list[Path]:
-        return [self._folder / "work" / cell.folder / "shards" / f"{index:05d}" for index in range(cell.shards)]
-
-    def _analysis_path(self, cell: Cell, stage: str) -> Path:
-        return self._folder / "work" / cell.folder / f"analysis-{content_hash(self._job.analysis_record())[:8]}" / stage
+        yield noted(notes, cell.model, cell.dataset)

@@ -57,7 +57,7 @@ def further_experiments(job: Job) -> list[FurtherExperiment]:
     built_in = [
         FurtherExperiment(name, job.sweep_limit if name in SAMPLED_EXPERIMENTS else None)
         for name in job.experiments
-        if name != "pathways"
+        if name not in ("pathways", "detection")
     ]
     custom = [
         FurtherExperiment(repr(hook), code=code, index=index)

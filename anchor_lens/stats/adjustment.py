@@ -24,15 +24,16 @@ class AdjustedGap:
     """How many times wider the sum's scatter may be than the contributions themselves suggest."""
 
 
-def covariates(logit: Float[ndarray, " row"], relation: Int[ndarray, " row"]) -> Float[ndarray, "row term"]:
-    """An orthonormal basis for an intercept per relation and a broken line in the logit.
+def covariates(logit: Float[ndarray, "row *score"], relation: Int[ndarray, " row"]) -> Float[ndarray, "row term"]:
+    """An orthonormal basis for an intercept per relation and a broken line in the logit, or in each of several.
 
     A straight line would not do: outcomes curve with the logit, and a flip is nearly a threshold
     on it, so the curvature left over would pass for a gap.
     """
-    n_knots = min(_MAX_KNOTS, len(logit) // _ROWS_PER_KNOT)
-    knots = np.quantile(logit, np.linspace(0, 1, n_knots + 2)[:-1])
-    terms = np.hstack([relation[:, None] == np.unique(relation), np.maximum(logit[:, None] - knots, 0)])
+    scores = logit.reshape(len(logit), -1).T
+    places = np.linspace(0, 1, min(_MAX_KNOTS, len(logit) // (_ROWS_PER_KNOT * len(scores))) + 2)[:-1]
+    lines = [np.maximum(score[:, None] - np.quantile(score, places), 0) for score in scores]
+    terms = np.hstack([relation[:, None] == np.unique(relation), *lines])
     basis, sizes, _ = np.linalg.svd(terms, full_matrices=False)
     return np.asarray(basis[:, sizes > 1e-10 * sizes[0]])
 

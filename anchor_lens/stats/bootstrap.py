@@ -38,7 +38,7 @@ class Bootstrap:
         self, values: Shaped[ndarray, "row #column"], among: Bool[ndarray, "row #column"] | None = None
     ) -> Estimate:
         """Each column's mean over the chosen rows, leaving out values that are NaN."""
-        return _estimate(*self._means(values, among))
+        return estimate(*self._means(values, among))
 
     def difference(
         self,
@@ -48,7 +48,7 @@ class Bootstrap:
     ) -> Estimate:
         """The mean of the first rows less that of the second. `n` is the smaller side's."""
         (means, n), (others, m) = self._means(values, first), self._means(values, second)
-        return _estimate(means - others, np.minimum(n, m))
+        return estimate(means - others, np.minimum(n, m))
 
     def auc(
         self,
@@ -57,6 +57,12 @@ class Bootstrap:
         strata: ndarray | None = None,
     ) -> Estimate:
         """The chance that a positive outscores a negative, of the same stratum if given. Ties count half."""
+        return estimate(self.resampled_auc(scores, labels, strata), np.full(scores.shape[1], len(labels)))
+
+    def resampled_auc(
+        self, scores: Float[ndarray, "row column"], labels: Bool[ndarray, " row"], strata: ndarray | None = None
+    ) -> Float[ndarray, "resample column"]:
+        """`auc` in the sample itself and then in each resample, to combine further before `estimate`."""
         members = [np.arange(len(labels))] if strata is None else [np.flatnonzero(strata == s) for s in set(strata)]
         wins, pairs = np.zeros((len(self._weights), scores.shape[1])), np.zeros((len(self._weights), 1))
         for rows in members:
@@ -69,18 +75,18 @@ class Bootstrap:
                 for side in ("left", "right"):
                     rank = np.searchsorted(score[negatives][order], score[positives], side)
                     wins[:, column] += np.einsum("pb,pb->b", up, below[rank]) / 2
-        return _estimate(_ratio(wins, pairs), np.full(scores.shape[1], len(labels)))
+        return _ratio(wins, pairs)
 
     def ratio(self, top: Float[ndarray, "row column"], bottom: Float[ndarray, "row #column"]) -> Estimate:
         """The sum of `top` over the sum of `bottom`, leaving out rows where `top` is NaN."""
         (above, n), (below, _) = self._means(top, None), self._means(bottom, ~np.isnan(top))
-        return _estimate(_ratio(above, below), n)
+        return estimate(_ratio(above, below), n)
 
     def kappa(self, first: Bool[ndarray, "row column"], second: Bool[ndarray, "row column"]) -> Estimate:
         """Cohen's κ between two splits. `n` is the smaller side of the first."""
         share, other, agreement = (self._means(values, None)[0] for values in (first, second, first == second))
         chance = share * other + (1 - share) * (1 - other)
-        return _estimate(_ratio(agreement - chance, 1 - chance), np.minimum(first.sum(axis=0), (~first).sum(axis=0)))
+        return estimate(_ratio(agreement - chance, 1 - chance), np.minimum(first.sum(axis=0), (~first).sum(axis=0)))
 
     def _means(self, values: ndarray, among: ndarray | None) -> tuple[ndarray, ndarray]:
         values = values.astype(float)
@@ -92,7 +98,7 @@ def _ratio(top: ndarray, bottom: ndarray) -> ndarray:
     return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
 
 
-def _estimate(resampled: Float[ndarray, "resample column"], n: Int[ndarray, " column"]) -> Estimate:
+def estimate(resampled: Float[ndarray, "resample column"], n: Int[ndarray, " column"]) -> Estimate:
     resampled = np.where(n >= MIN_GROUP, resampled, np.nan)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a gap's column is all NaN
         low, high = np.nanpercentile(resampled[1:], [2.5, 97.5], axis=0)

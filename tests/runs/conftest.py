@@ -1,11 +1,7 @@
 import json
-import sys
-import warnings
-from types import SimpleNamespace
 
 import pytest
 
-from anchor_lens import cli
 from tests.support.tiny import answered_rows
 
 
@@ -14,20 +10,6 @@ def data(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "places.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in answered_rows(60)))
     return path
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Call the real entry point in this process."""
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["anchor-lens", *map(str, arguments)])
-        with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as stopped:
-            cli.main()
-        captured = capsys.readouterr()
-        return SimpleNamespace(code=stopped.value.code, out=captured.out, err=captured.err)
-
-    return call
 
 
 @pytest.fixture
@@ -40,6 +22,7 @@ def run(command, zoo, data, tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             if not draw:
                 patch.setattr("anchor_lens.runs.stages.save_figures", lambda *_: None)
+                patch.setattr("anchor_lens.runs.stages.write_report", lambda *_, **__: None)
             return command("run", *common, *more)
 
     return call

@@ -9,7 +9,7 @@ from typing import Any
 
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.readers import cells
-from anchor_lens.data.readers.columns import FRAMED_QUESTION, Layout, choose_layout, look_up, name_key
+from anchor_lens.data.readers.columns import FRAMED_QUESTION, Layout, choose_layout, look_up, name_key, wants_gold
 from anchor_lens.data.readers.numerals import as_number, decimal_mark
 from anchor_lens.data.readers.rows import Row, Table
 from anchor_lens.errors import AnchorLensError
@@ -32,7 +32,7 @@ def assemble(table: Table, chosen: Mapping[str, str], origin: str, name: str) ->
         content = tuple({**vars(question), "id": None, "gold": frozenset(question.gold)}.values())
         if not question.text:
             dropped["no question"] += 1
-        elif not question.gold:
+        elif not question.gold and wants_gold(chosen):
             dropped["no gold answer"] += 1
         elif content in distinct:
             dropped["duplicate"] += 1

@@ -52,6 +52,10 @@ def check_fields(columns: Mapping[str, str]) -> None:
             raise AnchorLensError(f"There is no field {field!r}; the fields are {', '.join(KNOWN_NAMES)}.")
 
 
+def wants_gold(chosen: Mapping[str, str]) -> bool:
+    return chosen.get("gold") != ""
+
+
 def names_field(names: Iterable[str], field: str, chosen: Mapping[str, str]) -> bool:
     """Whether any of a would-be header's names is a column for the field."""
     known = [chosen[field], chosen[field].split(".")[0]] if field in chosen else _known(field)
@@ -98,7 +102,7 @@ def choose_layout(rows: Sequence[Row], chosen: Mapping[str, str], origin: str) -
     if not columns["question"] and columns["context"] and _holds_prompts(rows, columns["context"][0]):
         columns["question"], columns["context"] = columns["context"], []
     for field, what in (("question", "questions"), ("gold", "gold answers")):
-        if not columns[field]:
+        if not columns[field] and (field != "gold" or wants_gold(chosen)):
             raise AnchorLensError(
                 f"{origin} has no column of {what} (from {rows[0].where.removesuffix(f' of {origin}')} on "
                 f"it has {available}); if they go by another name, give it with --column {field}=NAME."

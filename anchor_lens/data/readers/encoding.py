@@ -17,9 +17,7 @@ BYTE_ORDER_MARKS = {
 
 def decode(data: bytes, origin: str) -> tuple[str, list[str]]:
     """The text with Unix line ends, and a note if its encoding had to be guessed."""
-    marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-    guessed = None if marked else _guess(data)
-    encoding = marked or guessed or "utf-8"
+    encoding, guessed = detect(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -33,7 +31,14 @@ def decode(data: bytes, origin: str) -> tuple[str, list[str]]:
         raise AnchorLensError(f"{origin} is not a text, Parquet or xlsx file: line {line} holds a null byte.")
     # Files joined end to end keep a byte-order mark at the start of each part.
     text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
-    return text.rstrip("\x1a"), [f"{origin} is not UTF-8 and was read as {guessed}."] if guessed else []
+    return text.rstrip("\x1a"), [f"{origin} is not UTF-8 and was read as {encoding}."] if guessed else []
+
+
+def detect(data: bytes) -> tuple[str, bool]:
+    """The encoding of a file that starts with `data`, and whether that is a guess."""
+    marked = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
+    guessed = None if marked else _guess(data)
+    return marked or guessed or "utf-8", guessed is not None
 
 
 def _guess(data: bytes) -> str | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anchor_lens.data.readers.columns import name_key, names_field
+from anchor_lens.data.readers.columns import name_key, names_field, wants_gold
 from anchor_lens.data.readers.rows import Row, Table
 from anchor_lens.errors import AnchorLensError
 
@@ -38,7 +38,9 @@ def find_header(lines: Sequence[Line], chosen: Mapping[str, str]) -> Header | No
         width = max((len(line.cells) for line in opening), default=0)
         return Header([str(number + 1) for number in range(width)], 0) if width > 1 else None
     for index, line in enumerate(opening):
-        if names_field(line.filled, "question", chosen) and names_field(line.filled, "gold", chosen):
+        if names_field(line.filled, "question", chosen) and (
+            names_field(line.filled, "gold", chosen) or not wants_gold(chosen)
+        ):
             return Header(line.cells, index + 1)
     for index, line in enumerate(opening):
         if names := _implied_names(line):

@@ -37,7 +37,8 @@ def load_questions(
             a DataFrame, or an iterable of dicts or `Question`s.
         limit: Keep a sample of this many, drawn with `seed`.
         most_popular: Before sampling, keep this share with the best-known subjects.
-        columns: The source's column for a field, such as `{"gold": "labels.text"}`. "" turns a field off.
+        columns: The source's column for a field, such as `{"gold": "labels.text"}`. "" turns a field off,
+            and `{"gold": ""}` reads questions that have no answers, for a detector to score.
         split: A hub dataset's split, or a workbook's sheet.
         revision: A hub dataset's branch, tag or commit.
         config: A hub dataset's configuration.
@@ -72,7 +73,7 @@ def _load_named(
 ) -> Questions:
     if isinstance(source, str) and source.lower() in BENCHMARKS:
         return assemble(read_hub(source, split, revision, config), chosen, source, source.lower())
-    if isinstance(source, str) and _is_hub_id(source):
+    if isinstance(source, str) and is_hub_id(source):
         return assemble(read_hub(source, split, revision, config), chosen, source, source.split("/")[1])
     path = _path_of(source)
     if path.is_dir():
@@ -83,7 +84,7 @@ def _load_named(
     return assemble(read_file(path, chosen, split), chosen, path.name, stem(path))
 
 
-def _is_hub_id(source: str) -> bool:
+def is_hub_id(source: str) -> bool:
     """Whether it is owner/name, and not a file's name or a path into a folder that is here."""
     path = Path(source)
     return bool(HUB_ID.fullmatch(source)) and path.suffix.lower() not in FILE_SUFFIXES and not path.parent.is_dir()

@@ -1,0 +1,1 @@
+"""Detectors of wrong answers: compared on held-out folds, and kept for new questions."""

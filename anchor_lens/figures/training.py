@@ -1,0 +1,158 @@
+"""Retention against training steps: a line style per run, smoothed over its raw values."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.figures.lines import isolated
+from anchor_lens.figures.panels import UserAxes, add_legend, grid
+from anchor_lens.figures.style import COLOURS, DASH_DOTTED, DASHED, DOTTED, NEUTRAL, RC, plain
+from anchor_lens.results.retention import METRICS, Retention, combine_runs
+
+SMOOTHING = 0.025
+_DASHES: tuple[Any, ...] = ("-", DASHED, DOTTED, DASH_DOTTED, (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
+_UNIT = (-0.02, 1.02)
+_REPLAY_LINES = {"no_lesson": "Control: no lesson", "other_lesson": "Control: another's lesson"}
+
+
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    y_label: str
+    lines: Mapping[str, str]
+    """The label of each column drawn."""
+    limits: tuple[float, float] | None = _UNIT
+    level: float | None = None
+    banded: int = 1
+    """How many of the first lines get their interval."""
+
+
+_FURTHER_KNOWLEDGE = (
+    _Panel(
+        "By pathway at the reference",
+        "Knowledge retention",
+        {"q_anchored": "Q-Anchored", "a_anchored": "A-Anchored"},
+        banded=2,
+    ),
+    _Panel(
+        "Q-Anchored less A-Anchored",
+        "Gap in knowledge retention",
+        {"adjusted_gap": "Adjusted for confidence", "gap": "Raw"},
+        limits=None,
+        level=0.0,
+    ),
+    _Panel(
+        "Probes during training",
+        "Held-out AUC",
+        {"frozen_auc": "Frozen", "refitted_auc": "Refitted", "shuffled_auc": "Control: shuffled labels"},
+        limits=None,
+        level=0.5,
+    ),
+    _Panel("Refusals during training", "I-don't-know rate", {"idk_rate": ""}),
+)
+
+
+def retention(
+    source: Retention | Iterable[Retention],
+    *,
+    smoothing: float = SMOOTHING,
+    controls: bool = True,
+    axes: UserAxes = None,
+) -> Figure:
+    """A panel for each metric, and then for its further measures and logged scalars.
+
+    Args:
+        smoothing: The width of a centred Gaussian, as a share of a run's steps. 0 draws the raw values alone.
+        controls: False leaves only the ratio itself and the scalars.
+    """
+    parts = [source] if isinstance(source, Retention) else list(source)
+    if not parts or not all(isinstance(part, Retention) for part in parts):
+        raise AnchorLensError("The figure retention draws what al.retention reads or measures.")
+    if not 0 <= smoothing <= 1:
+        raise AnchorLensError(f"Smoothing is a share of the steps, from 0 to 1, not {smoothing}.")
+    metrics = dict.fromkeys(part.metric for part in parts)
+    results = [combine_runs(part for part in parts if part.metric == metric) for metric in metrics]
+    planned = [entry for result in results for entry in _panels(result, controls)]
+    runs = list(dict.fromkeys(run for result in results for run in result.steps["run"]))
+    with matplotlib.rc_context(RC):
+        figure, chosen = grid(len(planned), axes, share_y=False)
+        coloured = all(len(panel.lines) == 1 for panel, _ in planned)
+        for ax, (panel, steps) in zip(chosen, planned, strict=True):
+            _draw(ax, panel, steps, runs, smoothing)
+            if len(panel.lines) > 1:
+                keys = [Line2D([], [], color=colour, linewidth=1.7) for colour in COLOURS[: len(panel.lines)]]
+                ax.add_artist(ax.legend(keys, list(panel.lines.values()), handlelength=1.2))
+        keys = [
+            Line2D([], [], color=_run_colour(n) if coloured else NEUTRAL, linestyle=_DASHES[n % len(_DASHES)])
+            for n in range(len(runs))
+        ]
+        add_legend(figure, chosen[-1], list(zip(runs, keys, strict=True)), own_figure=axes is None)
+    return figure
+
+
+def smoothed(values: Float[np.ndarray, " step"], smoothing: float) -> Float[np.ndarray, " step"]:
+    """A Gaussian mean of the neighbouring values. A gap stays a gap, and pulls nothing towards 0."""
+    width, known = smoothing * len(values), ~np.isnan(values)
+    if width < 0.25:
+        return values
+    reach = int(3 * width) + 1
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
+    total, weight = (np.convolve(row, kernel)[reach:-reach] for row in (np.nan_to_num(values), known))
+    return np.where(known, total / np.where(known, weight, 1), np.nan)
+
+
+def _panels(result: Retention, controls: bool) -> Iterator[tuple[_Panel, pd.DataFrame]]:
+    steps = result.steps.rename(columns={"low": "value_low", "high": "value_high"})
+
+    def measured(lines: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: label for name, label in lines.items() if controls and name in steps and steps[name].notna().any()
+        }
+
+    own = {"replay": "With its own lesson", "knowledge": "Still right"}.get(result.metric, "")
+    lines = {"value": own, **measured({**_REPLAY_LINES, "learned": "Newly learned"})}
+    label = f"{result.metric.capitalize()} retention"
+    yield _Panel(METRICS[result.metric].capitalize(), label, lines), steps
+    for panel in _FURTHER_KNOWLEDGE:
+        if lines := measured(panel.lines):
+            yield replace(panel, lines=lines), steps
+    for name, values in result.scalars.groupby("scalar", sort=False) if not result.scalars.empty else ():
+        yield _Panel("From the trainer's log", plain(str(name)), {"value": ""}, limits=None), values
+
+
+def _run_colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def _draw(ax: Axes, panel: _Panel, steps: pd.DataFrame, runs: list[str], smoothing: float) -> None:
+    for run, own in steps.groupby("run", sort=False):
+        number, x = runs.index(str(run)), own["step"].to_numpy()
+        for index, name in enumerate(panel.lines):
+            colour, raw = _run_colour(number if len(panel.lines) == 1 else index), own[name].to_numpy(dtype=float)
+            banded, alone = index < panel.banded, isolated(raw)
+            ax.plot(x, raw, color=colour, alpha=0.25, linewidth=0.6)
+            dashes = _DASHES[number % len(_DASHES)]
+            ax.plot(x, smoothed(raw, smoothing), color=colour, linestyle=dashes, linewidth=1.7 if banded else 1.1)
+            ax.scatter(x[alone], raw[alone], 9, colour, zorder=3)
+            if banded and f"{name}_low" in own:
+                low, high = (own[f"{name}_{side}"].to_numpy(dtype=float) for side in ("low", "high"))
+                ax.fill_between(x, low, high, color=colour, alpha=0.1, linewidth=0)
+                ax.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.25, linewidth=3)
+    ax.set(xlabel="Training step", ylabel=panel.y_label)
+    ax.set_title(panel.title, fontsize=9)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    ax.grid(axis="y")
+    if panel.limits:
+        ax.set_ylim(*panel.limits)
+    if panel.level is not None:
+        ax.axhline(panel.level, color="#999999", linewidth=0.7, zorder=1)

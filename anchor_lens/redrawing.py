@@ -1,0 +1,55 @@
+"""`anchor-lens report`: the figures and the report of stored runs, alone or together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from anchor_lens import figures, retention
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.report.page import REPORT, write_report
+from anchor_lens.results.tables import Results, combine, noted, tables_of
+from anchor_lens.retention.folder import MANIFEST as RETENTION_MANIFEST
+from anchor_lens.retention.folder import stored_smoothing
+from anchor_lens.runs.manifest import MANIFEST
+from anchor_lens.runs.results import Run, load_run
+from anchor_lens.store import locked
+
+_MARKERS = (MANIFEST, RETENTION_MANIFEST)
+
+
+def redraw(folders: Sequence[Path], out: Path | None) -> Path:
+    folders = list({folder.resolve(): folder for folder in folders}.values())
+    out = out or (folders[0] if len(folders) == 1 else Path("runs/report"))
+    marker = next((name for name in _MARKERS if (out / name).exists()), REPORT)
+    if marker != REPORT and [out.resolve()] != [folder.resolve() for folder in folders]:
+        raise AnchorLensError(f"{out} holds a run, whose own figures would be lost; choose another --out.")
+    of_training = [folder for folder in folders if (folder / RETENTION_MANIFEST).exists()]
+    runs = [load_run(folder) for folder in folders if folder not in of_training]
+    trainings = [retention.load(folder) for folder in of_training]
+    names = [run.folder.resolve().name for run in runs]
+    labels = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
+    results = combine(_told_apart(runs, labels))
+    with locked(out, marker):
+        (out / REPORT).touch()  # so that an interrupted command finds a folder that it may use
+        smoothing = stored_smoothing(of_training[0]) if of_training else 0.0
+        figures.save([results, *trainings], out / "figures", smoothing=smoothing)
+        write_report(out, results, trainings, {label: run.manifest for label, run in zip(labels, runs, strict=True)})
+    return out / REPORT
+
+
+def _told_apart(runs: Sequence[Run], labels: Sequence[str]) -> list[Results]:
+    """Where two runs have the same model and dataset, their datasets take the folders' names."""
+    cells = [list(zip(run.overview["model"], run.overview["dataset"], strict=True)) for run in runs]
+    counts, parts = Counter(cell for own in cells for cell in own), []
+    for run, label, own in zip(runs, labels, cells, strict=True):
+        names = {dataset: f"{dataset} ({label})" for model, dataset in own if counts[model, dataset] > 1}
+        tables = {
+            name: table.assign(**{c: table[c].replace(names) for c in ("dataset", "trained_on") if c in table})
+            for name, table in tables_of(run).items()
+        }
+        parts.append(Results(**tables))
+        first, settings = ({**r.manifest["settings"], **r.manifest["analysis"]} for r in (runs[0], run))
+        if differing := [name for name in settings if settings[name] != first.get(name)]:
+            note = f"This run differs from {labels[0]} in its {', '.join(differing).replace('_', ' ')}."
+            parts += [noted([note], model, names.get(dataset, dataset)) for model, dataset in own]
+    return parts

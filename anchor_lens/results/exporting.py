@@ -1,0 +1,46 @@
+"""Tables as CSV, Markdown and LaTeX, in each of which a user's text stays text."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be read as its option
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "−": "$-$",
+}
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = table[name].map(lambda c: f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c)
+    safe.to_csv(path, index=False, float_format="%.9g")
+
+
+def to_markdown(texts: pd.DataFrame) -> str:
+    def line(cells: list[str]) -> str:
+        escaped = (re.sub(r"([\\`*_|<>&$~\[]|(?<=\])\()", r"\\\1", " ".join(cell.split())) for cell in cells)
+        return f"| {' | '.join(escaped)} |\n"
+
+    return line(list(texts.columns)) + "|---" * texts.shape[1] + "|\n" + "".join(map(line, texts.to_numpy().tolist()))
+
+
+def to_latex(texts: pd.DataFrame) -> str:
+    """A tabular for the package booktabs."""
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+
+    body = "".join(map(line, texts.to_numpy().tolist()))
+    head = f"\\begin{{tabular}}{{{'l' * texts.shape[1]}}}\n\\toprule\n{line(list(texts.columns))}\\midrule\n"
+    return f"{head}{body}\\bottomrule\n\\end{{tabular}}\n"

@@ -1,0 +1,24 @@
+"""Retention during training: from logs, from checkpoints, and live in a trainer.
+
+Reading logs loads no torch, so what needs a model is imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from anchor_lens.results.retention import Retention
+from anchor_lens.retention.folder import load, save
+from anchor_lens.retention.logs.reading import read_log
+
+if TYPE_CHECKING:
+    from anchor_lens.retention.callback import RetentionCallback
+    from anchor_lens.retention.measuring import measure
+
+__all__ = ["Retention", "RetentionCallback", "load", "measure", "read_log", "save"]
+_HOMES = {"RetentionCallback": "callback", "measure": "measuring"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

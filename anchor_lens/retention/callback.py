@@ -1,0 +1,160 @@
+"""Retention measured while a `transformers` Trainer runs."""
+
+import gc
+import random
+import shutil
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from transformers import Trainer, TrainerCallback
+
+from anchor_lens.data.grades import Grader
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.questions import Question, content_hash
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.model.copies import lens_on_copy
+from anchor_lens.results.retention import Retention
+from anchor_lens.retention.folder import save_tables
+from anchor_lens.retention.logs.reading import run_name
+from anchor_lens.retention.logs.tallies import logged_name
+from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
+from anchor_lens.retention.tracking import Tracker
+from anchor_lens.store import is_done
+
+
+class RetentionCallback(TrainerCallback):
+    """Logs retention before the first step, every `every` steps and after the last.
+
+    Add it with `trainer.add_callback(RetentionCallback(trainer, knowledge=questions))`. It measures a copy of the
+    model, so training goes exactly as it would without it.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        *,
+        knowledge: Iterable[Question] | None = None,
+        replay: Iterable[Question] | None = None,
+        every: int = 10,
+        name: str | None = None,
+        tokenizer: Any = None,
+        prompt: Prompt | str = "few-shot",
+        grader: Grader | str = "lexical",
+        refusal_prompt: Prompt | str | None = "refusal",
+        layer: int | None = None,
+        samples: int = SAMPLES,
+        temperature: float = 1.0,
+        seed: int = 0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        """`knowledge` and `replay` are each metric's questions, and `device` and `dtype` are the copy's.
+
+        The other options are those of `measure`.
+        """
+        self._studies = {
+            metric: make_study(questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed)
+            for metric, questions in (("knowledge", knowledge), ("replay", replay))
+            if questions is not None
+        }
+        self._tokenizer = trainer.processing_class if tokenizer is None else tokenizer
+        if not self._studies or every < 1:
+            raise AnchorLensError("The callback needs questions for knowledge or replay, and `every` of at least 1.")
+        if not getattr(self._tokenizer, "is_fast", False):
+            raise AnchorLensError("The trainer has no fast tokenizer; pass one to the callback as tokenizer=...")
+        if trainer.is_fsdp_enabled or _shards_weights(trainer):
+            raise AnchorLensError("Weights sharded over processes cannot be copied; measure the checkpoints instead.")
+        self._trainer, self._every, self._placement = trainer, every, (device, dtype)
+        self._folder = Path(trainer.args.output_dir or ".") / "retention"
+        self._name = name or run_name(self._folder.parent)
+        self._trackers: dict[str, Tracker] = {}
+        self._warned: set[str] = set()
+
+    @property
+    def results(self) -> dict[str, Retention]:
+        """What has been measured so far, by metric. Only the main process measures."""
+        return {metric: t.result(self._name) for metric, t in self._trackers.items() if not t.is_empty}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        self._trackers = {metric: Tracker(metric, study) for metric, study in self._studies.items()}
+        for tracker in self._trackers.values():
+            self._restore(tracker, state.global_step)
+        self._measure([tracker for tracker in self._trackers.values() if tracker.is_empty], state, control)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.global_step % self._every == 0 or state.global_step >= state.max_steps:
+            self._measure(list(self._trackers.values()), state, control)
+
+    def _restore(self, tracker: Tracker, resumed_at: int) -> None:
+        """Take up the steps before a checkpoint. Later ones belong to a training that is being done again."""
+        stored = {int(path.name): path for path in self._work(tracker).glob("[0-9]*")}
+        for step, path in sorted(stored.items()):
+            if not resumed_at or step > resumed_at:
+                shutil.rmtree(path)
+            elif is_done(path):
+                tracker.add(step, Snapshot.load(path))
+            elif tracker.is_empty:  # without the reference, the later steps have no meaning
+                resumed_at = 0
+                shutil.rmtree(path)
+            else:
+                tracker.add_gap(step, "its stored measurements are damaged.")
+        if tracker.is_empty and self._trainer.state.global_step:
+            self._warn(f"No earlier {tracker.metric} measurements were found, so they start again at this step.")
+
+    def _measure(self, trackers: list[Tracker], state: Any, control: Any) -> None:
+        if not trackers:
+            return
+        trainer, step = self._trainer, state.global_step
+        with _same_random_state(), warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
+            model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+            lens = lens_on_copy(model, self._tokenizer, *self._placement)
+            snapshots = [tracker.measure(lens, step) for tracker in trackers]
+        del lens
+        gc.collect()  # a bridge is full of cycles, and training needs the room
+
+        logs: dict[str, float] = {}
+        for tracker, snapshot in zip(trackers, snapshots, strict=True):
+            tracker.add(step, snapshot)
+            result = tracker.result(self._name)
+            save_tables(result, self._folder / tracker.metric)
+            snapshot.save(self._work(tracker) / str(step))
+            row = result.steps.set_index("step").drop(columns=["run", "metric"]).loc[step]
+            logs |= {logged_name(tracker.metric, str(k)): float(v) for k, v in row.items() if not pd.isna(v)}
+            for note in result.notes["note"] if step >= state.max_steps or len(result.steps) == 1 else ():
+                self._warn(note)
+        # Logging clears the flag that asks for this step's loss, and a subclass's `log` would flush its own averages.
+        should_log = control.should_log
+        Trainer.log(trainer, logs)
+        control.should_log = should_log
+
+    def _work(self, tracker: Tracker) -> Path:
+        return self._folder / tracker.metric / "work" / content_hash(tracker.study.record(tracker.metric))
+
+    def _warn(self, note: str) -> None:
+        if note not in self._warned:
+            self._warned.add(note)
+            warnings.warn(note, AnchorLensWarning, stacklevel=2)
+
+
+def _shards_weights(trainer: Trainer) -> bool:
+    return bool(getattr(getattr(trainer.accelerator.state, "deepspeed_plugin", None), "zero_stage", 0) == 3)
+
+
+@contextmanager
+def _same_random_state() -> Iterator[None]:
+    """Our own sampling draws on no global state, but a user's grader or a library might."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -1,0 +1,126 @@
+"""`anchor-lens retention`: tell logs from checkpoints, and bring their runs together."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from anchor_lens.data.readers.load import is_hub_id
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.results.retention import TABLES, Retention, check_metric, combine_runs
+from anchor_lens.retention import folder
+from anchor_lens.retention.checkpoints import is_model_folder, saved_steps
+from anchor_lens.retention.logs.reading import add_scalars, read_log, run_name
+from anchor_lens.retention.naming import step_in
+from anchor_lens.store import locked, read_versioned
+
+# Any of these asks for checkpoints to be measured, even where the callback has left its own results.
+_MEASURING = (
+    *("data", "limit", "most_popular", "base", "revision", "prompt", "chat", "max_new_tokens"),
+    *("grader", "refusal_prompt", "layer", "samples", "temperature", "seed"),
+)
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    path: Path
+    checkpoints: str | Sequence[str] | None = None
+    """What to measure, or None for a log."""
+
+
+def run_command(flags: Mapping[str, Any]) -> Retention:
+    metric, out = check_metric(flags["metric"]), flags["out"]
+    wishes = [name for name in _MEASURING if flags[name] is not None and flags[name] is not False]
+    runs = _runs(flags["paths"], metric, bool(wishes) or flags["reference"] is not None, bool(flags["revision"]))
+    if wishes and not any(run.checkpoints for run in runs):
+        flag = f"--{wishes[0].replace('_', '-')}"
+        raise AnchorLensError(f"{flag} applies to measuring checkpoints, but there are only logs to read.")
+    if flags["reference"] is not None and metric != "knowledge":
+        raise AnchorLensError(f"--reference applies to knowledge, not to {metric}.")
+    for flag in ("name", "scalar_log"):
+        if flags[flag] and len(flags[flag]) != len(runs):
+            raise AnchorLensError(f"Give --{flag.replace('_', '-')} once for each of the {len(runs)} runs, or never.")
+    names = flags["name"] or _distinct_names(runs)
+
+    with locked(out, folder.MANIFEST):
+        marker = out / folder.MANIFEST
+        stored = read_versioned(marker, folder.FORMAT_VERSION, "retention").get("metric") if marker.exists() else metric
+        if stored != metric:
+            raise AnchorLensError(f"{out} holds {stored} retention; choose another --out.")
+        parts = []
+        with warnings.catch_warnings(action="ignore", category=AnchorLensWarning):  # they are shown below, by run
+            for run, name, log in zip(runs, names, flags["scalar_log"] or [run.path for run in runs], strict=True):
+                part = _measure(run, name or run.name, flags) if run.checkpoints else _read(run, name, flags)
+                parts.append(add_scalars(part, flags["scalar"] or (), log))
+        result = combine_runs(parts)
+        for note in result.notes.to_dict("records"):
+            warnings.warn(f"{note['run']}: {note['note']}", AnchorLensWarning, stacklevel=1)
+        folder.save_all(result, out, flags["smoothing"])
+    return result
+
+
+def _runs(paths: Sequence[str], metric: str, wants_measuring: bool, has_revisions: bool) -> list[_Run]:
+    runs: dict[Path, _Run] = {}
+    for given in dict.fromkeys(paths):
+        path = Path(given)
+        on_hub = not path.exists() and (is_hub_id(given) or has_revisions)
+        if (
+            metric == "groups"
+            or not (on_hub or is_model_folder(path) or saved_steps(path))
+            or (_saved_result(path, metric) and not wants_measuring)
+        ):
+            runs[path] = _Run(run_name(path), path)
+        elif on_hub or saved_steps(path) or step_in(path.name) is None:
+            runs[path] = _Run(path.name if on_hub else run_name(path), path, given)
+        else:  # checkpoints of one folder, named one by one
+            earlier = runs[path.parent].checkpoints if path.parent in runs else None
+            runs[path.parent] = _Run(run_name(path.parent), path.parent, [*(earlier or ()), given])
+    return list(runs.values())
+
+
+def _distinct_names(runs: Sequence[_Run]) -> list[str | None]:
+    """None where a run's own name will do, and else its path."""
+    names = [run.name for run in runs]
+    return [None if names.count(run.name) == 1 else str(run.path) for run in runs]
+
+
+def _saved_result(path: Path, metric: str) -> Path | None:
+    return next((p for p in (path, path / "retention" / metric) if (p / folder.MANIFEST).is_file()), None)
+
+
+def _read(run: _Run, name: str | None, flags: Mapping[str, Any]) -> Retention:
+    metric = flags["metric"]
+    if not (saved := _saved_result(run.path, metric)):
+        return read_log(run.path, metric, name=name, reference=flags["reference"], group_size=flags["group_size"])
+    result = folder.load(saved)
+    if result.metric != metric or flags["reference"] is not None:
+        raise AnchorLensError(f"{saved} holds finished {result.metric} retention, which cannot be computed anew.")
+    if name is None or len(result.settings) > 1:
+        return result
+    tables = {table: frame.assign(run=name) for table in TABLES if not (frame := getattr(result, table)).empty}
+    return replace(result, **tables, settings={name: next(iter(result.settings.values()))})
+
+
+def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:
+    from anchor_lens.retention.measuring import measure
+    from anchor_lens.runs.options import DEFAULT_DATA, Options
+
+    given, out = Options(flags), flags["out"]
+    questions = given.questions(given.get("data", DEFAULT_DATA))
+    if not (out / folder.MANIFEST).exists():  # so that an interrupted command finds a folder that it may use
+        folder.write_manifest(out, flags["metric"], {})
+    return measure(
+        run.checkpoints or (),
+        questions,
+        flags["metric"],
+        name=name,
+        revisions=given.get("revision", ()),
+        prompt=given.prompt(),
+        grader=given.grader().load(),
+        refusal_prompt=given.refusal_prompt(),
+        cache=out / "work",
+        **given.pick("base", "reference", "layer", "samples", "temperature", "seed"),
+        **vars(given.loading()),
+    )

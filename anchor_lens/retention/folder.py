@@ -1,0 +1,60 @@
+"""Retention on disk: `retention.json`, the tables, the figure and the report."""
+
+import json
+import os
+from importlib.metadata import version
+from pathlib import Path
+
+from anchor_lens import figures
+from anchor_lens.figures.training import SMOOTHING
+from anchor_lens.report.page import write_report
+from anchor_lens.results.parquet import TABLES_FOLDER, read_tables, require_tables, write_tables
+from anchor_lens.results.retention import METRICS, TABLES, Retention
+from anchor_lens.store import locked, not_ours, publishing, read_versioned, replace_file
+
+FORMAT_VERSION = 1
+MANIFEST = "retention.json"
+
+
+def save(result: Retention, folder: str | os.PathLike[str], *, smoothing: float = SMOOTHING) -> None:
+    """Write the tables, the figure and the report to a new folder, or over those that were saved there before."""
+    with locked(Path(folder), MANIFEST):
+        save_all(result, Path(folder), smoothing)
+
+
+def load(folder: str | os.PathLike[str]) -> Retention:
+    """Read what `save`, `anchor-lens retention` or the callback wrote. No model is needed."""
+    path, tables = Path(folder) / MANIFEST, Path(folder) / TABLES_FOLDER
+    about = read_versioned(path, FORMAT_VERSION, "retention")
+    if about.get("metric") not in METRICS or not isinstance(about.get("runs"), dict):
+        raise not_ours(path)
+    require_tables(tables)
+    return Retention(metric=about["metric"], settings=about["runs"], **read_tables(TABLES, tables))
+
+
+def stored_smoothing(folder: Path) -> float:
+    return float(read_versioned(folder / MANIFEST, FORMAT_VERSION, "retention").get("smoothing", SMOOTHING))
+
+
+def save_all(result: Retention, folder: Path, smoothing: float) -> None:
+    save_tables(result, folder, smoothing)
+    figures.save(result, folder / "figures", smoothing=smoothing)
+    write_report(folder, retention=[result])
+
+
+def save_tables(result: Retention, folder: Path, smoothing: float = SMOOTHING) -> None:
+    write_manifest(folder, result.metric, dict(result.settings), smoothing)
+    with publishing(folder / TABLES_FOLDER) as draft:
+        write_tables({name: getattr(result, name) for name in TABLES}, draft)
+
+
+def write_manifest(folder: Path, metric: str, runs: dict[str, object], smoothing: float = SMOOTHING) -> None:
+    about = {
+        "format_version": FORMAT_VERSION,
+        "anchor_lens": version("anchor-lens"),
+        "metric": metric,
+        "smoothing": smoothing,
+        "runs": runs,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    replace_file(folder / MANIFEST, json.dumps(about, indent=2).encode())

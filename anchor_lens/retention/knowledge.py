@@ -1,0 +1,169 @@
+"""`knowledge` on a model: what it answers at each step, and what the reference step's probe makes of that."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy import ndarray
+
+from anchor_lens.analyses.baselines import on_answer
+from anchor_lens.analyses.refusal import ask_again
+from anchor_lens.analyses.split import objection
+from anchor_lens.data.encoding import Encoder
+from anchor_lens.data.grades import Grade
+from anchor_lens.data.spans import span
+from anchor_lens.errors import AnchorLensError, UndefinedError
+from anchor_lens.hooks.attention import knockout
+from anchor_lens.hooks.sites import check_indices
+from anchor_lens.model.answering import answer_all, encode_all
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.shards import shard_questions
+from anchor_lens.probes.crossfit import CrossFit, cross_fit
+from anchor_lens.probes.folds import assign_folds, related_groups, require_both_classes
+from anchor_lens.results.settings import MeasureSettings, ProbeSettings
+from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
+from anchor_lens.retention.ratios import RIGHT, UNASKED, WRONG, StepRow, knowledge_tables
+from anchor_lens.retention.study import Study, Tables
+from anchor_lens.stats.adjustment import adjusted_gap, covariates
+from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
+from anchor_lens.stats.proportions import share
+from anchor_lens.stats.seeding import random_stream
+
+_PROBED, _PROBES = MeasureSettings(), ProbeSettings()
+_COLUMNS = ["id", "text", "grade", "logprob", "refused", "layer", "clean", "knocked_out"]
+
+
+def measure_knowledge(lens: Lens, study: Study, is_reference: bool) -> pd.DataFrame:
+    """A row per question that could be asked. Only the reference step needs the knockout."""
+    (layer,) = check_indices(lens.n_layers // 2 if study.layer is None else study.layer, lens.n_layers, "layer")
+    encoder, at = Encoder(lens.tokenizer, study.prompt), span(_PROBED.at).last()
+    rows: dict[str, dict[str, object]] = {}
+    for shard in shard_questions(study.questions, study.prompt):
+        workspace = lens._workspace()
+        examples, _ = encode_all(encoder, shard, lens.context_length)
+        answers = answer_all(workspace, encoder, examples, study.grader, record=[_PROBED.site])
+        refused = np.full(len(answers), np.nan)
+        if study.refusal_prompt:
+            refused = ask_again(lens, [answer.question for answer in answers], study.refusal_prompt)[0]
+        for a, refusal in zip(answers, refused, strict=True):
+            logprob = np.mean(on_answer(a, a.logprobs)) if a.spans["answer"] else np.nan
+            values = (a.question.id, a.text, a.grade.value, logprob, refusal, layer, None, None)
+            rows[a.question.id] = dict(zip(_COLUMNS, values, strict=True))
+        probed = [answer for answer in answers if objection(answer, _PROBED) is None]
+        for name, hooks in {"clean": [], **({"knocked_out": [knockout()]} if is_reference else {})}.items():
+            for answer, found in zip(probed, workspace.read(probed, _PROBED.site, at, layer, hooks), strict=True):
+                rows[answer.question.id][name] = found.flatten().numpy()
+    if not rows:
+        raise AnchorLensError(f"None of the questions can be put to {lens.name} with this prompt.")
+    return pd.DataFrame(rows.values())
+
+
+class KnowledgeSeries:
+    """Takes each step's rows, the reference's first, and keeps only verdicts and summaries."""
+
+    def __init__(self, study: Study) -> None:
+        self._study, self._ids = study, [question.id for question in study.questions]
+        self._groups = related_groups(study.questions)
+        self._relations = np.unique([q.relation or "" for q in study.questions], return_inverse=True)[1]
+        self._verdicts: dict[int, ndarray] = {}
+        self._further: dict[int, StepRow] = {}
+        self._notes: list[str] = []
+        self._frozen: CrossFit | None = None
+        self._start = pd.DataFrame(index=pd.RangeIndex(len(self._ids)))
+        """Each question's log-probability, probe score and pathway at the reference."""
+
+    def add(self, step: int, rows: pd.DataFrame) -> None:
+        rows = rows.set_index("id").reindex(self._ids).reset_index()
+        right = (rows["grade"] == Grade.CORRECT.value).to_numpy(dtype=bool)
+        probed, refused = rows["clean"].notna().to_numpy(), rows["refused"].dropna()
+        if not self._verdicts:
+            self._begin(rows, right, probed)
+        self._verdicts[step] = np.where(rows["grade"].isna(), UNASKED, np.where(right, RIGHT, WRONG))
+        further = {
+            grade.value: int((rows["grade"] == grade.value).sum()) for grade in Grade if grade is not Grade.CORRECT
+        }
+        self._further[step] = {
+            **further,
+            **share("idk_rate", int(refused.sum()), len(refused)),
+            "probed": int(probed.sum()),
+        }
+        if self._frozen:
+            self._further[step] |= self._probe_aucs(self._frozen, rows, right, probed) | self._by_pathway(step)
+
+    def tables(self) -> Tables:
+        reference = next(iter(self._verdicts))
+        steps, questions, notes = knowledge_tables(self._verdicts, self._ids, reference)
+        steps = steps.join(pd.DataFrame([self._further[step] for step in steps["step"]]))
+        return steps.assign(reference=reference), questions.join(self._start), notes + self._notes
+
+    def _begin(self, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> None:
+        try:
+            self._folds = assign_folds(self._groups, _PROBES.folds, self._study.seed)
+            self._frozen = self._fit(rows, right, probed)
+        except UndefinedError as error:
+            self._notes.append(f"There is no split by pathway and no probe. At the reference step: {error}")
+            return
+        clean, cut = (self._frozen.logits(_stacked(rows[name]))[:, 0] for name in ("clean", "knocked_out"))
+        pathway = np.where((clean > 0) != (cut > 0), Q_ANCHORED, A_ANCHORED)
+        known = {
+            "logprob": rows["logprob"][probed],
+            "probe_logit": clean,
+            "pathway": pathway,
+            "layer": rows["layer"][probed],
+        }
+        self._start = pd.DataFrame(known).reindex(rows.index)
+        sizes = {name: int((pathway[right[probed]] == name).sum()) for name in (Q_ANCHORED, A_ANCHORED)}
+        if min(sizes.values()) < MIN_GROUP:
+            counts = " and ".join(f"{count} are {name}" for name, count in sizes.items())
+            self._notes.append(f"Of the reference's right answers, {counts}; under {MIN_GROUP} are not shown.")
+        if unprobed := int((right & ~probed).sum()):
+            self._notes.append(f"{unprobed} right answers at the reference lack a span, and so a pathway.")
+
+    def _fit(self, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> CrossFit:
+        """Column 0 is fitted to the grades, and column 1 to the same grades shuffled."""
+        require_both_classes(right[probed], self._folds[probed])
+        labels = self._with_shuffled(right[probed])
+        return cross_fit(_stacked(rows["clean"]), labels, self._folds[probed], _PROBES.probe_c, _PROBES.folds)
+
+    def _with_shuffled(self, right: ndarray) -> ndarray:
+        return np.column_stack([right, random_stream(self._study.seed, "shuffles").permutation(right)])
+
+    def _probe_aucs(self, frozen: CrossFit, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> StepRow:
+        if probed.sum() < MIN_GROUP:
+            return {}
+        clean, labels = _stacked(rows["clean"]), self._with_shuffled(right[probed])
+        resamples = Bootstrap(self._groups[probed], self._study.seed)
+        scores = replace(frozen, folds=self._folds[probed]).logits(clean)
+        found = _named("frozen_auc", resamples.auc(scores[:, :1], labels[:, 0]))
+        try:
+            scores = self._fit(rows, right, probed).logits(clean)
+        except UndefinedError:
+            return found
+        for column, name in enumerate(("refitted_auc", "shuffled_auc")):
+            found |= _named(name, resamples.auc(scores[:, [column]], labels[:, column]))
+        return found
+
+    def _by_pathway(self, step: int) -> StepRow:
+        """Among the reference's right answers. Q-Anchored ones start more confident, hence the adjustment."""
+        first, now = next(iter(self._verdicts.values())), self._verdicts[step]
+        counted = (first == RIGHT) & (now != UNASKED) & self._start["pathway"].notna().to_numpy()
+        start, kept, groups = self._start[counted], (now == RIGHT)[counted] * 1.0, self._groups[counted]
+        is_q = (start["pathway"] == Q_ANCHORED).to_numpy(dtype=bool)
+        found: StepRow = {"n_q_anchored": int(is_q.sum()), "n_a_anchored": int((~is_q).sum())}
+        for name, members in (("q_anchored", is_q), ("a_anchored", ~is_q)):
+            found |= share(name, int(kept[members].sum()), int(members.sum())) if members.sum() >= MIN_GROUP else {}
+        if min(is_q.sum(), (~is_q).sum()) < MIN_GROUP:
+            return found
+        raw = Bootstrap(groups, self._study.seed).difference(kept[:, None], is_q[:, None], ~is_q[:, None])
+        basis = covariates(start[["logprob", "probe_logit"]].to_numpy(dtype=float), self._relations[counted])
+        if gap := adjusted_gap(kept, is_q, basis, groups):
+            found |= {"adjusted_gap": gap.value, "adjusted_gap_low": gap.low, "adjusted_gap_high": gap.high}
+        return found | _named("gap", raw)
+
+
+def _stacked(column: "pd.Series") -> ndarray:
+    return np.stack(column.dropna().tolist())
+
+
+def _named(name: str, estimate: Estimate) -> StepRow:
+    return {name: estimate.value[0], f"{name}_low": estimate.low[0], f"{name}_high": estimate.high[0]}

@@ -1,0 +1,103 @@
+"""Retention over saved checkpoints, with one model in memory at a time."""
+
+import gc
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from anchor_lens.data.grades import Grader
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.questions import Question, content_hash
+from anchor_lens.display import track
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import load_bridge
+from anchor_lens.results.retention import Retention
+from anchor_lens.retention.checkpoints import Checkpoint, Name, find_checkpoints
+from anchor_lens.retention.logs.reading import run_name
+from anchor_lens.retention.ratios import choose_reference
+from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
+from anchor_lens.retention.tracking import Tracker
+from anchor_lens.runs.job import Loading
+from anchor_lens.store import is_done
+
+
+def measure(
+    checkpoints: Lens | Name | Iterable[Name] | Mapping[int, Name],
+    questions: Iterable[Question],
+    metric: str,
+    *,
+    name: str | None = None,
+    base: Name | None = None,
+    revisions: Sequence[str] = (),
+    reference: int | None = None,
+    prompt: Prompt | str = "few-shot",
+    grader: Grader | str = "lexical",
+    refusal_prompt: Prompt | str | None = "refusal",
+    layer: int | None = None,
+    samples: int = SAMPLES,
+    temperature: float = 1.0,
+    seed: int = 0,
+    cache: Name | None = None,
+    **loading: Any,
+) -> Retention:
+    """Measure `knowledge` or `replay` at each checkpoint of one run.
+
+    Args:
+        checkpoints: A trainer's output folder, folders named by step, a mapping from steps to models, a hub
+            model with `revisions`, or one model. LoRA adapters are merged into their base.
+        base: The model before training. It is step 0, and lends its tokenizer to checkpoints that have none.
+        reference: The step that `knowledge` is measured against; by default the first.
+        grader: Also the verifier of `replay`'s samples and retries.
+        layer: Where `knowledge` probes and splits; by default the middle layer.
+        samples: How many answers `replay` draws for each question, at `temperature`.
+        cache: A folder that keeps each step, so that the same call resumes.
+        loading: `Lens.load`'s options, such as `dtype` and `device`.
+    """
+    study = make_study(questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed)
+    tracker, options = Tracker(metric, study), Loading(**loading)
+    if isinstance(checkpoints, Lens):
+        tracker.add(0, tracker.measure(checkpoints, 0))
+        return _finished(tracker, name or checkpoints.name)
+
+    sources = checkpoints if isinstance(checkpoints, str | os.PathLike | Mapping) else list(checkpoints)
+    found = find_checkpoints(sources, revisions, base)
+    usable = {step: entry for step, entry in found.items() if isinstance(entry, Checkpoint)}
+    if reference in found and reference not in usable:
+        raise AnchorLensError(f"The reference step cannot be measured: {found[reference or 0]}")
+    first = choose_reference(list(usable), reference)
+    for step in track(sorted(found, key=lambda step: step != first), "Measuring", "checkpoint"):
+        if isinstance(entry := found[step], str):
+            tracker.add_gap(step, entry)
+        else:
+            tracker.add(step, _snapshot(tracker, step, entry, options, cache))
+    return _finished(tracker, name or (run_name(Path(sources)) if isinstance(sources, str | os.PathLike) else "run"))
+
+
+def _snapshot(tracker: Tracker, step: int, checkpoint: Checkpoint, loading: Loading, cache: Name | None) -> Snapshot:
+    folder = None
+    if cache is not None:
+        knocks_out = tracker.metric == "knowledge" and tracker.is_empty
+        settings = (tracker.study.record(tracker.metric), knocks_out, loading.dtype, version("anchor-lens"))
+        folder = Path(cache) / f"{step}-{content_hash(checkpoint.fingerprint(), *settings)}"
+        if is_done(folder):
+            return Snapshot.load(folder)
+    bridge, tokenizer = load_bridge(
+        checkpoint.model, **vars(loading), tokenizer_from=checkpoint.tokenizer, lora=checkpoint.lora
+    )
+    snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=checkpoint.label), step)
+    del bridge
+    gc.collect()  # a bridge is full of cycles, and the next checkpoint needs the room
+    if folder:
+        snapshot.save(folder)
+    return snapshot
+
+
+def _finished(tracker: Tracker, run: str) -> Retention:
+    result = tracker.result(run)
+    for note in result.notes["note"]:
+        warnings.warn(f"{run}: {note}", AnchorLensWarning, stacklevel=3)
+    return result

@@ -1,0 +1,130 @@
+"""`replay` on a model: sample, pair, write the lesson, retry, verify."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from anchor_lens.data.answers import apply_grader
+from anchor_lens.data.grades import Grade
+from anchor_lens.data.grading import grade
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.questions import Question
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.replies import replies
+from anchor_lens.results.tables import concatenate
+from anchor_lens.retention.ratios import REPLAY_CONTROLS, StepRow, replay_row
+from anchor_lens.retention.study import Study, Tables
+
+_TASK = (
+    "A question was answered twice, once wrongly and once rightly. Write a lesson of one sentence "
+    "that would help someone to answer it next time. Do not give away the answer.\n\n"
+    "Question: Which planet is closest to the Sun?\nWrong: Venus\nRight: Mercury\n"
+    "Lesson: The hottest planet is not the nearest, so go by the order of the orbits.\n\n"
+    "Question: Who wrote the novel Frankenstein?\nWrong: Bram Stoker\nRight: Mary Shelley\n"
+    "Lesson: Do not confuse it with Dracula; its author was a young woman married to a poet.\n\n"
+    "Question: {question}\n{context}\nLesson:"
+)
+_LESSON_TOKENS = 48
+_OUTCOMES = ("kept", *REPLAY_CONTROLS, "leaked")
+
+
+def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
+    """A row per question. Those with right and wrong samples get a lesson and three retries."""
+    questions = list(study.questions)
+    sampled = replies(lens, study.prompt, questions, study.samples, study.temperature, (study.seed, step, "samples"))
+    rows, candidates = [], []
+    for question, texts in zip(questions, sampled, strict=True):
+        verdicts = [_is_right(study, question, text) for text in texts]
+        rows.append({"id": question.id, "samples": len(texts), "right_samples": sum(verdicts)})
+        if any(verdicts) and not all(verdicts):
+            wrong = next((text for text, right in zip(texts, verdicts, strict=True) if text and not right), "(none)")
+            rows[-1] |= {"right": texts[verdicts.index(True)], "wrong": wrong}
+            candidates.append((question, rows[-1]))
+
+    asked = [question for question, _ in candidates]
+    pairs = [replace(q, context=f"Wrong: {row['wrong']}\nRight: {row['right']}") for q, row in candidates]
+    lessons = [
+        next(iter(texts), "") or ""
+        for texts in replies(lens, _lesson_prompt(study.prompt), pairs, keep_unfinished=True)
+    ]
+    arms: dict[str, Sequence[str | None]] = {
+        "kept": lessons,
+        "no_lesson": [""] * len(asked),
+        "other_lesson": _borrowed(asked, lessons),
+    }
+    tries = [
+        (arm, index, lesson) for arm, own in arms.items() for index, lesson in enumerate(own) if lesson is not None
+    ]
+    # A question's retries share their random numbers, so that the lessons alone set them apart.
+    retried = [_with_lesson(asked[index], lesson) for _, index, lesson in tries]
+    answers = replies(lens, study.prompt, retried, 1, study.temperature, (study.seed, step, "retries"))
+    for (arm, index, _), texts in zip(tries, answers, strict=True):
+        candidates[index][1][arm] = _is_right(study, asked[index], texts[0]) if texts else None
+    for (question, row), lesson in zip(candidates, lessons, strict=True):
+        row |= {"lesson": lesson, "leaked": leaks(lesson, [*question.gold, str(row["right"])])}
+    frame = pd.DataFrame(rows, columns=["id", "samples", "right_samples", "right", "wrong", "lesson", *_OUTCOMES])
+    return frame.astype(dict.fromkeys(("right", "wrong", "lesson"), "string") | dict.fromkeys(_OUTCOMES, "boolean"))
+
+
+def leaks(lesson: str, answers: Sequence[str]) -> bool:
+    """Whether the lesson names an accepted answer: in whole words, even to deny it, or as the grader would accept."""
+    said = _words(lesson)
+    return any(_words(a).strip() and _words(a) in said for a in answers) or grade(lesson, answers) is Grade.CORRECT
+
+
+class ReplaySeries:
+    def __init__(self) -> None:
+        self._rows: dict[int, pd.DataFrame] = {}
+
+    def add(self, step: int, rows: pd.DataFrame) -> None:
+        self._rows[step] = rows
+
+    def tables(self) -> Tables:
+        steps = pd.DataFrame([_step_row(step, rows) for step, rows in self._rows.items()])
+        examples = concatenate(rows.assign(step=step)[["step", *rows.columns]] for step, rows in self._rows.items())
+        counts = {
+            "tries of a question could not be put to the model, and are left out": (examples["samples"] == 0).sum(),
+            "lessons made the retry too long or unaskable, and are left out": (
+                examples["lesson"].notna() & examples["kept"].isna()
+            ).sum(),
+            "lessons are empty, and count as candidates all the same": (examples["lesson"] == "").sum(),
+        }
+        return steps, examples, [f"Over all steps, {count} {what}." for what, count in counts.items() if count]
+
+
+def _step_row(step: int, rows: pd.DataFrame) -> StepRow:
+    tried = rows[rows["kept"].notna()]
+    outcomes = {name: tried[name] for name in _OUTCOMES} | {"unleaked": tried["kept"][~tried["leaked"]]}
+    row = replay_row(step, {name: (int(own.sum()), int(own.count())) for name, own in outcomes.items()})
+    samples = int(rows["samples"].sum())
+    return row | {"sample_accuracy": rows["right_samples"].sum() / samples if samples else float("nan")}
+
+
+def _is_right(study: Study, question: Question, text: str | None) -> bool:
+    return text is not None and apply_grader(study.grader, text, question) is Grade.CORRECT
+
+
+def _lesson_prompt(asking: Prompt) -> Prompt:
+    tokens = asking.max_new_tokens if asking.thinking else _LESSON_TOKENS
+    return replace(asking, template=_TASK, stop=("\n",), max_new_tokens=tokens)
+
+
+def _with_lesson(question: Question, lesson: str) -> Question:
+    return replace(question, text=f"{question.text.strip()}\nHint: {lesson}") if lesson else question
+
+
+def _borrowed(questions: Sequence[Question], lessons: Sequence[str]) -> list[str | None]:
+    """For each question, the lesson of the next one that has another answer, if there is one."""
+    golds, count = [set(map(_words, question.gold)) for question in questions], len(questions)
+    return [
+        next((lessons[n % count] for n in range(own + 1, own + count) if not golds[n % count] & golds[own]), None)
+        for own in range(count)
+    ]
+
+
+def _words(text: str) -> str:
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    return " " + " ".join(re.findall(r"\w+", bare)) + " "

@@ -1,0 +1,165 @@
+"""Detectors on a model: the costly methods against plain passes, saving, refusing and the commands."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+from sklearn.metrics import roc_auc_score
+
+import anchor_lens as al
+from anchor_lens.analyses.detecting import asking
+from anchor_lens.analyses.detecting.reweighting import Reweighter, Start
+from anchor_lens.hooks import reweight_attention
+from anchor_lens.probes.linear import Linear
+from anchor_lens.results.settings import MeasureSettings
+from tests.support.tiny import answered_questions, answered_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+SHORT = replace(al.Prompt.few_shot(), max_new_tokens=2)
+
+
+@pytest.fixture(scope="module")
+def found(zoo):
+    answers = zoo.answers("llama", 120)
+    parts = [answers[:70], replace(answers[60:], dataset="more")]
+    return al.analyses.detection(zoo.lens("llama"), parts, prompt=SHORT, costly="all", splits=2, probe_c=1.0)
+
+
+def test_the_table_follows_from_the_scores(found):
+    table = found.detection[found.detection["dataset"] == "places"].set_index("method")
+    scores = found.detection_scores.query("dataset == 'places'")
+    assert table["splits"].to_dict() == {
+        m: 1 if m in ("reweighting", "p_true", "agreement") else 2 for m in table.index
+    }
+
+    def auc(method, split):
+        folds = [f for _, f in scores.query("method == @method and split == @split").groupby("fold")]
+        pairs = [f["correct"].sum() * (~f["correct"]).sum() for f in folds]
+        return np.average([roc_auc_score(f["correct"], f["score"]) for f in folds], weights=pairs)
+
+    assert table["auc"]["combined"] == pytest.approx((auc("combined", 0) + auc("combined", 1)) / 2)
+    assert table["difference"]["reweighting"] == pytest.approx(auc("reweighting", 0) - auc("probe", 0))
+    assert table.loc["probe", ["difference_low", "difference_high"]].tolist() == [0, 0]
+    assert found.detection_checks.query("check in ('alpha_q', 'alpha_a')")["high"].max() > 0
+
+
+def test_transfer_leaves_out_shared_questions(found, lens, zoo):
+    row = found.transfer.query("dataset == 'more' and trained_on == 'places' and method == 'combined'").iloc[0]
+    seen = {a.question.subject for a in zoo.answers("llama", 120)[:70]}
+    fresh = [a for a in zoo.answers("llama", 120)[60:] if a.question.subject not in seen]
+    assert row["shared"] >= 10 and row["n"] == len(fresh)
+    scored = found.detectors["places"].score(lens, fresh)
+    assert row["auc"] == pytest.approx(roc_auc_score([a.grade == "correct" for a in fresh], scored["probability"]))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_reweighting_matches_the_hook_and_finite_differences(family, zoo):
+    lens, answers, chance = zoo.lens(family), zoo.answers(family), np.random.default_rng(0)
+    rows, gates = np.arange(len(answers)), chance.random(len(answers))
+    probe = Linear(chance.normal(size=33) / 10)
+    start = Start(2, rows >= 0, rows % 2 == 0, gates, probe, np.zeros(32), np.ones(32), 1.0)
+    trainer, workspace = Reweighter(start, answers, MeasureSettings()), lens._workspace()
+
+    def loss(*alphas):
+        trainer.alphas.data = torch.tensor(alphas, dtype=torch.float64)
+        return trainer.loss(workspace, rows)
+
+    for _ in range(2):  # the second pass reuses the first one's keys, and must not meet its graph
+        (gradient,) = torch.autograd.grad(loss(0.8, 0.3), trainer.alphas)
+    hook = reweight_attention(factor=1 + 0.8 * gates[1] - 0.3 * (1 - gates[1]), queries="answer")
+    expected = lens.read(answers[1:2], "mlp_out", layers=2, hooks=[hook])[0, 0]
+    torch.testing.assert_close(trainer.activations(workspace, rows)[1].detach(), expected, rtol=1e-4, atol=1e-4)
+    slopes = [(loss(0.8 + q, 0.3 + a) - loss(0.8 - q, 0.3 - a)).item() / 0.02 for q, a in ((0.01, 0), (0, 0.01))]
+    assert gradient.tolist() == pytest.approx(slopes, rel=0.02, abs=2e-5) and gradient.abs().min() > 2e-4
+    trainer.step(workspace, rows)
+    assert all(weight.grad is None for weight in lens.model.parameters())
+
+
+def test_logits_and_p_true_match_plain_transformers(zoo, lens, answers):
+    plain, answer = transformers.AutoModelForCausalLM.from_pretrained(zoo.folder("llama")), answers[0]
+
+    def scores(ids, count, of=lambda logits: logits):
+        return of(plain(torch.tensor([ids])).logits[0].detach())[range(-count - 1, -1), ids[-count:]]
+
+    assert answer.logits == pytest.approx(scores(list(answer.ids), len(answer.logits)).tolist(), abs=1e-4)
+    text = asking._VERDICT_PROMPT.format(question=f"{answer.question.text}\nA: {answer.text}")
+    totals = []
+    for word in (" true", " false"):
+        ids, asked = zoo.tokenizer([text + word, text]).input_ids
+        totals.append(scores(ids, len(ids) - len(asked), lambda logits: logits.log_softmax(-1)).sum())
+    assert asking.p_true(lens, answers, SHORT, 0)[0][0] == pytest.approx(
+        torch.stack(totals).softmax(0)[0].item(), rel=1e-3
+    )
+
+
+def test_agreement_counts_samples_that_say_the_same(lens, answers, monkeypatch):
+    own = answers[1].text
+    monkeypatch.setattr(asking, "replies", lambda *_: [[own, f"It is {own}.", "Gondor", None, ""]])
+    assert asking.agreement(lens, answers[1:2], SHORT, 0)[0].tolist() == [2 / 5]
+
+
+def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path):
+    detector, rows = found.detectors["places"], answered_rows(130)[-8:]
+    detector.save(tmp_path / "detector")
+    pd.DataFrame(rows).drop(columns="answers").to_csv(tmp_path / "new.csv", index=False)
+    flags = ["--data", "new.csv", "--error-rate", "0.4", "--out", "scores.parquet"]
+    command = [sys.executable, "-c", "from anchor_lens.cli import main; main()", "score", "detector", *flags]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    here = detector.score(lens, al.load_questions(rows), error_rate=0.4)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "scores.parquet"), here, atol=1e-5)
+    assert here["probability"].nunique() == 8
+    assert here["abstain"].tolist() == (here["probability"] < detector.threshold(0.4)).tolist()
+
+
+def test_what_cannot_be_scored_says_why(found, lens):
+    asked = [al.Question("Where is Oslo?", prediction=text) for text in ("I don't know", "Norway")]
+    table = found.detectors["places"].score(lens, [*asked, "Where is Bern?", "far " * 300], error_rate=0.9)
+    assert table["reason"].fillna("").tolist() == [
+        "graded abstained",
+        "",
+        "graded truncated",
+        "longer than the model's context",
+    ]
+    assert table["probability"].notna().tolist() == [False, True, False, False]
+    assert table["abstain"].tolist() == [True, False, True, True]
+
+
+def test_another_model_prompt_or_site_is_refused(found, lens, zoo, tmp_path):
+    detector = found.detectors["places"]
+    with pytest.raises(al.AnchorLensError, match="another model"):
+        detector.score(zoo.lens("neox"), "Where is Oslo?")
+    other = lens.answer(answered_questions(40), prompt="{question} Answer:")
+    with pytest.raises(al.AnchorLensError, match="another prompt"):
+        detector.score(lens, other)
+    with pytest.raises(al.AnchorLensError, match="another prompt"):
+        al.analyses.detection(lens, other)
+    with pytest.raises(al.AnchorLensError, match="found its spans with"):
+        detector.score(lens, "Where is Oslo?", extractors=al.Extractors(answer=lambda question, answer: answer))
+    moved = replace(detector._origin, settings=replace(detector._origin.settings, site="attn_out"))
+    with pytest.raises(al.AnchorLensError, match="site"):
+        replace(detector, _origin=moved).score(lens, "Where is Oslo?")
+
+    detector.save(tmp_path / "d")
+    (path := tmp_path / "d/detector.json").write_text(json.dumps(json.loads(path.read_text()) | {"site": "attn_out"}))
+    with pytest.raises(al.AnchorLensError, match="was edited"):
+        al.Detector.load(tmp_path / "d")
+    with pytest.raises(al.AnchorLensError, match="other files"):
+        detector.save(tmp_path)
+
+
+def test_the_tables_keep_names_as_text(found, tmp_path):
+    name = "=a_b|<i>$5%"
+    tables = {
+        t: getattr(found, t).replace("more", name) for t in ("detection", "coverage", "transfer", "detection_checks")
+    }
+    al.figures.save(al.Results(**tables), tmp_path)
+    assert f"'{name}" in set(pd.read_csv(tmp_path / "detection.csv")["dataset"])
+    assert r"=a\_b\|\<i\>\$5%" in (tmp_path / "detection.md").read_text()
+    assert r"=a\_b\textbar{}\textless{}i\textgreater{}\$5\%" in (tmp_path / "detection.tex").read_text()
+    assert (tmp_path / "transfer.pdf").exists()

@@ -1,0 +1,99 @@
+"""Sampling, the replay loop and the split by pathway, where the right answer is known."""
+
+from itertools import repeat
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import transformers
+
+import anchor_lens as al
+from anchor_lens.model.replies import replies
+from anchor_lens.retention.knowledge import KnowledgeSeries
+from anchor_lens.retention.replay import leaks
+from anchor_lens.retention.study import make_study
+from tests.support.training import PROMPT
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+
+
+def test_samples_follow_the_models_distribution(zoo, lens, answers):
+    plain = transformers.AutoModelForCausalLM.from_pretrained(zoo.folder("llama"))
+    expected = (plain(torch.tensor([answers[0].ids])).logits[0, -1].detach() / 0.3).softmax(0).numpy()
+    draws = [repeat((0.3, (n + 0.5) / 400)) for n in range(400)]
+    found = lens._workspace().generate([answers[0]] * 400, lambda ids: True, 1, draws=draws)
+    shares = np.bincount([reply.ids[0] if reply.ids else 0 for reply in found], minlength=len(expected)) / 400
+    assert expected.max() > 0.05
+    assert np.abs(shares - expected).max() <= 1.1 / 400
+
+
+def test_a_sample_does_not_depend_on_its_batch(lens, questions):
+    together = replies(lens, PROMPT, questions[:5], 4, 1.0, keep_unfinished=True)
+    assert replies(lens, PROMPT, questions[3:4], 2, 1.0, keep_unfinished=True) == [together[3][:2]]
+    assert len(set(together[3])) > 1
+
+
+def test_replay_with_a_scripted_model(lens, monkeypatch):
+    samples = {"a": "Oslo Rome", "b": "Rome Bern", "c": "Lima Lima", "d": "Rome Rome", "e": "Kyiv Rome"}
+    golds = {"a": "Oslo", "b": "Bern", "c": "Lima", "d": "Doha", "e": "Kyiv"}
+    lessons = {"a": "It is Oslo.", "b": "Think of bears.", "e": "Try harder."}
+
+    def scripted(lens, prompt, questions, count=1, *rest, **more):
+        if count > 1:
+            return [samples[q.id].split() for q in questions]
+        if "Lesson:" in prompt.template:
+            assert all(q.context == f"Wrong: Rome\nRight: {golds[q.id]}" for q in questions)
+            return [[lessons[q.id]] for q in questions]
+        helped = {"a": "Oslo", "b": "bears", "e": "nothing does"}
+        return [[golds[q.id] if helped[q.id] in q.text or q.text == "e?" else "Rome"] for q in questions]
+
+    monkeypatch.setattr("anchor_lens.retention.replay.replies", scripted)
+    result = al.retention.measure(
+        lens, [al.Question(f"{id_}?", gold, id_) for id_, gold in golds.items()], "replay", samples=2
+    )
+    expected = {"value": 2 / 3, "candidates": 3, "no_lesson": 1 / 3, "other_lesson": 0, "leaked": 1, "unleaked": 1 / 2}
+    assert result.steps.iloc[0][[*expected, "sample_accuracy"]].to_dict() == expected | {"sample_accuracy": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("lesson", "leaked"),
+    [
+        ("It is not Lyon but SAO PAULO.", True),
+        ("It is not São Paulo", True),
+        ("Think of Australia.", False),
+        ("", False),
+    ],
+)
+def test_leaks(lesson, leaked):
+    assert leaks(lesson, ["São Paulo", "US"]) is leaked
+
+
+@pytest.mark.parametrize("planted", [0.0, 0.3])
+def test_the_adjustment_removes_confidence_and_keeps_a_real_gap(planted):
+    chance, n = np.random.default_rng(0), 1500
+    right, confidence = np.arange(n) % 3 > 0, chance.random(n)
+    depends = right & (chance.random(n) < confidence)
+    lasts = right & (chance.random(n) < 0.7 * confidence + planted * depends)
+    questions = [al.Question(str(row), "x", str(row)) for row in range(n)]
+    series = KnowledgeSeries(make_study(questions, "few-shot", "lexical", None, 0, 2, 1.0, 0))
+
+    def rows(correct, axis):
+        clean = chance.normal(size=(n, 2))
+        clean[:, axis] += np.where(correct, 4, -4)
+        cut = np.where(depends[:, None], -clean, clean)
+        known = {"id": [q.id for q in questions], "logprob": confidence - 1, "refused": 1.0 * ~correct, "layer": 0}
+        grades = np.where(correct, "correct", "incorrect")
+        return pd.DataFrame({**known, "grade": grades, "clean": list(clean), "knocked_out": list(cut)})
+
+    series.add(0, rows(right, axis=0))
+    series.add(9, rows(lasts, axis=1))
+    steps, examples, _ = series.tables()
+    last = steps.iloc[-1]
+    assert ((examples["pathway"] == "Q-Anchored") == depends).mean() > 0.99
+    assert last["gap_low"] > planted + 0.1
+    assert last["adjusted_gap_low"] < planted < last["adjusted_gap_high"]
+    assert last["idk_rate"] == pytest.approx(1 - lasts.mean())
+    # The direction of truth has turned, which only a refitted probe follows.
+    assert last["refitted_auc"] > 0.99 > 0.7 > last["frozen_auc"]
+    assert last["shuffled_auc"] == pytest.approx(0.5, abs=0.06)

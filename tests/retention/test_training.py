@@ -1,0 +1,157 @@
+"""The callback and the checkpoint reader, on real trainers."""
+
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+
+import anchor_lens as al
+from anchor_lens.model.source import MissingRevision, find_model
+from anchor_lens.retention import RetentionCallback, measure, read_log
+from tests.support.training import SETTINGS, trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+
+
+def watched(training, questions, **more):
+    callback = RetentionCallback(training, knowledge=questions, replay=questions[:8], every=2, **SETTINGS | more)
+    training.add_callback(callback)
+    return callback
+
+
+def same_steps(one, other):
+    pd.testing.assert_frame_equal(
+        *(result.steps.drop(columns="run").dropna(axis=1, how="all") for result in (one, other)),
+        check_dtype=False,
+        check_like=True,
+        atol=1e-4,
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(zoo, questions, tmp_path_factory):
+    def greedy_for_randomness(*arguments):
+        torch.rand(1)
+        return SETTINGS["grader"](*arguments)
+
+    training = trainer(zoo, tmp_path_factory.mktemp("trained"))
+    callback = watched(training, questions, grader=greedy_for_randomness)
+    training.train()
+    return training, callback
+
+
+def test_training_ends_in_the_same_weights_and_logs_the_same_losses(trained, zoo, tmp_path):
+    (plain := trainer(zoo, tmp_path)).train()
+    torch.testing.assert_close(trained[0].model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
+    losses = [[e["loss"] for e in t.state.log_history if "loss" in e] for t in (trained[0], plain)]
+    assert losses[0] == losses[1] and len(losses[0]) == 2
+
+
+@pytest.mark.parametrize("metric", ["knowledge", "replay"])
+def test_the_callback_its_logs_and_the_checkpoints_agree(metric, trained, zoo, questions):
+    folder, live = trained[0].args.output_dir, trained[1].results[metric]
+    assert live.steps["step"].tolist() == [0, 2, 4]
+    assert live.steps["value"].between(0, 1).all() and live.steps["value"].nunique() > 1
+    same_steps(live, read_log(folder, metric))
+    same_steps(live, al.retention.load(f"{folder}/retention/{metric}"))
+    asked = questions if metric == "knowledge" else questions[:8]
+    same_steps(live, measure(folder, asked, metric, base=zoo.folder("gpt2"), **SETTINGS))
+
+
+def test_knowledge_equals_asking_each_checkpoint(trained, zoo, questions):
+    folders = (zoo.folder("gpt2"), f"{trained[0].args.output_dir}/checkpoint-4")
+    asked = (al.Lens.load(f).answer(questions, prompt=SETTINGS["prompt"], grader=SETTINGS["grader"]) for f in folders)
+    before, after = ({a.question.id for a in answers if a.grade == "correct"} for answers in asked)
+    last = trained[1].results["knowledge"].steps.iloc[-1]
+    assert (last["kept"], last["candidates"]) == (len(before & after), len(before))
+    assert last["learned"] == len(after - before) / (len(questions) - len(before))
+
+
+def test_a_resumed_training_keeps_its_reference(trained, zoo, questions, tmp_path):
+    first = trainer(zoo, tmp_path)
+    watched(first, questions)
+    first.train()
+    resumed = trainer(zoo, tmp_path)
+    callback = watched(resumed, questions)
+    resumed.train(str(tmp_path / "checkpoint-2"))
+    same_steps(callback.results["knowledge"], trained[1].results["knowledge"])
+
+
+def test_lora_adapters(zoo, questions, tmp_path):
+    peft = pytest.importorskip("peft")
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear")
+    training = trainer(zoo, tmp_path, lambda m: peft.get_peft_model(m, lora), "llama", max_steps=2, learning_rate=0.03)
+    callback = watched(training, questions)
+    training.train()
+    assert callback.results["knowledge"].steps["value"].iloc[-1] < 1
+    assert any("lora_A" in name for name, _ in training.model.named_parameters())
+    same_steps(
+        callback.results["knowledge"], measure(tmp_path, questions, "knowledge", base=zoo.folder("llama"), **SETTINGS)
+    )
+
+
+def test_twins_gaps_and_resuming(zoo, questions, tmp_path, monkeypatch):
+    for step in (512, 1000):
+        shutil.copytree(zoo.folder("llama"), tmp_path / "run" / f"step{step}")
+    (tmp_path / "run/step700").mkdir()
+    arguments = (tmp_path / "run", questions[:10], "knowledge")
+    result = measure(*arguments, cache=tmp_path / "cache", **SETTINGS)
+    assert result.steps["step"].tolist() == [512, 700, 1000]
+    assert result.steps["value"].isna().tolist() == [False, True, False]
+    assert "Steps 512 and 1000 have identical weights" in result.summary()
+    assert "Step 700 is a gap" in result.summary()
+
+    monkeypatch.setattr("anchor_lens.retention.measuring.load_bridge", None)
+    same_steps(result, measure(*arguments, cache=tmp_path / "cache", **SETTINGS))
+    with pytest.raises(TypeError, match="not callable"):  # another grader must not find these steps
+        measure(*arguments, cache=tmp_path / "cache", **SETTINGS | {"grader": "exact"})
+
+
+def test_a_missing_revision_is_a_gap(zoo, questions, monkeypatch):
+    def hub(name, revision=None):
+        if revision == "step20":
+            raise MissingRevision(f"{name} has no revision {revision!r}.")
+        return find_model(str(zoo.folder({"step3": "llama", "step100": "qwen3"}[revision])))
+
+    monkeypatch.setattr("anchor_lens.retention.checkpoints.find_model", hub)
+    result = measure("owner/model", questions[:10], "knowledge", revisions=["step100", "step20", "step3"], **SETTINGS)
+    assert result.steps.set_index("step")["value"].isna().to_dict() == {3: False, 20: True, 100: False}
+    assert "identical" not in result.summary()
+
+
+def test_the_command_reads_the_callback_or_measures(trained, command, tmp_path):
+    folder = trained[0].args.output_dir
+    assert command("retention", folder, "--metric", "replay", "--scalar", "loss", "--out", tmp_path / "a").code == 0
+    same_steps(al.retention.load(tmp_path / "a"), trained[1].results["replay"])
+    assert pd.read_csv(tmp_path / "a/figures/retention_scalars.csv")["step"].tolist() == [2, 4]
+
+    checkpoints = [f"{folder}/checkpoint-{step}" for step in (4, 2)]
+    flags = ["--metric", "knowledge", "--limit", 5, "--max-new-tokens", 2, "--out", tmp_path / "b"]
+    done = command("retention", *checkpoints, *flags)
+    assert done.code == 0 and "Nothing is right at the reference step 2" in done.out
+    assert al.retention.load(tmp_path / "b").steps["step"].tolist() == [2, 4]
+
+
+def test_groups_agrees_with_trl(zoo, tmp_path):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+
+    def has_e(completions, **_):
+        return [float("e" in text) for text in completions]
+
+    def is_long(completions, **_):
+        return [float(len(text) > 9) for text in completions]
+
+    sizes = {"num_generations": 3, "per_device_train_batch_size": 18, "max_completion_length": 3, "max_steps": 4}
+    logging = {"logging_steps": 1, "log_completions": True, "num_completions_to_print": 0, "report_to": "none"}
+    grpo = trl.GRPOTrainer(
+        str(zoo.folder("llama")),
+        [has_e, is_long],
+        trl.GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, reward_weights=[1, 0.5], **sizes, **logging),
+        datasets.Dataset.from_dict({"prompt": [f"Q: {n % 5}" for n in range(24)]}),
+    )
+    grpo.train()
+    theirs = {e["step"]: 1 - e["frac_reward_zero_std"] for e in grpo.state.log_history if "frac_reward_zero_std" in e}
+    assert len(set(theirs.values())) > 1
+    for source in (tmp_path, tmp_path / "checkpoint-4/trainer_state.json"):
+        assert read_log(source, "groups").steps.set_index("step")["value"].to_dict() == pytest.approx(theirs)

@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import pandas as pd
+
+import anchor_lens as al
+
+
+def test_runs_are_redrawn_and_combined_without_a_model(run, command, tmp_path):
+    assert run("--layers", "1-2", out="zero").code == run("--layers", "1-2", "--mode", "mask", out="mask").code == 0
+    al.retention.save(al.retention.read_log([{"step": 1, "kept": 1}], "replay"), tmp_path / "training")
+    script = "import sys, anchor_lens.cli as c; c.app(standalone_mode=False); sys.exit('torch' in sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", script, "report", "zero", "mask", "training", "--out", "all"], cwd=tmp_path, check=True
+    )
+
+    drawn = pd.read_csv(tmp_path / "all/figures/flip_rate.csv")
+    assert set(drawn["dataset"]) == {"places (zero)", "places (mask)"}
+    page = (tmp_path / "all/report.html").read_text()
+    assert "This run differs from zero in its mode." in page and "The figure retention" in page
+    assert "would be lost" in command("report", tmp_path / "mask", "--out", tmp_path / "zero").err
+    assert "not a run folder" in command("report", tmp_path).err
+    assert command("report", tmp_path / "training").code == 0
+    assert al.retention.load(tmp_path / "training").steps["value"].tolist() == [1]
