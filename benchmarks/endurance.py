@@ -22,7 +22,7 @@ KILLS = 10
 
 
 def start(flags: list[str], out: Path) -> subprocess.Popen:
-    command = [sys.executable, "-c", "from anchor_lens.cli import main; main()", "run", *flags, "--out", str(out)]
+    command = [sys.executable, "-m", "anchor_lens", "run", *flags, "--out", str(out)]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
 

@@ -8,15 +8,19 @@ import pytest
 import anchor_lens as al
 from anchor_lens.runs.usercode import UserCode
 from tests.support.tiny import answered_questions
+from tests.support.training import trainer
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/hooks.md", "docs/prompts.md", "docs/grading.md"]
+PAGES = ["README.md", "docs/hooks.md", "docs/prompts.md", "docs/grading.md", "docs/retention.md", "docs/detection.md"]
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 @pytest.mark.parametrize("page", PAGES)
-def test_the_examples_run(page, lens, monkeypatch, tmp_path):
+def test_the_examples_run(page, lens, zoo, monkeypatch, tmp_path):
     questions = answered_questions(40)
+    if "retention" in page:  # the page leaves the trainer to its reader
+        questions = al.load_questions("geography", limit=2)
+        monkeypatch.setattr("builtins.trainer", trainer(zoo, tmp_path, max_steps=1), raising=False)
     monkeypatch.setattr(al.Lens, "load", lambda name: lens)
     monkeypatch.setattr(al, "load_questions", lambda name, limit: questions)
     monkeypatch.chdir(tmp_path)

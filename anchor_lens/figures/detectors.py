@@ -38,7 +38,8 @@ def detection(source: Source, *, axes: UserAxes = None) -> Figure:
             overall.scatter(
                 own["auc_within_relation"], places, 16, "none", marker="D", edgecolors=colours, linewidths=0.7
             )
-            _dots(gain, own, "difference", places, colours, level=0.0)
+            # The control is so far behind that it would squeeze the others together.
+            _dots(gain, own.mask(own["kind"] == "control"), "difference", places, colours, level=0.0)
             calibration.barh(places, own["calibration_error"], 0.6, color=colours)
             for ax, label in (
                 (overall, "AUC"),

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from rapidfuzz.distance import Prefix
 
+from anchor_lens.figures.style import short_names
 from anchor_lens.results.tables import Results
 
 _FLIPPED, _MISSING = 128, 255
@@ -20,6 +21,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
         return []
     effects = dict(list(results.effects.groupby(["model", "dataset"]))) if not results.effects.empty else {}
     overview, cells = results.overview.set_index(["model", "dataset"]).to_dict("index"), []
+    names = short_names(list(results.answers["model"].unique()))
     for (model, dataset), answers in results.answers.groupby(["model", "dataset"], sort=False):
         layers, scores = _scores(effects.get((model, dataset)), answers["id"])
         first, last = answers["transcript"].min(), answers["transcript"].max()
@@ -39,7 +41,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
         ]
         cells.append(
             {
-                "title": f"{model} on {dataset}",
+                "title": f"{dataset}, {names[str(model)]}",
                 "opening": opening,
                 "layers": layers,
                 "best": layers.index(best) if best in layers else 0,

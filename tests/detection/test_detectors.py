@@ -109,7 +109,7 @@ def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path
     detector.save(tmp_path / "detector")
     pd.DataFrame(rows).drop(columns="answers").to_csv(tmp_path / "new.csv", index=False)
     flags = ["--data", "new.csv", "--error-rate", "0.4", "--out", "scores.parquet"]
-    command = [sys.executable, "-c", "from anchor_lens.cli import main; main()", "score", "detector", *flags]
+    command = [sys.executable, "-m", "anchor_lens", "score", "detector", *flags]
     subprocess.run(command, cwd=tmp_path, check=True)
     here = detector.score(lens, al.load_questions(rows), error_rate=0.4)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "scores.parquet"), here, atol=1e-5)

@@ -1,15 +1,60 @@
+"""The scripts and notebooks in analyses/, at a small size."""
+
+import os
 import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
+ANALYSES = Path(__file__).parents[2] / "analyses"
+SMALL = 'MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"\nQUESTIONS = {questions}\nSTEPS = EVERY = 1'
+pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 
-@pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
-def test_the_layer_curves_study(zoo, data, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(
-        sys, "argv", ["study", str(zoo.folder("llama")), str(data), "--limit", "30", "--out", str(tmp_path)]
-    )
-    runpy.run_path(str(Path(__file__).parents[2] / "analyses/layer_curves.py"), run_name="__main__")
-    assert {path.stem for path in tmp_path.glob("*.pdf")} == {"delta_p", "flip_rate", "accuracy", "idk_rate"}
-    assert "of 30 answers" in capsys.readouterr().out
+
+@pytest.fixture
+def script(command, zoo, tmp_path, monkeypatch):
+    def in_this_process(words):
+        return SimpleNamespace(returncode=command(*words[3:]).code)
+
+    def call(name, *flags):
+        common = ["--model", zoo.folder("llama"), "--work", tmp_path / "work", "--out", tmp_path / "out"]
+        monkeypatch.setattr(sys, "argv", [name, *map(str, [*common, *flags])])
+        runpy.run_path(str(ANALYSES / name), run_name="__main__")
+
+    monkeypatch.syspath_prepend(ANALYSES)
+    monkeypatch.setattr("study.subprocess", SimpleNamespace(run=in_this_process))
+    monkeypatch.setattr("anchor_lens.runs.stages.save_figures", lambda *_: None)
+    return call
+
+
+def test_the_reference_study(script, data, tmp_path):
+    (tmp_path / "popqa.jsonl").write_bytes(data.read_bytes())
+    flags = ["--data", "popqa", "--data-folder", tmp_path, "--popqa-share", 0.8, "--max-new-tokens", 2]
+    for name in ("layer_curves.py", "idk_rates.py", "knockout_modes.py", "detection.py"):
+        script(name, *flags)
+    drawn = {path.stem for path in tmp_path.glob("out/*.pdf")}
+    assert drawn >= {"delta_p", "flip_rate", "accuracy", "idk_rate", "detection"}
+    assert pd.read_csv(tmp_path / "out/overview.csv")["answered"].tolist() == [48]
+    assert set(pd.read_csv(tmp_path / "out/delta_p.csv")["dataset"]) == {"popqa, zero", "popqa, mask"}
+
+
+def test_the_retention_study(script, data, tmp_path):
+    script("retention.py", data, "--steps", 2, "--every", 2, "--questions", 4, "--replay-questions", 1)
+    for metric in ("knowledge", "replay"):
+        assert pd.read_csv(tmp_path / "out" / metric / "retention.csv")["step"].tolist() == [0, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "questions"), [("first_pathways", 60), ("writing_a_hook", 60), ("retention", 10)])
+def test_the_notebook_runs_and_shows_its_figures(name, questions, tmp_path):
+    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
+    notebook = nbformat.read(ANALYSES / f"{name}.ipynb", as_version=4)
+    (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    parameters.source = SMALL.format(questions=questions)
+    here = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    nbclient.NotebookClient(notebook, timeout=600).execute(cwd=tmp_path, env=here)
+    shown = {kind for cell in notebook.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())}
+    assert shown >= {"image/png", "text/html"}

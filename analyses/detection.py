@@ -1,0 +1,14 @@
+"""The detectors on the built-in questions and the four benchmarks, with the costly ones on two of them."""
+
+import study
+
+import anchor_lens as al
+
+options = study.parse(__doc__, out="figures/detection", work="runs/detection")
+datasets, runs = options.data or ["geography", *study.BENCHMARKS], []
+for model in options.model or [study.MEDIUM]:
+    study.run(
+        options, model, [name for name in datasets if name in ("geography", "popqa")], "--costly-detectors", "all"
+    )
+    runs.append(study.run(options, model, datasets, "--experiments", "detection"))
+al.figures.save(runs, options.out, only=["detection", "transfer"])
