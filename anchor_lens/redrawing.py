@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from anchor_lens import figures, retention
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.report.page import REPORT, write_report
+from anchor_lens.results.retention import renamed
 from anchor_lens.results.tables import Results, combine, noted, tables_of
 from anchor_lens.retention.folder import MANIFEST as RETENTION_MANIFEST
 from anchor_lens.retention.folder import stored_smoothing
@@ -19,13 +21,21 @@ _MARKERS = (MANIFEST, RETENTION_MANIFEST)
 
 def redraw(folders: Sequence[Path], out: Path | None) -> Path:
     folders = list({folder.resolve(): folder for folder in folders}.values())
-    out = out or (folders[0] if len(folders) == 1 else Path("runs/report"))
+    in_place = len(folders) == 1 and any((folders[0] / name).exists() for name in _MARKERS)
+    out = out or (folders[0] if in_place else Path("runs/report"))
     marker = next((name for name in _MARKERS if (out / name).exists()), REPORT)
     if marker != REPORT and [out.resolve()] != [folder.resolve() for folder in folders]:
         raise AnchorLensError(f"{out} holds a run, whose own figures would be lost; choose another --out.")
-    of_training = [folder for folder in folders if (folder / RETENTION_MANIFEST).exists()]
-    runs = [load_run(folder) for folder in folders if folder not in of_training]
+    of_training = [own for folder in folders for own in _retention_folders(folder)]
+    runs = [load_run(folder) for folder in folders if not _retention_folders(folder)]
     trainings = [retention.load(folder) for folder in of_training]
+    counts = Counter((result.metric, name) for result in trainings for name in result.settings)
+    trainings = [
+        renamed(result, partial(_with_folder, folder))
+        if any(counts[result.metric, n] > 1 for n in result.settings)
+        else result
+        for result, folder in zip(trainings, of_training, strict=True)
+    ]
     names = [run.folder.resolve().name for run in runs]
     labels = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
     results = combine(_told_apart(runs, labels))
@@ -35,6 +45,15 @@ def redraw(folders: Sequence[Path], out: Path | None) -> Path:
         figures.save([results, *trainings], out / "figures", smoothing=smoothing)
         write_report(out, results, trainings, {label: run.manifest for label, run in zip(labels, runs, strict=True)})
     return out / REPORT
+
+
+def _retention_folders(folder: Path) -> list[Path]:
+    """The folder itself, or those that the callback left in a trainer's output."""
+    return [path.parent for place in ("", "retention/*/") for path in sorted(folder.glob(place + RETENTION_MANIFEST))]
+
+
+def _with_folder(folder: Path, run: str) -> str:
+    return f"{run} ({folder})"
 
 
 def _told_apart(runs: Sequence[Run], labels: Sequence[str]) -> list[Results]:

@@ -9,17 +9,18 @@ from numpy import ndarray
 from anchor_lens.probes.crossfit import auc
 from anchor_lens.probes.evidence import Evidence
 from anchor_lens.probes.layered import SOURCES, LayerProbes, Training
-from anchor_lens.probes.linear import Linear, out_of_fold
+from anchor_lens.probes.linear import Linear
 
 BEST_LAYERS = 8
 DESIGNS = {"best_layers": 1.0, "with_question": 1.0, "every_layer": 0.02}
 """Each with its stacker's C, which is small where the inputs are many."""
 
 
-def ranked_layers(training: Training, source: str) -> Int[ndarray, " layer"]:
+def ranked_layers(
+    validation: Float[ndarray, "source row layer"], labels: Bool[ndarray, " row"], source: str
+) -> Int[ndarray, " layer"]:
     """From the best validation AUC to the worst."""
-    quality = auc(training.validation[SOURCES.index(source)], training.labels[:, None])
-    return np.argsort(-np.nan_to_num(quality), kind="stable")
+    return np.argsort(-np.nan_to_num(auc(validation[SOURCES.index(source)], labels[:, None])), kind="stable")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class PlainProbe:
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training, c: float, source: str = "clean") -> "PlainProbe":
-        index = int(ranked_layers(training, source)[0])
+        index = int(ranked_layers(training.validation, training.labels, source)[0])
         model = Linear.fit(evidence.read(source, index)[training.rows], training.labels, c)
         return cls(index, model, Linear.fit(training.validation[SOURCES.index(source)][:, [index]], training.labels))
 
@@ -60,14 +61,17 @@ class Combined:
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> "Combined":
-        best = np.stack([ranked_layers(training, source)[:BEST_LAYERS] for source in ("clean", "prompt")])
         labels, tokens = training.labels, evidence.tokens[training.rows]
-        inputs = {design: _inputs(design, best, training.validation, tokens) for design in DESIGNS}
-        tried = np.column_stack([out_of_fold(inputs[d], labels, training.folds, c) for d, c in DESIGNS.items()])
+        tried = np.empty((len(labels), len(DESIGNS)))
+        for fold, nested in training.nested.items():
+            own = training.folds == fold
+            for column, design in enumerate(DESIGNS):
+                best, stacker = _stack(design, nested, tokens[~own], labels[~own])
+                tried[own, column] = stacker(_inputs(design, best, training.validation[:, own], tokens[own]))
         quality = auc(tried, labels[:, None])
         winner = int(np.nan_to_num(quality).argmax())
         design, calibration = list(DESIGNS)[winner], Linear.fit(tried[:, [winner]], labels)
-        stacker = Linear.fit(inputs[design], labels, DESIGNS[design])
+        best, stacker = _stack(design, training.validation, tokens, labels)
         return cls(
             training.probes, design, best, stacker, calibration, calibration(tried[:, [winner]]), labels, quality
         )
@@ -86,6 +90,11 @@ class Combined:
         meets = (np.cumsum(~self.validation_labels[order]) + 1) / (accepted + 1) <= error_rate
         meets[:-1] &= ranked[1:] < ranked[:-1]  # a threshold cannot part equal scores
         return float(ranked[meets][-1]) if meets.any() else np.inf
+
+
+def _stack(design: str, validation: ndarray, tokens: ndarray, labels: ndarray) -> tuple[ndarray, Linear]:
+    best = np.stack([ranked_layers(validation, labels, source)[:BEST_LAYERS] for source in ("clean", "prompt")])
+    return best, Linear.fit(_inputs(design, best, validation, tokens), labels, DESIGNS[design])
 
 
 def _inputs(

@@ -1,7 +1,8 @@
 """Probes at every layer for each of several training sets, with validation scores from within that set."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -39,6 +40,11 @@ class Training:
     folds: Int[ndarray, " row"]
     probes: LayerProbes
     validation: Float[ndarray, "source row layer"]
+    nested: Mapping[int, Float[ndarray, "source _rest layer"]]
+    """For each inner fold, the other rows' validation scores by probes that did not see that fold either.
+
+    A stacker that is to be tried on a fold must learn from these, since `validation` has absorbed the fold's labels.
+    """
 
 
 def fit_layers(
@@ -48,42 +54,40 @@ def fit_layers(
     held_out: Sequence[int | None],
     c: float,
 ) -> list[list[Training]]:
-    """For each labelling, a training set for each fold to hold out, or for None. Its inner folds are the others.
+    """For each labelling, a training set for each fold to hold out, or for None. Its inner folds are the others."""
+    every = frozenset(np.unique(folds).tolist())
+    outers = [every & {fold} for fold in held_out]
+    omissions = {outer | more for outer in outers for more in (frozenset(), *({fold} for fold in every))}
 
-    The probe that leaves out two folds serves both of their training sets, which halves the fits.
-    """
-    inner = {outer: [int(fold) for fold in np.unique(folds) if fold != outer] for outer in held_out}
-    left_out = {_pair(outer, fold) for outer, own in inner.items() for fold in own}
+    def fit_layer(index: int) -> dict[frozenset[int], tuple[ndarray, ndarray]]:
+        arrays = {name: evidence.read(name, index) for name in SOURCES}
 
-    def fit_layer(index: int) -> list[tuple[ndarray, ndarray]]:
-        arrays, fits = {name: evidence.read(name, index) for name in SOURCES}, {}
-        for pair in left_out:
-            rows = ~np.isin(folds, list(pair))
-            fits[pair] = np.stack(
-                [np.vstack(fit_logistic(arrays[n][rows], labels[rows], c)) for n in ("clean", "prompt")]
-            )
-        found = []
-        for outer, own in inner.items():
-            probes = [fits[_pair(outer, fold)] for fold in own]
+        @cache  # the probes that leave out the same folds serve several training sets
+        def without(left_out: frozenset[int]) -> ndarray:
+            rows = ~np.isin(folds, list(left_out))
+            return np.stack([np.vstack(fit_logistic(arrays[n][rows], labels[rows], c)) for n in ("clean", "prompt")])
+
+        def validated(omitted: frozenset[int]) -> tuple[ndarray, ndarray]:
             logits = np.empty((len(SOURCES), *labels.shape))
-            for fold, fitted in zip(own, probes, strict=True):
+            probes = {fold: without(omitted | {fold}) for fold in sorted(every - omitted)}
+            for fold, fitted in probes.items():
                 logits[:, folds == fold] = [_apply(arrays[n][folds == fold], fitted[p]) for n, p in _FITTED_ON.items()]
-            found.append((np.mean(probes, axis=0), logits[:, folds != outer]))
-        return found
+            mean = np.mean(list(probes.values()), axis=0) if omitted in outers else np.empty(0)
+            return mean, logits[:, ~np.isin(folds, list(omitted))]
+
+        return {omitted: validated(omitted) for omitted in omissions}
 
     by_layer = list(fit_each(fit_layer, range(evidence.n_layers)))
 
-    def training(number: int, labelling: int) -> Training:
-        rows = np.asarray(folds != held_out[number])
-        coefficients, logits = ([found[number][part][..., labelling] for found in by_layer] for part in range(2))
-        probes = LayerProbes(np.stack(coefficients))
-        return Training(rows, labels[rows, labelling], folds[rows], probes, np.stack(logits, axis=-1))
+    def training(outer: frozenset[int], labelling: int) -> Training:
+        def validation(omitted: frozenset[int]) -> ndarray:
+            return np.stack([found[omitted][1][..., labelling] for found in by_layer], axis=-1)
 
-    return [[training(number, labelling) for number in range(len(held_out))] for labelling in range(labels.shape[1])]
+        rows, probes = ~np.isin(folds, list(outer)), np.stack([found[outer][0][..., labelling] for found in by_layer])
+        nested = {fold: validation(outer | {fold}) for fold in sorted(every - outer)}
+        return Training(rows, labels[rows, labelling], folds[rows], LayerProbes(probes), validation(outer), nested)
 
-
-def _pair(outer: int | None, inner: int) -> frozenset[int]:
-    return frozenset({inner, inner if outer is None else outer})
+    return [[training(outer, labelling) for outer in outers] for labelling in range(labels.shape[1])]
 
 
 def _apply(features: ndarray, coefficients: ndarray) -> ndarray:

@@ -1,8 +1,8 @@
 """Retention by training step, for one or more runs."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -21,7 +21,7 @@ TABLES = ("steps", "examples", "scalars", "notes")
 _BESIDE = {
     "no_lesson": "retry with no lesson",
     "other_lesson": "retry with another question's lesson",
-    "leaked": "lessons that leak the answer",
+    "n_leaked": "lessons that leak the answer",
     "learned": "newly learned",
     "idk_rate": "I-don't-know rate",
     "q_anchored": "Q-Anchored",
@@ -55,7 +55,9 @@ class Retention:
         blocks = []
         for run, steps in self.steps.groupby("run", sort=False):
             notes = [row["note"] for row in self.notes.to_dict("records") if row["run"] == run]
-            lines = [*_findings(steps), *(f"Note: {note}" for note in notes)]
+            own = self.settings.get(str(run), {})
+            asked = [f"Measured on {own['questions']} questions from {own['dataset']}"] if "dataset" in own else []
+            lines = [*asked, *_findings(steps), *(f"Note: {note}" for note in notes)]
             blocks.append("\n  ".join([f"{run}: {self.metric} retention ({METRICS[self.metric]})", *lines]))
         return printable("\n\n".join(blocks))
 
@@ -95,11 +97,20 @@ def one_run(
 def combine_runs(parts: Iterable[Retention]) -> Retention:
     """Runs of one metric as one result."""
     parts = list(parts)
+    if len({part.metric for part in parts}) != 1:
+        raise AnchorLensError("One result holds runs of one metric; save each metric to a folder of its own.")
     names = [name for part in parts for name in part.settings]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise AnchorLensError(f"Two runs are both called {twice!r}, so their lines would mix; name them.")
     tables = {name: concatenate(getattr(part, name) for part in parts) for name in TABLES}
     return Retention(metric=parts[0].metric, **tables, settings={k: v for p in parts for k, v in p.settings.items()})
+
+
+def renamed(result: Retention, rename: Callable[[str], str]) -> Retention:
+    tables = {
+        name: table.assign(run=table["run"].map(rename)) for name in TABLES if len(table := getattr(result, name))
+    }
+    return replace(result, **tables, settings={rename(run): own for run, own in result.settings.items()})
 
 
 def _findings(steps: pd.DataFrame) -> list[str]:

@@ -46,6 +46,10 @@ class ProbeSettings:
         if self.shuffles < MIN_SHUFFLES:
             raise AnchorLensError(f"The test on truth needs at least {MIN_SHUFFLES} shuffles, not {self.shuffles}.")
 
+    def check_for_detection(self) -> None:
+        if self.folds < 4:
+            raise AnchorLensError(f"Choosing a detector inside the training folds needs 4 folds, not {self.folds}.")
+
 
 @dataclass(frozen=True)
 class DetectionSettings:

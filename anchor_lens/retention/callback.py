@@ -4,7 +4,7 @@ import gc
 import random
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,7 @@ class RetentionCallback(TrainerCallback):
         self._name = name or run_name(self._folder.parent)
         self._trackers: dict[str, Tracker] = {}
         self._warned: set[str] = set()
+        self._last_step: int | None = None
 
     @property
     def results(self) -> dict[str, Retention]:
@@ -90,8 +91,18 @@ class RetentionCallback(TrainerCallback):
         self._measure([tracker for tracker in self._trackers.values() if tracker.is_empty], state, control)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if state.global_step % self._every == 0 or state.global_step >= state.max_steps:
+        if state.global_step % self._every == 0 or control.should_training_stop:
             self._measure(list(self._trackers.values()), state, control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        # An early stop comes by here too, and unlike at the very end the best checkpoint is not yet loaded back.
+        if control.should_training_stop and state.global_step != self._last_step:
+            self._measure(list(self._trackers.values()), state, control)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        for result in self.results.values():
+            for note in result.notes["note"]:
+                self._warn(note)
 
     def _restore(self, tracker: Tracker, resumed_at: int) -> None:
         """Take up the steps before a checkpoint. Later ones belong to a training that is being done again."""
@@ -112,28 +123,40 @@ class RetentionCallback(TrainerCallback):
     def _measure(self, trackers: list[Tracker], state: Any, control: Any) -> None:
         if not trackers:
             return
-        trainer, step = self._trainer, state.global_step
-        with _same_random_state(), warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
-            model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
-            lens = lens_on_copy(model, self._tokenizer, *self._placement)
-            snapshots = [tracker.measure(lens, step) for tracker in trackers]
-        del lens
-        gc.collect()  # a bridge is full of cycles, and training needs the room
-
+        step = self._last_step = state.global_step
         logs: dict[str, float] = {}
-        for tracker, snapshot in zip(trackers, snapshots, strict=True):
-            tracker.add(step, snapshot)
+        for tracker, snapshot in zip(trackers, self._snapshots(trackers, step), strict=True):
+            if isinstance(snapshot, str):
+                tracker.add_gap(step, snapshot)
+                self._warn(f"Step {step} is a gap: {snapshot}")
+            else:
+                tracker.add(step, snapshot)
+                snapshot.save(self._work(tracker) / str(step))
             result = tracker.result(self._name)
             save_tables(result, self._folder / tracker.metric)
-            snapshot.save(self._work(tracker) / str(step))
             row = result.steps.set_index("step").drop(columns=["run", "metric"]).loc[step]
             logs |= {logged_name(tracker.metric, str(k)): float(v) for k, v in row.items() if not pd.isna(v)}
-            for note in result.notes["note"] if step >= state.max_steps or len(result.steps) == 1 else ():
+            for note in result.notes["note"] if len(result.steps) == 1 else ():
                 self._warn(note)
         # Logging clears the flag that asks for this step's loss, and a subclass's `log` would flush its own averages.
         should_log = control.should_log
-        Trainer.log(trainer, logs)
+        Trainer.log(self._trainer, logs)
         control.should_log = should_log
+
+    def _snapshots(self, trackers: list[Tracker], step: int) -> Sequence[Snapshot | str]:
+        """A failure at the start is raised. A later one must not cost the training, so it gives its reason."""
+        try:
+            with _same_random_state(), warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
+                model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
+                lens = lens_on_copy(model, self._tokenizer, *self._placement)
+                return [tracker.measure(lens, step) for tracker in trackers]
+        except Exception as error:
+            if any(tracker.is_empty for tracker in trackers):
+                raise
+            return [str(error) or type(error).__name__] * len(trackers)
+        finally:
+            lens = None  # type: ignore[assignment]
+            gc.collect()  # a bridge is full of cycles, and training needs the room
 
     def _work(self, tracker: Tracker) -> Path:
         return self._folder / tracker.metric / "work" / content_hash(tracker.study.record(tracker.metric))

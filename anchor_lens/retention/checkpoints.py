@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -46,6 +47,12 @@ def saved_steps(folder: Path) -> list[Path]:
     return found if any(map(is_model_folder, found)) else []
 
 
+def unnumbered(folder: Path) -> list[str]:
+    """Models in a trainer's output that have no step in their name, and so no place on the chart."""
+    places = [folder, *sorted(folder.glob("[!.]*"))] if saved_steps(folder) else []
+    return [place.name for place in places if is_model_folder(place) and step_in(place.name) is None]
+
+
 def find_checkpoints(
     source: Name | Iterable[Name] | Mapping[int, Name], revisions: Sequence[str], base: Name | None
 ) -> dict[int, Checkpoint | str]:
@@ -55,6 +62,8 @@ def find_checkpoints(
     if revisions:
         if not isinstance(source, str):
             raise AnchorLensError("Revisions belong to one model on the hub, given by its name.")
+        if len({stage for revision in revisions for stage in re.findall(r"stage\d+", revision)}) > 1:
+            raise AnchorLensError("These revisions are from several stages, which count their steps apart; pass one's.")
         named = [(step_in(revision), source, revision) for revision in revisions]
     elif isinstance(source, Mapping):
         named = [(int(step), os.fspath(name), None) for step, name in source.items()]

@@ -6,19 +6,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from anchor_lens.data.readers.load import is_hub_id
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.results.retention import TABLES, Retention, check_metric, combine_runs
+from anchor_lens.results.retention import Retention, check_metric, combine_runs, renamed
+from anchor_lens.results.tables import concatenate
 from anchor_lens.retention import folder
 from anchor_lens.retention.checkpoints import is_model_folder, saved_steps
 from anchor_lens.retention.logs.reading import add_scalars, read_log, run_name
 from anchor_lens.retention.naming import step_in
+from anchor_lens.retention.ratios import check_reference
 from anchor_lens.store import locked, read_versioned
 
 # Any of these asks for checkpoints to be measured, even where the callback has left its own results.
 _MEASURING = (
     *("data", "limit", "most_popular", "base", "revision", "prompt", "chat", "max_new_tokens"),
     *("grader", "refusal_prompt", "layer", "samples", "temperature", "seed"),
+    *("column", "split", "data_config", "data_revision", "dtype", "device", "device_map", "offload_folder"),
 )
 
 
@@ -33,12 +38,11 @@ class _Run:
 def run_command(flags: Mapping[str, Any]) -> Retention:
     metric, out = check_metric(flags["metric"]), flags["out"]
     wishes = [name for name in _MEASURING if flags[name] is not None and flags[name] is not False]
-    runs = _runs(flags["paths"], metric, bool(wishes) or flags["reference"] is not None, bool(flags["revision"]))
+    runs = _runs(flags["paths"], metric, bool(wishes), bool(flags["revision"]))
     if wishes and not any(run.checkpoints for run in runs):
         flag = f"--{wishes[0].replace('_', '-')}"
         raise AnchorLensError(f"{flag} applies to measuring checkpoints, but there are only logs to read.")
-    if flags["reference"] is not None and metric != "knowledge":
-        raise AnchorLensError(f"--reference applies to knowledge, not to {metric}.")
+    check_reference(metric, flags["reference"])
     for flag in ("name", "scalar_log"):
         if flags[flag] and len(flags[flag]) != len(runs):
             raise AnchorLensError(f"Give --{flag.replace('_', '-')} once for each of the {len(runs)} runs, or never.")
@@ -96,11 +100,17 @@ def _read(run: _Run, name: str | None, flags: Mapping[str, Any]) -> Retention:
         return read_log(run.path, metric, name=name, reference=flags["reference"], group_size=flags["group_size"])
     result = folder.load(saved)
     if result.metric != metric or flags["reference"] is not None:
-        raise AnchorLensError(f"{saved} holds finished {result.metric} retention, which cannot be computed anew.")
-    if name is None or len(result.settings) > 1:
-        return result
-    tables = {table: frame.assign(run=name) for table in TABLES if not (frame := getattr(result, table)).empty}
-    return replace(result, **tables, settings={name: next(iter(result.settings.values()))})
+        raise AnchorLensError(
+            f"{saved} holds finished {result.metric} retention; to measure checkpoints anew, give --data."
+        )
+    last = result.steps["step"].max()
+    if (saved_up_to := max((step_in(path.name) or 0 for path in saved_steps(run.path)), default=0)) > last:
+        note = f"The callback's results end at step {last}; give --data to measure checkpoints up to {saved_up_to}."
+        added = pd.DataFrame({"run": list(result.settings), "note": note})
+        result = replace(result, notes=concatenate([result.notes, added]))
+    return (
+        result if name is None else renamed(result, lambda own: f"{name}: {own}" if len(result.settings) > 1 else name)
+    )
 
 
 def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:

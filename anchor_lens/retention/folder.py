@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,15 +10,18 @@ from anchor_lens import figures
 from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.report.page import write_report
 from anchor_lens.results.parquet import TABLES_FOLDER, read_tables, require_tables, write_tables
-from anchor_lens.results.retention import METRICS, TABLES, Retention
+from anchor_lens.results.retention import METRICS, TABLES, Retention, combine_runs
 from anchor_lens.store import locked, not_ours, publishing, read_versioned, replace_file
 
 FORMAT_VERSION = 1
 MANIFEST = "retention.json"
 
 
-def save(result: Retention, folder: str | os.PathLike[str], *, smoothing: float = SMOOTHING) -> None:
+def save(
+    result: Retention | Iterable[Retention], folder: str | os.PathLike[str], *, smoothing: float = SMOOTHING
+) -> None:
     """Write the tables, the figure and the report to a new folder, or over those that were saved there before."""
+    result = result if isinstance(result, Retention) else combine_runs(result)
     with locked(Path(folder), MANIFEST):
         save_all(result, Path(folder), smoothing)
 

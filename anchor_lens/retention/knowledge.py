@@ -23,7 +23,7 @@ from anchor_lens.probes.folds import assign_folds, related_groups, require_both_
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.retention.ratios import RIGHT, UNASKED, WRONG, StepRow, knowledge_tables
-from anchor_lens.retention.study import Study, Tables
+from anchor_lens.retention.study import CUT_OFF, Study, Tables
 from anchor_lens.stats.adjustment import adjusted_gap, covariates
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
 from anchor_lens.stats.proportions import share
@@ -80,12 +80,12 @@ class KnowledgeSeries:
             self._begin(rows, right, probed)
         self._verdicts[step] = np.where(rows["grade"].isna(), UNASKED, np.where(right, RIGHT, WRONG))
         further = {
-            grade.value: int((rows["grade"] == grade.value).sum()) for grade in Grade if grade is not Grade.CORRECT
+            f"n_{grade}": int((rows["grade"] == grade.value).sum()) for grade in Grade if grade is not Grade.CORRECT
         }
         self._further[step] = {
             **further,
             **share("idk_rate", int(refused.sum()), len(refused)),
-            "probed": int(probed.sum()),
+            "n_probed": int(probed.sum()),
         }
         if self._frozen:
             self._further[step] |= self._probe_aucs(self._frozen, rows, right, probed) | self._by_pathway(step)
@@ -94,6 +94,8 @@ class KnowledgeSeries:
         reference = next(iter(self._verdicts))
         steps, questions, notes = knowledge_tables(self._verdicts, self._ids, reference)
         steps = steps.join(pd.DataFrame([self._further[step] for step in steps["step"]]))
+        if cut_off := steps["n_truncated"].sum():
+            notes.append(f"Over all steps, {cut_off} answers {CUT_OFF}.")
         return steps.assign(reference=reference), questions.join(self._start), notes + self._notes
 
     def _begin(self, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> None:

@@ -3,10 +3,13 @@
 import gc
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt
@@ -16,12 +19,11 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import load_bridge
 from anchor_lens.results.retention import Retention
-from anchor_lens.retention.checkpoints import Checkpoint, Name, find_checkpoints
+from anchor_lens.retention.checkpoints import Checkpoint, Name, find_checkpoints, unnumbered
 from anchor_lens.retention.logs.reading import run_name
-from anchor_lens.retention.ratios import choose_reference
+from anchor_lens.retention.ratios import check_reference, choose_reference
 from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
 from anchor_lens.retention.tracking import Tracker
-from anchor_lens.runs.job import Loading
 from anchor_lens.store import is_done
 
 
@@ -42,7 +44,11 @@ def measure(
     temperature: float = 1.0,
     seed: int = 0,
     cache: Name | None = None,
-    **loading: Any,
+    dtype: torch.dtype | str | None = None,
+    device: torch.device | str | None = None,
+    device_map: str | dict[str, str | int] | None = None,
+    offload_folder: str | Path | None = None,
+    trust_remote_code: bool = False,
 ) -> Retention:
     """Measure `knowledge` or `replay` at each checkpoint of one run.
 
@@ -55,10 +61,14 @@ def measure(
         layer: Where `knowledge` probes and splits; by default the middle layer.
         samples: How many answers `replay` draws for each question, at `temperature`.
         cache: A folder that keeps each step, so that the same call resumes.
-        loading: `Lens.load`'s options, such as `dtype` and `device`.
+        dtype: This and the options after it are those of `Lens.load`.
     """
     study = make_study(questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed)
-    tracker, options = Tracker(metric, study), Loading(**loading)
+    tracker, load = (
+        Tracker(metric, study),
+        partial(_load, (dtype, device, device_map, offload_folder, trust_remote_code)),
+    )
+    check_reference(metric, reference)
     if isinstance(checkpoints, Lens):
         tracker.add(0, tracker.measure(checkpoints, 0))
         return _finished(tracker, name or checkpoints.name)
@@ -70,26 +80,48 @@ def measure(
         raise AnchorLensError(f"The reference step cannot be measured: {found[reference or 0]}")
     first = choose_reference(list(usable), reference)
     for step in track(sorted(found, key=lambda step: step != first), "Measuring", "checkpoint"):
-        if isinstance(entry := found[step], str):
-            tracker.add_gap(step, entry)
+        entry = found[step]
+        outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, load, cache, str(dtype))
+        if not isinstance(outcome, str):
+            tracker.add(step, outcome)
+        elif step == first:
+            raise AnchorLensError(outcome)
         else:
-            tracker.add(step, _snapshot(tracker, step, entry, options, cache))
-    return _finished(tracker, name or (run_name(Path(sources)) if isinstance(sources, str | os.PathLike) else "run"))
+            tracker.add_gap(step, outcome)
+    if not isinstance(sources, str | os.PathLike):
+        return _finished(tracker, name or "run")
+    for model in unnumbered(Path(sources)):
+        tracker.notes.append(f"The model in {model} has no step in its name, and is left out.")
+    return _finished(tracker, name or run_name(Path(sources)))
 
 
-def _snapshot(tracker: Tracker, step: int, checkpoint: Checkpoint, loading: Loading, cache: Name | None) -> Snapshot:
+def _load(options: tuple[Any, Any, Any, Any, bool], checkpoint: Checkpoint) -> Lens:
+    bridge, tokenizer = load_bridge(checkpoint.model, *options, checkpoint.tokenizer, checkpoint.lora)
+    return Lens(bridge, tokenizer=tokenizer, name=checkpoint.label)
+
+
+def _snapshot(
+    tracker: Tracker,
+    step: int,
+    checkpoint: Checkpoint,
+    load: Callable[[Checkpoint], Lens],
+    cache: Name | None,
+    dtype: str,
+) -> Snapshot | str:
+    """The step's measurements, or why its checkpoint cannot be loaded."""
     folder = None
     if cache is not None:
         knocks_out = tracker.metric == "knowledge" and tracker.is_empty
-        settings = (tracker.study.record(tracker.metric), knocks_out, loading.dtype, version("anchor-lens"))
+        settings = (tracker.study.record(tracker.metric), knocks_out, dtype, version("anchor-lens"))
         folder = Path(cache) / f"{step}-{content_hash(checkpoint.fingerprint(), *settings)}"
         if is_done(folder):
             return Snapshot.load(folder)
-    bridge, tokenizer = load_bridge(
-        checkpoint.model, **vars(loading), tokenizer_from=checkpoint.tokenizer, lora=checkpoint.lora
-    )
-    snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=checkpoint.label), step)
-    del bridge
+    try:
+        lens = load(checkpoint)
+    except AnchorLensError as error:
+        return str(error)
+    snapshot = tracker.measure(lens, step)
+    del lens
     gc.collect()  # a bridge is full of cycles, and the next checkpoint needs the room
     if folder:
         snapshot.save(folder)

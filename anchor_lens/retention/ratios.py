@@ -24,11 +24,16 @@ def ratio_row(step: int, kept: int, candidates: int) -> StepRow:
 
 
 def replay_row(step: int, counts: Mapping[str, tuple[int, int]]) -> StepRow:
-    """`counts` has hits and tries for `kept`, and perhaps for the controls, `leaked` and `unleaked`."""
+    """`counts` has hits and tries for `kept`, and perhaps for the controls, `leaked` and `kept_unleaked`."""
     row = ratio_row(step, *counts["kept"])
-    for name in (*REPLAY_CONTROLS, "unleaked"):
+    for name in (*REPLAY_CONTROLS, "kept_unleaked"):
         row |= share(name, *counts[name]) if name in counts else {}
-    return row | ({"leaked": counts["leaked"][0]} if "leaked" in counts else {})
+    return row | ({"n_leaked": counts["leaked"][0]} if "leaked" in counts else {})
+
+
+def check_reference(metric: str, reference: int | None) -> None:
+    if reference is not None and metric != "knowledge":
+        raise AnchorLensError(f"A reference step applies to knowledge, not to {metric}.")
 
 
 def choose_reference(steps: Sequence[int], reference: int | None) -> int:
@@ -53,7 +58,7 @@ def knowledge_tables(
             ratio_row(step, int(right[known].sum()), int(known.sum()))
             | share("learned", int(right[unknown].sum()), int(unknown.sum()))
             | share("accuracy", int(right.sum()), int(asked.sum()))
-            | {"forgotten": int(forgotten.sum()), "missing": int((~asked & (start != UNASKED)).sum())}
+            | {"n_forgotten": int(forgotten.sum()), "n_missing": int((~asked & (start != UNASKED)).sum())}
         )
     steps = pd.DataFrame(rows)
     at_reference = pd.Series(start == RIGHT, dtype="boolean").mask(start == UNASKED)
@@ -63,6 +68,6 @@ def knowledge_tables(
         notes.append(f"Nothing is right at the reference step {reference}, so retention is undefined.")
     if unasked := (start == UNASKED).sum():
         notes.append(f"{unasked} questions have no answer at the reference step, and count only towards accuracy.")
-    if lacking := (steps["missing"] > 0).sum():
+    if lacking := (steps["n_missing"] > 0).sum():
         notes.append(f"{lacking} steps lack some of the reference's questions, which are left out there.")
     return steps, questions, notes

@@ -16,7 +16,7 @@ from anchor_lens.model.lens import Lens
 from anchor_lens.model.replies import replies
 from anchor_lens.results.tables import concatenate
 from anchor_lens.retention.ratios import REPLAY_CONTROLS, StepRow, replay_row
-from anchor_lens.retention.study import Study, Tables
+from anchor_lens.retention.study import CUT_OFF, Study, Tables
 
 _TASK = (
     "A question was answered twice, once wrongly and once rightly. Write a lesson of one sentence "
@@ -38,7 +38,9 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
     rows, candidates = [], []
     for question, texts in zip(questions, sampled, strict=True):
         verdicts = [_is_right(study, question, text) for text in texts]
-        rows.append({"id": question.id, "samples": len(texts), "right_samples": sum(verdicts)})
+        rows.append(
+            {"id": question.id, "samples": len(texts), "right_samples": sum(verdicts), "cut_off": texts.count(None)}
+        )
         if any(verdicts) and not all(verdicts):
             wrong = next((text for text, right in zip(texts, verdicts, strict=True) if text and not right), "(none)")
             rows[-1] |= {"right": texts[verdicts.index(True)], "wrong": wrong}
@@ -65,7 +67,9 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
         candidates[index][1][arm] = _is_right(study, asked[index], texts[0]) if texts else None
     for (question, row), lesson in zip(candidates, lessons, strict=True):
         row |= {"lesson": lesson, "leaked": leaks(lesson, [*question.gold, str(row["right"])])}
-    frame = pd.DataFrame(rows, columns=["id", "samples", "right_samples", "right", "wrong", "lesson", *_OUTCOMES])
+    frame = pd.DataFrame(
+        rows, columns=["id", "samples", "right_samples", "cut_off", "right", "wrong", "lesson", *_OUTCOMES]
+    )
     return frame.astype(dict.fromkeys(("right", "wrong", "lesson"), "string") | dict.fromkeys(_OUTCOMES, "boolean"))
 
 
@@ -86,6 +90,7 @@ class ReplaySeries:
         steps = pd.DataFrame([_step_row(step, rows) for step, rows in self._rows.items()])
         examples = concatenate(rows.assign(step=step)[["step", *rows.columns]] for step, rows in self._rows.items())
         counts = {
+            f"samples {CUT_OFF}": examples["cut_off"].sum(),
             "tries of a question could not be put to the model, and are left out": (examples["samples"] == 0).sum(),
             "lessons made the retry too long or unaskable, and are left out": (
                 examples["lesson"].notna() & examples["kept"].isna()
@@ -97,7 +102,7 @@ class ReplaySeries:
 
 def _step_row(step: int, rows: pd.DataFrame) -> StepRow:
     tried = rows[rows["kept"].notna()]
-    outcomes = {name: tried[name] for name in _OUTCOMES} | {"unleaked": tried["kept"][~tried["leaked"]]}
+    outcomes = {name: tried[name] for name in _OUTCOMES} | {"kept_unleaked": tried["kept"][~tried["leaked"]]}
     row = replay_row(step, {name: (int(own.sum()), int(own.count())) for name, own in outcomes.items()})
     samples = int(rows["samples"].sum())
     return row | {"sample_accuracy": rows["right_samples"].sum() / samples if samples else float("nan")}

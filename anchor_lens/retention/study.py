@@ -3,8 +3,8 @@
 import inspect
 import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,12 @@ from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.questions import Question, Questions, content_hash
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.describing import describe_data, describe_value, source_hash
+from anchor_lens.hooks.describing import describe_value, source_hash
 from anchor_lens.runs.job import fingerprint
 from anchor_lens.store import publishing
 
 SAMPLES = 8
+CUT_OFF = "were cut off at the token limit (--max-new-tokens), and count as not right"
 Tables = tuple[pd.DataFrame, pd.DataFrame, list[str]]
 """A run's steps, examples and notes."""
 
@@ -82,13 +83,23 @@ class Snapshot:
 
 
 def _identity(grader: Callable[..., object]) -> str:
-    """Changes with the grader's code, its module's code and data, and whatever it closes over."""
-    module, around = inspect.getmodule(grader), ""
-    with suppress(OSError, TypeError):
-        around = inspect.getsource(module) if module else ""
-    enclosed = [describe_value(cell.cell_contents) for cell in getattr(grader, "__closure__", None) or ()]
-    data = describe_data(vars(module)) if module and module.__name__ != "__main__" else []
-    return f"{describe_value(grader)}@{content_hash(source_hash(grader), around, enclosed, data)}"
+    return f"{describe_value(grader)}@{content_hash(_ingredients(grader, set()))}"
+
+
+def _ingredients(value: Any, seen: set[int]) -> list[str]:
+    """A function's code, and in turn all that it refers to. The version of anchor-lens stands for our own."""
+    if isinstance(value, partial):
+        return [describe_value(value), *_ingredients(value.func, seen)]
+    if not inspect.isfunction(value) or id(value) in seen or value.__module__.startswith("anchor_lens."):
+        return [repr(value) if inspect.ismethod(value) else describe_value(value)]
+    seen.add(id(value))
+    codes, names = [value.__code__], set[str]()
+    for code in codes:
+        names.update(code.co_names)
+        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
+    used = [value.__globals__[name] for name in sorted(names & value.__globals__.keys())]
+    used += [value.__defaults__, value.__kwdefaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
+    return [source_hash(value), *(text for part in used for text in _ingredients(part, seen))]
 
 
 def make_study(

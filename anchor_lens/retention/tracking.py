@@ -24,7 +24,7 @@ class Tracker:
         self._series = KnowledgeSeries(study) if metric == "knowledge" else ReplaySeries()
         self._steps_by_weights: defaultdict[str | None, list[int]] = defaultdict(list)
         self._gaps: list[int] = []
-        self._notes = [f"{count} questions were left out of the dataset ({why})." for why, count in _dropped(study)]
+        self.notes = [f"{count} questions were left out of the dataset ({why})." for why, count in _dropped(study)]
 
     @property
     def is_empty(self) -> bool:
@@ -40,11 +40,11 @@ class Tracker:
     def add(self, step: int, snapshot: Snapshot) -> None:
         self._series.add(step, snapshot.rows)
         self._steps_by_weights[snapshot.weights].append(step)
-        self._notes += snapshot.notes
+        self.notes += snapshot.notes
 
     def add_gap(self, step: int, reason: str) -> None:
         self._gaps.append(step)
-        self._notes.append(f"Step {step} is a gap: {reason}")
+        self.notes.append(f"Step {step} is a gap: {reason}")
 
     def result(self, run: str) -> Retention:
         steps, examples, notes = self._series.tables()
@@ -55,7 +55,7 @@ class Tracker:
                 notes.append("The weights are offloaded, so the checkpoints were not compared with each other.")
             elif len(same) > 1:
                 notes.append(f"Steps {' and '.join(map(str, sorted(same)))} have identical weights.")
-        return one_run(self.metric, run, steps, notes + self._notes, self.study.record(self.metric), examples)
+        return one_run(self.metric, run, steps, notes + self.notes, self.study.record(self.metric), examples)
 
 
 def _dropped(study: Study) -> list[tuple[str, int]]:

@@ -86,6 +86,8 @@ class Job:
         for name in self.experiments:
             if name not in EXPERIMENTS:
                 raise AnchorLensError(f"Unknown experiment {name!r}; choose all, or from {', '.join(EXPERIMENTS)}.")
+        if "detection" in self.experiments:
+            self.probes.check_for_detection()
         chosen_layers = [measure.layers, *(hook.layers for hook in hooks)]
         for model in self.models:
             for layers in chosen_layers if model.n_layers else ():

@@ -7,9 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from anchor_lens.analyses.detecting.detector import Detector, detector_folders
+from anchor_lens.analyses.detecting.detector import Detector, detector_folders, questions_to_score
 from anchor_lens.data.questions import Question
-from anchor_lens.data.readers import load_questions
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.exporting import write_csv
@@ -48,8 +47,8 @@ def _questions(given: Options) -> tuple[list[Question], list[str]]:
         raise AnchorLensError("Give --subject once for each --question, or never.")
     if texts:
         return [Question(text, subject=subject) for text, subject in zip(texts, subjects, strict=True)], []
-    columns = parse_columns(given.get("column", [])) | {"gold": ""}
-    found = load_questions(given["data"], columns=columns, **given.pick("limit"))
+    found = questions_to_score(given["data"], parse_columns(given.get("column", [])))
+    found = found.sample(given["limit"]) if "limit" in given else found
     return list(found), [*(f"Left out: {count} ({why})" for why, count in found.dropped.items()), *found.notes]
 
 

@@ -117,6 +117,15 @@ def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path
     assert here["abstain"].tolist() == (here["probability"] < detector.threshold(0.4)).tolist()
 
 
+def test_tables_and_text_files_are_scored_row_by_row(found, lens, tmp_path):
+    frame = pd.DataFrame({"id": ["a", "b"], "question": "Where is Oslo?", "prediction": "Norway"})
+    assert found.detectors["places"].score(lens, frame)["id"].tolist() == ["a", "b"]
+    (tmp_path / "new.txt").write_text("Where is Oslo?\n\nWhere, then, is Bern?\n")
+    assert found.detectors["places"].score(lens, tmp_path / "new.txt")["id"].tolist() == ["1", "3"]
+    with pytest.raises(al.AnchorLensError, match="pass a Path"):
+        found.detectors["places"].score(lens, "new.csv")
+
+
 def test_what_cannot_be_scored_says_why(found, lens):
     asked = [al.Question("Where is Oslo?", prediction=text) for text in ("I don't know", "Norway")]
     table = found.detectors["places"].score(lens, [*asked, "Where is Bern?", "far " * 300], error_rate=0.9)

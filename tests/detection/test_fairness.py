@@ -37,6 +37,7 @@ def compared(evidence, correct):
 
 
 def numbers(value):
+    value = list(value.values()) if isinstance(value, dict) else value
     if isinstance(value, tuple | list):
         return [number for part in value for number in numbers(part)]
     return np.ravel(value).tolist()
@@ -103,6 +104,13 @@ def test_the_threshold_holds_on_new_answers():
     accepted = combined.logits(evidence.among(~known)) >= combined.threshold(0.1)
     assert 1 - correct[~known][accepted].mean() == pytest.approx(0.1, abs=0.025)
     assert combined.threshold(0.0001) == np.inf
+
+
+def test_noise_validates_at_chance_and_earns_no_threshold():
+    worlds = (world(200, signal=0.0, layers=32, seed=seed) for seed in range(6))
+    fitted = [train_on_all(evidence, correct, np.arange(200), SETTINGS, 0)[1] for evidence, correct in worlds]
+    assert np.mean([own.design_aucs for own in fitted], axis=0) == pytest.approx([0.5] * 3, abs=0.06)
+    assert np.mean([own.validation_logits >= own.threshold(0.2) for own in fitted]) < 0.03
 
 
 def test_calibration_error_and_coverage_by_hand():

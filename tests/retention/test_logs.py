@@ -87,7 +87,7 @@ def test_knowledge_from_records():
         result = read_log(rows[::-1], "knowledge")
     assert values(result) == {0: 1, 5: 1 / 2, 512: 2 / 3, 1000: 2 / 3}
     assert values(result, "learned") == {0: 0, 5: 1 / 2, 512: 1 / 2, 1000: 1 / 2}
-    assert values(result, "forgotten") == {0: 0, 5: 1, 512: 1, 1000: 2}
+    assert values(result, "n_forgotten") == {0: 0, 5: 1, 512: 1, 1000: 2}
     events = result.examples.set_index("id")["forgetting_events"].to_dict()
     assert events == {"a": 1, "b": 2, "007": 1, "7": 0, "NA": 0}
     with pytest.warns(al.AnchorLensWarning):
@@ -197,6 +197,24 @@ def test_steps_in_names():
         "Llama-3-8B",
     ]
     assert list(map(step_in, names)) == [512, 1000, 2, 7, 30, None]
+    names = ["step2k", "step-50K-105b", "step1_000", "step1.5M", "arbiter-7b", "step1.5", "global_step_10"]
+    assert list(map(step_in, names)) == [2000, 50_000, 1000, 1_500_000, None, None, 10]
+
+
+def test_a_mixed_log_with_two_models():
+    rows = [
+        {"model": "4B", "step": 1, "kept": 0},
+        {"model": "4B", "step": 1, "loss": 2},
+        {"model": 0, "step": 1, "kept": 1},
+    ]
+    assert read_log(rows, "replay").steps.set_index("run")["value"].to_dict() == {"4B": 0, "0": 1}
+    assert read_log(rollouts(1, {"p": [1, 0], "q": [1, 1]}), "groups", scalars="score").scalars["value"][0] == 0.75
+
+
+def test_a_last_number_that_may_be_cut_is_pointed_out(tmp_path):
+    (tmp_path / "log.csv").write_text("step,kept,candidates\n1,2,30\n2,2,3")
+    with pytest.warns(al.AnchorLensWarning, match="may be half-written"):
+        assert values(read_log(tmp_path / "log.csv", "replay"))[2] == 2 / 3
 
 
 def test_the_command_draws_several_runs(command, tmp_path):

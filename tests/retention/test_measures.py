@@ -52,7 +52,14 @@ def test_replay_with_a_scripted_model(lens, monkeypatch):
     result = al.retention.measure(
         lens, [al.Question(f"{id_}?", gold, id_) for id_, gold in golds.items()], "replay", samples=2
     )
-    expected = {"value": 2 / 3, "candidates": 3, "no_lesson": 1 / 3, "other_lesson": 0, "leaked": 1, "unleaked": 1 / 2}
+    expected = {
+        "value": 2 / 3,
+        "candidates": 3,
+        "no_lesson": 1 / 3,
+        "other_lesson": 0,
+        "n_leaked": 1,
+        "kept_unleaked": 1 / 2,
+    }
     assert result.steps.iloc[0][[*expected, "sample_accuracy"]].to_dict() == expected | {"sample_accuracy": 0.5}
 
 

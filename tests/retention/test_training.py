@@ -5,10 +5,12 @@ import shutil
 import pandas as pd
 import pytest
 import torch
+import transformers
 
 import anchor_lens as al
 from anchor_lens.model.source import MissingRevision, find_model
 from anchor_lens.retention import RetentionCallback, measure, read_log
+from anchor_lens.retention.study import _identity
 from tests.support.training import SETTINGS, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -78,6 +80,36 @@ def test_a_resumed_training_keeps_its_reference(trained, zoo, questions, tmp_pat
     same_steps(callback.results["knowledge"], trained[1].results["knowledge"])
 
 
+def test_a_failed_step_is_a_gap_and_an_early_stop_is_measured(zoo, questions, tmp_path):
+    training = trainer(zoo, tmp_path, max_steps=9, save_strategy="no", logging_steps=1)
+
+    def fragile(*arguments):
+        return 1 / (training.state.global_step - 2) and SETTINGS["grader"](*arguments)
+
+    class Stop(transformers.TrainerCallback):
+        def on_log(self, args, state, control, **_):
+            control.should_training_stop = state.global_step == 3
+
+    callback = watched(training, questions[:10], grader=fragile)
+    training.add_callback(Stop())
+    training.train()
+    assert callback.results["knowledge"].steps.set_index("step")["value"].isna().to_dict() == {
+        0: False,
+        2: True,
+        3: False,
+    }
+
+
+def test_a_graders_identity_follows_what_it_refers_to(monkeypatch):
+    def grader(*arguments):
+        return SETTINGS["grader"](*arguments)
+
+    before = _identity(grader)
+    assert _identity(grader) == before
+    monkeypatch.setitem(SETTINGS, "samples", 4)
+    assert _identity(grader) != before
+
+
 def test_lora_adapters(zoo, questions, tmp_path):
     peft = pytest.importorskip("peft")
     lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear")
@@ -95,6 +127,10 @@ def test_twins_gaps_and_resuming(zoo, questions, tmp_path, monkeypatch):
     for step in (512, 1000):
         shutil.copytree(zoo.folder("llama"), tmp_path / "run" / f"step{step}")
     (tmp_path / "run/step700").mkdir()
+    shutil.copytree(zoo.folder("llama"), tmp_path / "broken/step2k")
+    (tmp_path / "broken/step2k/model.safetensors").write_bytes(b"half")
+    broken = measure(tmp_path / "broken", questions[:3], "knowledge", base=zoo.folder("llama"), **SETTINGS)
+    assert "Step 2000 is a gap" in broken.summary()
     arguments = (tmp_path / "run", questions[:10], "knowledge")
     result = measure(*arguments, cache=tmp_path / "cache", **SETTINGS)
     assert result.steps["step"].tolist() == [512, 700, 1000]

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -20,5 +21,8 @@ def test_runs_are_redrawn_and_combined_without_a_model(run, command, tmp_path):
     assert "This run differs from zero in its mode." in page and "The figure retention" in page
     assert "would be lost" in command("report", tmp_path / "mask", "--out", tmp_path / "zero").err
     assert "not a run folder" in command("report", tmp_path).err
+    shutil.copytree(tmp_path / "training", tmp_path / "output/retention/replay")
+    assert command("report", tmp_path / "training", tmp_path / "output", "--out", tmp_path / "both").code == 0
+    assert pd.read_csv(tmp_path / "both/figures/retention.csv")["run"].nunique() == 2
     assert command("report", tmp_path / "training").code == 0
     assert al.retention.load(tmp_path / "training").steps["value"].tolist() == [1]

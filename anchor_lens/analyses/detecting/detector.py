@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,10 @@ from anchor_lens.data.grades import Grade
 from anchor_lens.data.grading import is_refusal
 from anchor_lens.data.locating import Extractors
 from anchor_lens.data.prompts import Prompt
-from anchor_lens.data.questions import Question
+from anchor_lens.data.questions import Question, Questions
+from anchor_lens.data.readers import load_questions
+from anchor_lens.data.readers.encoding import decode
+from anchor_lens.data.readers.files import FILE_SUFFIXES
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.model.answering import refuse_another_prompt
@@ -89,19 +93,20 @@ class Detector:
     def score(
         self,
         lens: Lens,
-        questions: str | Question | Answer | Iterable[str | Question | Answer],
+        questions: str | Question | Answer | Path | Iterable[object],
         *,
         error_rate: float | None = None,
         extractors: Extractors | None = None,
     ) -> pd.DataFrame:
         """Answer with the detector's own prompt, and say how far to trust each answer. Gold answers play no part.
 
+        `questions` is a text, a list of texts, questions or answers, a table, or a file's `Path`.
         Each row has `id`, `question`, `answer`, `probability`, `pathway` and, where there is no probability, the
         `reason`. With an `error_rate` it also has `abstain`. An answer that was already given is scored as it is.
         """
         origin, extractors = self._origin, extractors or Extractors()
         floor = None if error_rate is None else self.threshold(error_rate)
-        given = [questions] if isinstance(questions, str | Question | Answer) else list(questions)
+        given = _listed(questions)
         if extractors.names() != origin.extractors:
             raise AnchorLensError(f"This detector found its spans with {json.dumps(origin.extractors)}; pass the same.")
         refuse_another_model(lens, origin.examples, origin.reference, origin.settings, origin.layers, origin.model)
@@ -162,6 +167,25 @@ def detector_folders(folder: Path) -> list[Path]:
     if not found:
         raise AnchorLensError(f"{folder} holds no detector; `anchor-lens run --experiments detection` makes one.")
     return found
+
+
+def _listed(source: Any) -> list[str | Question | Answer]:
+    if isinstance(source, str) and Path(source).suffix.lower() in FILE_SUFFIXES and " " not in Path(source).name:
+        raise AnchorLensError(f"{source!r} would be asked as a question; to read a file, pass a Path.")
+    if isinstance(source, str | Question | Answer):
+        return [source]
+    if isinstance(source, Path | pd.DataFrame | Mapping):
+        return list(questions_to_score(source))
+    items = list(source)
+    return list(questions_to_score(items)) if items and isinstance(items[0], Mapping) else items
+
+
+def questions_to_score(source: object, columns: Mapping[str, str] | None = None) -> Questions:
+    """Any table of questions, with or without gold answers, or a .txt file with one on each line."""
+    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".txt" and not columns:
+        text, _ = decode(Path(source).read_bytes(), str(source))
+        source = [{"id": number, "question": line} for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    return load_questions(source, columns={**(columns or {}), "gold": ""})
 
 
 def _as_question(item: object) -> Question:

@@ -88,6 +88,7 @@ def detection(
     )
     probes, wanted = ProbeSettings(folds=folds, probe_c=probe_c), DetectionSettings(costly, splits)
     setting = Setting(resolve_prompt(prompt), extractors or Extractors(), None, str(lens.dtype).removeprefix("torch."))
+    probes.check_for_detection()
     probed = probed_layers(lens, settings)
     for part in sets:
         refuse_another_prompt(Encoder(lens.tokenizer, setting.prompt), part)

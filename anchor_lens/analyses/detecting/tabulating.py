@@ -104,8 +104,9 @@ def _checks(cases: Cases, splits: Sequence[SplitScores], alphas: ndarray | None)
     accepted = np.concatenate([split.correct[split.accepted] for split in splits])
     enough = len(accepted) >= MIN_GROUP * len(splits)
     rows += [
-        (f"coverage_at_target_{ERROR_RATE}", np.mean([split.accepted for split in splits])),
-        (f"error_at_target_{ERROR_RATE}", 1 - accepted.mean() if enough else np.nan),
+        ("threshold_target", ERROR_RATE),
+        ("threshold_coverage", np.mean([split.accepted for split in splits])),
+        ("threshold_error", 1 - accepted.mean() if enough else np.nan),
     ]
     if alphas is not None:
         rows += zip(("alpha_q", "alpha_a"), alphas.mean(axis=0), alphas.min(axis=0), alphas.max(axis=0), strict=True)

@@ -29,7 +29,9 @@ def assemble(table: Table, chosen: Mapping[str, str], origin: str, name: str) ->
     distinct: dict[object, Question] = {}
     for row in table.rows:
         question = _question(row, layout, converters)
-        content = tuple({**vars(question), "id": None, "gold": frozenset(question.gold)}.values())
+        # Rows to score must line up with their scores, so there another id makes another row.
+        id_ = None if wants_gold(chosen) else question.id
+        content = tuple({**vars(question), "id": id_, "gold": frozenset(question.gold)}.values())
         if not question.text:
             dropped["no question"] += 1
         elif not question.gold and wants_gold(chosen):

@@ -21,8 +21,9 @@ from anchor_lens.retention.logs.scalars import read_scalars, with_scalars
 from anchor_lens.retention.logs.stream import HalfWritten, half_written, records
 from anchor_lens.retention.logs.tallies import CountTally, KnowledgeTally, LoggedTally, Tallied, logged_name
 from anchor_lens.retention.naming import step_in
-from anchor_lens.retention.ratios import ratio_row
+from anchor_lens.retention.ratios import check_reference, ratio_row
 
+_RUN_COLUMNS = ("run", "run_name", "model")
 _NEEDS = {
     "replay": "holds no retries, so replay cannot be derived from it. Give records of step and kept, "
     "or a model to measure; a trainer's rollouts give the metric groups",
@@ -62,6 +63,7 @@ def read_log(
         scalar_log: The file that has them, if it is not in `source`.
     """
     check_metric(metric)
+    check_reference(metric, reference)
     if group_size is not None and group_size < 2:
         raise AnchorLensError(f"A group needs at least 2 rollouts, not {group_size}.")
     notes: list[str] = []
@@ -118,11 +120,15 @@ def _names(scalars: Sequence[str] | str) -> list[str]:
 def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes: list[str]) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
     for record in rows:
-        run = str(record.cells.get("run") or "").strip()
+        run = next((record.text(name) for name in _RUN_COLUMNS if record.has(name)), "")
         try:
             if tally := tallies.get(run) or make(record):
                 tally.add(record)
                 tallies[run] = tally
+                if record.unended and record.may_be_cut():
+                    notes.append(
+                        f"The last line ({record.where}) has no line end. It was used, but may be half-written."
+                    )
         except AnchorLensError:
             if not (record.unended and tallies):
                 raise

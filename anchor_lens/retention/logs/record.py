@@ -40,10 +40,15 @@ class Record:
             return cell.strip().casefold() not in _BLANKS
         return cell is not None and not (isinstance(cell, float) and math.isnan(cell))
 
+    def may_be_cut(self) -> bool:
+        """Whether the last cell would still be read if its end were missing, as a verdict would not."""
+        last = next(reversed(self.cells))
+        return last in ("step", "id", "score", "run") or "candidates" in self.cells
+
     def text(self, column: str) -> str:
         """As written, so that ids such as `007` and `NA` stay what they are."""
         cell = self.cells.get(column)
-        if cell is None or not (text := str(cell).strip()):
+        if cell is None or cell != cell or not (text := str(cell).strip()):
             raise self._error(column, "a value")
         return text.removesuffix(".0") if isinstance(cell, float) else text
 

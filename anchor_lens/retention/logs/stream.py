@@ -78,7 +78,7 @@ def _text(file: io.TextIOBase, origin: str, notes: list[str]) -> Iterator[Record
     first, everything = opening[0][1].strip(), chain(opening, lines)
     if first == "{" or re.match(r"\[\s*(\{|$)", first):
         yield from _json_document("".join(line for _, line in everything), origin)
-    elif first.startswith("{"):
+    elif re.match(r'\{\s*("|\})', first):
         yield from _json_lines(everything, origin, notes)
     elif header := _find_header(opening):
         yield from _delimited(chain(opening[header[0] :], lines), header[1], origin)

@@ -18,6 +18,8 @@ from anchor_lens.retention.ratios import (
 )
 from anchor_lens.stats.proportions import share
 
+_OF_LESSONS = {"step", "run", "id", *REPLAY_CONTROLS, "leaked"}
+
 
 @dataclass
 class Tallied:
@@ -34,6 +36,10 @@ class CountTally:
         self._rows_of_counts: Counter[int] = Counter()
 
     def add(self, record: Record) -> None:
+        if not (record.has("kept") or record.has("candidates") or record.unended) and any(
+            map(record.has, record.cells.keys() - _OF_LESSONS)
+        ):
+            return  # a row about something else, such as the loss
         step = record.count("step")
         found = self._per_step(record) if "candidates" in record.cells else self._per_lesson(record)
         self._rows_of_counts[step] += "candidates" in record.cells
@@ -62,7 +68,7 @@ class CountTally:
         except AnchorLensError as error:
             raise AnchorLensError(f"{error} Counts for a whole step need a column called candidates.") from None
         if "leaked" in found:
-            found["unleaked"] = (0, 0) if found["leaked"][0] else found["kept"]
+            found["kept_unleaked"] = (0, 0) if found["leaked"][0] else found["kept"]
         return found
 
 
@@ -76,6 +82,8 @@ class KnowledgeTally:
         self._repeats = 0
 
     def add(self, record: Record) -> None:
+        if not {"id", "correct"} & record.cells.keys():
+            return
         step, id_, stored = record.count("step"), record.text("id"), record.flag("correct") - UNASKED
         abstained = record.flag("abstained") if record.has("abstained") else None
         column, verdicts = self._columns.setdefault(id_, len(self._columns)), self._verdicts[step]
