@@ -4,7 +4,7 @@ import study
 
 import anchor_lens as al
 
-options = study.parse(__doc__, out="figures/detection", work="runs/detection")
+options = study.parse(__doc__, out="figures/detection")
 datasets, runs = options.data or ["geography", *study.BENCHMARKS], []
 for model in options.model or [study.MEDIUM]:
     study.run(

@@ -8,16 +8,15 @@ import anchor_lens as al
 options = study.parse(__doc__, out="figures/knockout-modes")
 model, data = (options.model or [study.MEDIUM])[0], (options.data or ["popqa"])[:1]
 runs = {
-    "mask": study.run(options, model, data, "--mode", "mask", "--refusal-prompt", "none", suffix="-mask"),
     "zero": study.run(options, model, data),
+    "mask": study.run(options, model, data, "--mode", "mask", "--refusal-prompt", "none", suffix="-mask"),
 }
-dataset = runs["mask"].overview["dataset"][0]
-curves = [
-    run.curves[run.curves["dataset"] == dataset].assign(dataset=f"{dataset}, {mode}") for mode, run in runs.items()
+named = [
+    al.Results(curves=run.curves.assign(dataset=run.curves["dataset"] + f", {mode}")) for mode, run in runs.items()
 ]
-al.figures.save([al.Results(curves=own) for own in reversed(curves)], options.out, only=["delta_p", "flip_rate"])
+al.figures.save(named, options.out, only=["delta_p", "flip_rate"])
 
-mask, zero = (run.effects.query("condition == 'knockout'") for run in runs.values())
+zero, mask = (run.effects.query("condition == 'knockout'") for run in runs.values())
 paired = zero.merge(mask, on=["dataset", "id", "layer"], suffixes=("_zero", "_mask"))
 agreement = paired.groupby("layer").apply(lambda rows: cohen_kappa_score(rows["pathway_zero"], rows["pathway_mask"]))
 agreement.rename("kappa").to_csv(options.out / "agreement.csv", float_format="%.4g")

@@ -1,19 +1,18 @@
 """An answer, and a set of them that remembers what it left out."""
 
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, groupby
 from typing import overload
 
 import pandas as pd
 
 from anchor_lens.data.grades import Grade, Grader
 from anchor_lens.data.grading import GRADERS
+from anchor_lens.data.marking import highlights, marked_html
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example
-from anchor_lens.display import ROWS_SHOWN, consecutive, html_table, html_text
+from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
 
 
@@ -33,31 +32,7 @@ class Answer(Example):
     """Whether the subject recurs before the exact answer ends, and so gets past a knockout."""
 
     def _repr_html_(self) -> str:
-        return f"<pre>{_marked(self, 0)}</pre><p>Graded {self.grade}.</p>"
-
-
-_COLOURS = {"exact_question": "#cfe6f7", "exact_answer": "#ffe0b0"}
-_HIGHLIGHTED = ("question", "exact_question", "random_0", "exact_answer")
-
-
-def _marked(answer: Answer, start: int) -> str:
-    """The prompt and answer from a position on, as HTML with the exact spans coloured."""
-    colours = {at: colour for name, colour in _COLOURS.items() for at in answer.spans[name]}
-    runs = groupby(range(start, len(answer.tokens)), colours.get)
-    marked = "".join(html_text("".join(answer.tokens[at] for at in run), colour) for colour, run in runs)
-    return marked or html_text(f"{answer.question.text}\n{answer.text}")
-
-
-def _highlights(answer: Answer) -> str:
-    """As JSON, the ranges of characters that some spans cover in the joined tokens."""
-    edges = [0, *accumulate(map(len, answer.tokens))]
-
-    def ranges(positions: Sequence[int]) -> list[list[int]]:
-        runs = consecutive(positions)
-        indents = [len(answer.tokens[run[0]]) - len(answer.tokens[run[0]].lstrip()) for run in runs]
-        return [[edges[run[0]] + indent, edges[run[-1] + 1]] for run, indent in zip(runs, indents, strict=True)]
-
-    return json.dumps({name: ranges(answer.spans.get(name, ())) for name in _HIGHLIGHTED if answer.tokens})
+        return f"<pre>{marked_html(self, self.tokens, self.text)}</pre><p>Graded {self.grade}.</p>"
 
 
 def resolve_grader(grader: Grader | str) -> Grader:
@@ -108,7 +83,11 @@ class Answers(Sequence[Answer]):
 
     def _repr_html_(self) -> str:
         rows = (
-            [_marked(a, min(a.spans["question"], default=0)), html_text(" | ".join(a.question.gold[:3])), a.grade.value]
+            [
+                marked_html(a, a.tokens, a.text, min(a.spans["question"], default=0)),
+                html_text(" | ".join(a.question.gold[:3])),
+                a.grade.value,
+            ]
             for a in self.rows[:ROWS_SHOWN]
         )
         return html_table(repr(self)[1:-1], ["Question and answer, with the exact spans", "Gold", "Grade"], rows)
@@ -156,7 +135,7 @@ class Answers(Sequence[Answer]):
             "exact_question_missing": lambda a: a.spans["exact_question"].reason,
             "exact_answer_missing": lambda a: a.spans["exact_answer"].reason,
             "transcript": lambda a: "".join(a.tokens),
-            "highlights": _highlights,
+            "highlights": lambda a: highlights(a, a.tokens),
         }
         frame = pd.DataFrame({name: [value(a) for a in self] for name, value in columns.items()})
         return frame.astype({"popularity": float})

@@ -2,12 +2,12 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.spans import AnyExample, Example, Positions, Span, span
+from anchor_lens.display import consecutive
 from anchor_lens.errors import AnchorLensError
 
 NO_DONOR = "no donor of the same relation with another answer"
@@ -46,7 +46,7 @@ def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span |
 
 
 def _patched(answer: AnyExample, donor: Example, at: Span) -> AnyExample:
-    own, other = _pieces(at.positions(answer)), _pieces(at.positions(donor))
+    own, other = consecutive(at.positions(answer)), consecutive(at.positions(donor))
     if not own or not other:
         raise AnchorLensError(f"Span {at} is empty for {(donor if own else answer).label}.")
     if len(own) != len(other):
@@ -60,10 +60,6 @@ def _patched(answer: AnyExample, donor: Example, at: Span) -> AnyExample:
     return edit_tokens(answer, edits)
 
 
-def _pieces(positions: Iterable[int]) -> list[list[int]]:
-    return [[at for _, at in run] for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0])]
-
-
 def choose_donors(
     answers: Sequence[AnyExample], at: Span | str = "exact_question", *, same_length: bool = False, seed: int = 0
 ) -> list[AnyExample | None]:
@@ -73,7 +69,7 @@ def choose_donors(
     """
 
     def kind(answer: Example) -> tuple[object, ...]:
-        shape = tuple(map(len, _pieces(span(at).positions(answer)))) if same_length else ()
+        shape = tuple(map(len, consecutive(span(at).positions(answer)))) if same_length else ()
         return answer.question.relation, shape
 
     def traits(answer: Example) -> set[object]:
