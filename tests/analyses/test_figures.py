@@ -4,7 +4,6 @@ import pytest
 from matplotlib.figure import Figure
 
 import anchor_lens as al
-from anchor_lens.figures.saving import save_figures
 
 
 def results(model="org/model", dataset="set", values=(-10.0, np.nan, -30.0, -40.0)):
@@ -55,7 +54,7 @@ def test_missing_or_clashing_curves_are_refused():
 
 
 def test_names_stay_text_in_labels_and_spreadsheets(tmp_path):
-    save_figures(results(model=r"$\broken$", dataset="=1+1"), tmp_path)
+    al.figures.save(results(model=r"$\broken$", dataset="=1+1"), tmp_path)
     table = pd.read_csv(tmp_path / "delta_p.csv")
     assert (table["dataset"][0], table["value"][0]) == ("'=1+1", -10)
     assert (tmp_path / "delta_p.png").read_bytes().startswith(b"\x89PNG")
