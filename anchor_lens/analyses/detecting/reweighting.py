@@ -22,8 +22,8 @@ from anchor_lens.probes.linear import Linear
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.stats.seeding import random_stream
 
-EPOCHS, BATCH = 2, 40
-_ALPHA_RATE, _PROBE_RATE = 0.05, 1e-3
+BATCH = 40
+_ALPHA_RATE, _PROBE_RATE = 0.1, 1e-3
 
 
 @dataclass(frozen=True)
@@ -94,23 +94,22 @@ def reweight(
     The folds train side by side, so that each batch's prompts are computed once for all of them.
     """
     trainers = [Reweighter(start, answers, settings) for start in starts]
+    # After a pass the cache reaches no deeper than it went, so the deepest probes go first.
+    turns = sorted(range(len(starts)), key=lambda fold: -starts[fold].layer)
 
-    def batches(order: ndarray, description: str) -> Iterator[tuple[Workspace, ndarray]]:
+    def batches(order: ndarray, description: str) -> Iterator[tuple[int, Workspace, ndarray]]:
         for batch in track(np.array_split(order, -(-len(order) // BATCH)), description, "batch"):
-            workspace, deepest = lens._workspace(), max(start.layer for start in starts)
-            workspace.read([answers[row] for row in batch.tolist()], settings.site, span("prompt").last(), deepest)
-            yield workspace, batch
+            workspace, asked = lens._workspace(), [answers[row] for row in batch.tolist()]
+            workspace.read(asked, settings.site, span("prompt").last(), starts[turns[0]].layer)
+            yield from ((fold, workspace, batch) for fold in turns)
 
-    for epoch in range(EPOCHS):
-        order = random_stream(settings.seed, "reweighting", epoch).permutation(len(answers))
-        for workspace, batch in batches(order, f"Reweighting, epoch {epoch + 1}"):
-            for trainer in trainers:
-                trainer.step(workspace, batch)
+    order = random_stream(settings.seed, "reweighting").permutation(len(answers))
+    for fold, workspace, batch in batches(order, "Reweighting"):
+        trainers[fold].step(workspace, batch)
 
     features = np.empty((len(starts), len(answers), len(starts[0].mean)), dtype=np.float32)
-    for workspace, batch in batches(np.arange(len(answers)), "Reweighting, scoring"):
-        for own, trainer in zip(features, trainers, strict=True):
-            own[batch] = trainer.activations(workspace, batch).detach().numpy()
+    for fold, workspace, batch in batches(np.arange(len(answers)), "Scoring"):
+        features[fold, batch] = trainers[fold].activations(workspace, batch).detach().numpy()
     # With the α's settled, each probe is solved exactly, as the plain one is.
     probabilities = np.empty(len(answers))
     for own, start in zip(features, starts, strict=True):
