@@ -73,7 +73,7 @@ def test_without_weight_processing_the_curves_are_the_bridges(analysed):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "pathways"])
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name not in ("pathways", "detection")])
 def test_every_experiment_runs_and_agrees_with_the_bridge(hooked, bridge, analysed, name):
     options = (
         {"probe_layer": 1, "limit": 2} if name in ("saliency", "activation_patching") or "knockout" in name else {}
@@ -84,6 +84,16 @@ def test_every_experiment_runs_and_agrees_with_the_bridge(hooked, bridge, analys
     np.testing.assert_allclose(numbers["raw"], numbers["bridge"], rtol=1e-2, atol=1e-3)
     assert len(effects["processed"]) > 0
     assert effects["processed"]["p"].between(0, 1).all()
+
+
+def test_detection_agrees_with_the_bridge(hooked, bridge):
+    answers, options = bridge.answer(answered_questions(24), prompt=PROMPT), {"layers": 0, "splits": 1, "folds": 4}
+    ours, theirs = (
+        al.analyses.detection(lens, answers, prompt=PROMPT, costly="reweighting", **options).detection_scores
+        for lens in (hooked["raw"], bridge)
+    )
+    kept = ours["method"].isin(["probe", "reweighting", "min_logit"])
+    np.testing.assert_allclose(ours["probability"][kept], theirs["probability"][kept], atol=1e-2)
 
 
 def test_probes_refuse_another_weight_processing(hooked, analysed):
