@@ -5,8 +5,8 @@ from sklearn.metrics import cohen_kappa_score
 
 import anchor_lens as al
 
-options = study.parse(__doc__, out="figures/knockout-modes")
-model, data = (options.model or [study.MEDIUM])[0], (options.data or ["popqa"])[:1]
+options = study.parse(__doc__, out="figures/knockout-modes", limit=600, work="runs/modes")
+model, data = (options.model or [study.MEDIUM])[0], (options.data or ["geography"])[:1]
 runs = {
     "zero": study.run(options, model, data),
     "mask": study.run(options, model, data, "--mode", "mask", "--refusal-prompt", "none", suffix="-mask"),

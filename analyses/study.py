@@ -14,14 +14,14 @@ BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
 SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
-def parse(description: str, out: str) -> argparse.Namespace:
+def parse(description: str, out: str, limit: int = 1000, work: str = "runs/study") -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False, epilog="Other flags go to `run`.")
     parser.add_argument("--model", action="append", help="such as meta-llama/Llama-3.2-1B; repeatable")
     parser.add_argument("--data", action="append", help="repeatable")
     parser.add_argument("--data-folder", type=Path, help="read NAME.jsonl from here in place of the hub")
-    parser.add_argument("--limit", type=int, default=1000)
+    parser.add_argument("--limit", type=int, default=limit)
     parser.add_argument("--popqa-share", type=float, default=0.25, help="1 for all of PopQA, as published")
-    parser.add_argument("--work", type=Path, default=Path("runs/study"))
+    parser.add_argument("--work", type=Path, default=Path(work))
     parser.add_argument("--out", type=Path, default=Path(out))
     options, options.further = parser.parse_known_args()
     return options
