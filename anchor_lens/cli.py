@@ -156,8 +156,8 @@ def retention(
     scalar_log: Annotated[list[Path] | None, flags.analysis_flag("For each run, the file that logs it.")] = None,
     group_size: Annotated[int | None, flags.analysis_flag("TRL's rollouts per prompt.", "N", "inferred")] = None,
     smoothing: Annotated[
-        float, flags.analysis_flag("As a share of the steps.", "SHARE", "0.025", min=0, max=1)
-    ] = 0.025,
+        float | None, flags.analysis_flag("As a share of the steps.", "SHARE", "0.025", min=0, max=1)
+    ] = None,
     layer: Annotated[int | None, flags.analysis_flag("The probe's layer, for knowledge.", "N", "the middle")] = None,
     samples: Annotated[int | None, flags.analysis_flag("Answers per question, for replay.", "N", "8")] = None,
     temperature: Annotated[float | None, flags.analysis_flag("For those and the retries.", "T", "1")] = None,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from anchor_lens import figures, retention
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.figures.saving import FIGURES_FOLDER
 from anchor_lens.report.page import REPORT, write_report
 from anchor_lens.results.retention import renamed
 from anchor_lens.results.tables import Results, combine, noted, tables_of
@@ -42,7 +43,7 @@ def redraw(folders: Sequence[Path], out: Path | None) -> Path:
     with locked(out, marker):
         (out / REPORT).touch()  # so that an interrupted command finds a folder that it may use
         smoothing = stored_smoothing(of_training[0]) if of_training else 0.0
-        figures.save([results, *trainings], out / "figures", smoothing=smoothing)
+        figures.save([results, *trainings], out / FIGURES_FOLDER, smoothing=smoothing)
         write_report(out, results, trainings, {label: run.manifest for label, run in zip(labels, runs, strict=True)})
     return out / REPORT
 

@@ -17,7 +17,7 @@ class Zoo:
 
         self.tokenizer = tiny.train_tokenizer()
         self.folder = cache(lambda family: tiny.save_model(tiny.CONFIGS[family](), self.tokenizer, root / family))
-        self.lens = cache(lambda family: al.Lens.load(self.folder(family), device="cpu"))
+        self.lens = cache(lambda family: al.Lens.load(self.folder(family)))
         self.oracle = cache(lambda family: oracle.Oracle(self.folder(family)))
         self.answers = cache(lambda family, count=6: self.lens(family).answer(tiny.answered_questions(count)))
 

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from anchor_lens.analyses.cohort import Cohort
-from anchor_lens.analyses.experiment import SWEEP_LIMIT, Experiment
+from anchor_lens.analyses.experiment import Experiment
 from anchor_lens.analyses.rows import curve, effect_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.answers import Answer
@@ -21,6 +21,7 @@ from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import check_site
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.workspace import Workspace
+from anchor_lens.results.settings import SWEEP_LIMIT
 from anchor_lens.results.tables import Results
 from anchor_lens.stats.seeding import random_stream
 
@@ -42,11 +43,8 @@ def activation_patching(
     of the whole token patch's effect that is reproduced, for right answers that the probe calls right.
     """
     experiment = Experiment("activation_patching", lens, result)
-    cohort, keys, answer = (
-        experiment.at_layer(probe_layer),
-        span(experiment.settings.keys),
-        span("exact_answer").first(),
-    )
+    cohort = experiment.at_layer(probe_layer)
+    keys, answer = span(experiment.settings.keys), span("exact_answer").first()
     spans = {
         "question": keys,
         "between": keys.first().after() - keys - answer - answer.after(),

@@ -8,7 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 from numpy import ndarray
 
-from anchor_lens.analyses.cohort import Cohort, log_popularity, relation_numbers
+from anchor_lens.analyses.cohort import Cohort, Graded
 from anchor_lens.analyses.rows import curve
 from anchor_lens.analyses.scoring import Scores
 from anchor_lens.data.answers import Answer
@@ -29,7 +29,7 @@ def probe_quality(cohort: Cohort, scores: Scores) -> ProbeQuality:
             return Estimate(gap, gap, gap, np.zeros(len(gap), dtype=int))
         return cohort.bootstrap.auc(values, cohort.correct, cohort.relations if within_relation else None)
 
-    surface = surface_features(cohort.answers)
+    surface = surface_features(cohort)
     low, high = np.percentile(scores.shuffled_auc, [2.5, 97.5], axis=0)
     lines = {
         "probe": estimate(cohort.clean),
@@ -64,9 +64,9 @@ def on_answer(answer: Answer, scores: Sequence[float], name: str = "answer") -> 
     return [scores[at - len(answer.ids)] for at in answer.spans[name]]
 
 
-def surface_features(answers: Sequence[Answer]) -> Float[ndarray, "row feature"]:
+def surface_features(graded: Graded) -> Float[ndarray, "row feature"]:
     """Relation, popularity and lengths: what can be known without looking inside the model."""
-    popularity, relations = log_popularity(answers), relation_numbers(answers)
-    lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in answers]
+    popularity, relations = graded.log_popularity, graded.relations
+    lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in graded.answers]
     one_hot = relations[:, None] == np.unique(relations)
     return np.column_stack([one_hot, np.nan_to_num(popularity), np.isnan(popularity), np.log1p(lengths)])

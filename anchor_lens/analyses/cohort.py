@@ -11,19 +11,16 @@ from scipy.special import expit
 
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grades import Grade
+from anchor_lens.data.questions import Question
 from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.stats.bootstrap import Bootstrap
 
 
-@dataclass(frozen=True)
-class Cohort:
-    """Answers graded right or wrong, with the probes' log-odds of "correct" before and after the knockout."""
+class Graded:
+    """Answers graded right or wrong, and what statistics need to know of them."""
 
     answers: Answers
-    layers: tuple[int, ...]
-    clean: Float[ndarray, "row layer"]
-    knocked_out: Float[ndarray, "row layer"]
     seed: int
 
     @cached_property
@@ -36,15 +33,28 @@ class Cohort:
 
     @cached_property
     def relations(self) -> Int[ndarray, " row"]:
-        return relation_numbers(self.answers)
+        return relation_numbers([answer.question for answer in self.answers])
 
     @cached_property
     def log_popularity(self) -> Float[ndarray, " row"]:
-        return log_popularity(self.answers)
+        """Base 10, NaN where unknown. Popularity below 1 counts as 1."""
+        popularity = np.array([answer.question.popularity for answer in self.answers], dtype=float)
+        return np.asarray(np.log10(np.maximum(popularity, 1)))
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
         return Bootstrap(self.groups, self.seed)
+
+
+@dataclass(frozen=True)
+class Cohort(Graded):
+    """Graded answers with the probes' log-odds of "correct" before and after the knockout."""
+
+    answers: Answers
+    layers: tuple[int, ...]
+    clean: Float[ndarray, "row layer"]
+    knocked_out: Float[ndarray, "row layer"]
+    seed: int
 
     @cached_property
     def q_anchored(self) -> Bool[ndarray, "row layer"]:
@@ -56,14 +66,8 @@ class Cohort:
         return replace(self, layers=(layer,), clean=self.clean[:, column], knocked_out=self.knocked_out[:, column])
 
 
-def relation_numbers(answers: Sequence[Answer]) -> Int[ndarray, " row"]:
-    return np.unique([answer.question.relation or "" for answer in answers], return_inverse=True)[1]
-
-
-def log_popularity(answers: Sequence[Answer]) -> Float[ndarray, " row"]:
-    """Base 10, NaN where unknown. Popularity below 1 counts as 1."""
-    popularity = np.array([answer.question.popularity for answer in answers], dtype=float)
-    return np.asarray(np.log10(np.maximum(popularity, 1)))
+def relation_numbers(questions: Sequence[Question]) -> Int[ndarray, " row"]:
+    return np.unique([question.relation or "" for question in questions], return_inverse=True)[1]
 
 
 def correctness(answers: Sequence[Answer]) -> Bool[ndarray, " row"]:

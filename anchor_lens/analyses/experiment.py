@@ -16,6 +16,7 @@ from anchor_lens.analyses.measuring import refuse_another_model
 from anchor_lens.analyses.rows import curve, exclusion_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.answers import Answer
+from anchor_lens.data.questions import UNSAMPLED
 from anchor_lens.data.spans import span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
@@ -23,11 +24,10 @@ from anchor_lens.hooks.binding import AnyHook
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.shards import shard_examples
 from anchor_lens.model.workspace import Workspace
-from anchor_lens.results.tables import Results, concatenate, labelled
+from anchor_lens.results.tables import Results, concatenate, results_for
 from anchor_lens.stats.seeding import random_stream
 
 CONTROL = random_name(0)
-SWEEP_LIMIT = 150
 
 Examples = Mapping[int, Answer]
 """Answers, perhaps edited, by their row in the cohort."""
@@ -59,6 +59,9 @@ class Experiment:
         self._exclusions.append(exclusion_rows(self.name, {reason: len(examples) - len(rows)}))
         return {row: examples[row] for row in rows}
 
+    def with_span(self, examples: Examples, name: str) -> Examples:
+        return self.keep(examples, (row for row, answer in examples.items() if answer.named_span(name)), f"no {name}")
+
     def with_control(self, examples: Examples) -> Examples:
         return self.keep(examples, (row for row, answer in examples.items() if answer.spans[CONTROL]), TOO_FEW)
 
@@ -66,7 +69,7 @@ class Experiment:
         if limit is not None and limit < 1:
             raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
         shuffled = random_stream(self.cohort.seed, "sweep").permutation(len(self.everyone)).tolist()
-        return self.keep(examples, [row for row in shuffled if row in examples][:limit], "not in the sample")
+        return self.keep(examples, [row for row in shuffled if row in examples][:limit], UNSAMPLED)
 
     def shards(self, examples: Examples, sweep: bool = False) -> Iterator[tuple[list[int], list[Answer], Workspace]]:
         """Each shard's rows and answers, with a cache for all the passes over them."""
@@ -110,8 +113,7 @@ class Experiment:
             "conditions": pd.DataFrame(condition).astype({"source_hash": "string"}),
             "exclusions": concatenate(self._exclusions),
         }
-        answers = self.cohort.answers
-        return Results(**{name: labelled(table, answers.model, answers.dataset) for name, table in tables.items()})
+        return results_for(self.cohort.answers.model, self.cohort.answers.dataset, tables)
 
 
 def pathway_curves(

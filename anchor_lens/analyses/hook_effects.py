@@ -33,8 +33,7 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
 
     if isinstance(hook, Hook):
         for needed in sorted(hook.touches.names() if hook.touches else ()):
-            found = (row for row, answer in examples.items() if answer.named_span(needed))
-            examples = experiment.keep(examples, found, f"no {needed}")
+            examples = experiment.with_span(examples, needed)
         hook = hook.matched(list(examples.values()))
         if isinstance(hook.donors, Mapping):
             matched = (row for row, answer in examples.items() if hook.donors.get(answer.question.id))

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from anchor_lens.analyses.cohort import Cohort, by_pathway, delta_p
-from anchor_lens.analyses.experiment import CONTROL, SWEEP_LIMIT, Examples, Experiment
+from anchor_lens.analyses.experiment import CONTROL, Examples, Experiment
 from anchor_lens.analyses.rows import curve, effect_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.spans import Span
@@ -17,6 +17,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks import knockout
 from anchor_lens.hooks.sites import check_indices
 from anchor_lens.model.lens import Lens
+from anchor_lens.results.settings import SWEEP_LIMIT
 from anchor_lens.results.tables import Results
 
 _HEAD_LAYERS = 4

@@ -18,8 +18,7 @@ def logit_lens(lens: Lens, result: PathwayResult) -> Results:
     """The probability of the exact answer's first token, unembedding each layer's residual stream before it."""
     experiment = Experiment("logit_lens", lens, result)
     cohort = experiment.cohort
-    spanned = (row for row, answer in experiment.everyone.items() if answer.spans["exact_answer"])
-    examples = experiment.keep(experiment.everyone, spanned, "no exact_answer")
+    examples = experiment.with_span(experiment.everyone, "exact_answer")
 
     probability = np.full(cohort.clean.shape, np.nan)
     for rows, answers, workspace in experiment.shards(examples):
@@ -31,7 +30,7 @@ def logit_lens(lens: Lens, result: PathwayResult) -> Results:
         by_layer = torch.cat(found)
         # Some architectures scale their logits in ways that the final norm and unembedding miss.
         actual = torch.stack([row.logprobs[0] for row in workspace.score(answers[:2], "exact_answer")]).exp()
-        if not torch.allclose(by_layer[:2, -1], actual, rtol=0.2 if lens.dtype.itemsize < 4 else 1e-2):
+        if not torch.allclose(by_layer[:2, -1], actual, rtol=0.2 if lens._adapter.is_half_precision else 1e-2):
             raise AnchorLensError(f"The logit lens does not reproduce the output of {lens.name} at its last layer.")
         probability[rows] = by_layer[:, :-1].numpy()
 

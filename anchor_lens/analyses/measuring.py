@@ -151,7 +151,7 @@ def refuse_another_model(
     fitted_on: str,
 ) -> None:
     """Names prove nothing: the lens must reproduce the first examples' activations, as they were probed."""
-    expected, tolerance = torch.tensor(reference), 1e-3 if lens.dtype.itemsize >= 4 else 5e-2
+    expected, tolerance = torch.tensor(reference), 5e-2 if lens._adapter.is_half_precision else 1e-3
     try:
         found = lens.read(examples[: len(expected)], settings.site, settings.at, layers=layers)
     except (AnchorLensError, IndexError):  # another depth or vocabulary

@@ -57,10 +57,8 @@ def pathways(
         refusal_prompt=None if refusal_prompt is None else resolve_prompt(refusal_prompt),
         seed=seed,
     )
-    probe_settings, probed = (
-        ProbeSettings(folds=folds, probe_c=probe_c, shuffles=shuffles),
-        probed_layers(lens, settings),
-    )
+    probe_settings = ProbeSettings(folds=folds, probe_c=probe_c, shuffles=shuffles)
+    probed = probed_layers(lens, settings)
     require_enough(usable(answers, settings))
     # A list of donors follows the answers as given, and the analysis will leave some of those out.
     hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]

@@ -11,13 +11,14 @@ from scipy.stats import norm
 from torch import Tensor
 
 from anchor_lens.analyses.cohort import Cohort, by_pathway
-from anchor_lens.analyses.experiment import CONTROL, SWEEP_LIMIT, Experiment
+from anchor_lens.analyses.experiment import CONTROL, Experiment
 from anchor_lens.analyses.rows import curve, effect_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.spans import span
 from anchor_lens.display import track
 from anchor_lens.model.gradients import attention_attribution
 from anchor_lens.model.lens import Lens
+from anchor_lens.results.settings import SWEEP_LIMIT
 from anchor_lens.results.tables import Results
 
 _FLOWS = ("saliency_to_answer", "saliency_to_later", "saliency_random")
@@ -34,8 +35,7 @@ def saliency(
     """
     experiment = Experiment("saliency", lens, result)
     cohort = experiment.at_layer(probe_layer)
-    spanned = (row for row, answer in experiment.everyone.items() if answer.spans["exact_answer"])
-    examples = experiment.keep(experiment.with_control(experiment.everyone), spanned, "no exact_answer")
+    examples = experiment.with_span(experiment.with_control(experiment.everyone), "exact_answer")
     examples = experiment.sample(examples, limit)
 
     flows = np.full((len(cohort.answers), len(_FLOWS)), np.nan)
@@ -60,11 +60,8 @@ def saliency(
 
 def probe_attribution(experiment: Experiment, cohort: Cohort, row: int) -> Float[Tensor, "layer head query key"]:
     """The signed attribution for one example, under the probe that never saw it and its true grade."""
-    probes, fold, answer = (
-        experiment.split.probes.at_layers(cohort.layers),
-        experiment.split.folds[row],
-        cohort.answers[row],
-    )
+    probes = experiment.split.probes.at_layers(cohort.layers)
+    fold, answer = experiment.split.folds[row], cohort.answers[row]
 
     def loss(activation: Tensor) -> Tensor:
         logit = activation @ torch.tensor(probes.weights[fold, 0]) + float(probes.intercepts[fold, 0])

@@ -49,12 +49,15 @@ class Prompt:
     """Send the filled template as the user's message, in the model's own chat template."""
     thinking: bool = False
     """Switch on the chat template's think block."""
-    stop: tuple[str, ...] = ("\n",)
+    stop: Sequence[str] = ("\n",)
     max_new_tokens: int = 32
     date: str = "2025-01-01"
     """What a chat template is told when it asks for today's date."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
+        if "" in self.stop:
+            raise AnchorLensError("An empty stop string would end every answer at once; for none, pass stop=().")
         fields = _FIELD.findall(self.template)
         if fields.count("question") != 1 or fields.count("context") > 1:
             raise AnchorLensError("A prompt template needs {question} once, and {context} at most once.")

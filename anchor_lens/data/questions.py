@@ -11,6 +11,8 @@ from typing import overload
 from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
 
+UNSAMPLED = "not in the sample"
+
 
 def content_hash(*parts: object) -> str:
     """A short digest of JSON-like values that is the same in every process."""
@@ -40,9 +42,10 @@ class Question:
         for name in ("gold", "exact_question"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
-        if not self.id:
+        if self.id in ("", None):
             digest = content_hash(self.text, self.gold, self.subject, self.context, self.prediction)
             object.__setattr__(self, "id", digest)
+        object.__setattr__(self, "id", str(self.id))
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +83,7 @@ class Questions(Sequence[Question]):
         if limit < 1:
             raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
         ranked = sorted(range(len(self)), key=lambda row: content_hash(seed, self.rows[row].id))
-        return self._keeping((self.rows[row] for row in sorted(ranked[:limit])), "not in the sample")
+        return self._keeping((self.rows[row] for row in sorted(ranked[:limit])), UNSAMPLED)
 
     def most_popular(self, share: float) -> "Questions":
         """The given share of questions with the best-known subjects, and any tied with the last."""
@@ -97,3 +100,7 @@ class Questions(Sequence[Question]):
         items = tuple(kept)
         dropped = Counter(self.dropped) + Counter({reason: len(self) - len(items)})
         return replace(self, rows=items, dropped=dict(dropped))
+
+
+def fingerprint(questions: Iterable[Question]) -> str:
+    return content_hash([vars(question) for question in questions])

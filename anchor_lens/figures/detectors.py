@@ -24,10 +24,8 @@ _CURVES = {"combined": "-", "probe": "-", "mixture": DASHED, "min_probability": 
 def detection(source: Source, *, axes: UserAxes = None) -> Figure:
     """For each model and dataset a row of four panels: AUC, its gain, calibration, and accuracy by coverage."""
     source = source if isinstance(source, Results) else list(source)
-    table, curves = (
-        table_of(source, "detection", ["method"]),
-        table_of(source, "coverage", ["method", "coverage"], False),
-    )
+    table = table_of(source, "detection", ["method"])
+    curves = table_of(source, "detection_coverage", ["method", "coverage"], required=False)
     cells, names = list(table.groupby(["model", "dataset"], sort=False)), short_names(list(table["model"].unique()))
     with matplotlib.rc_context(RC):
         figure, chosen = grid(4 * len(cells), axes, stretch=0.75, share_y=False, height=3.1)
@@ -35,23 +33,16 @@ def detection(source: Source, *, axes: UserAxes = None) -> Figure:
             overall, gain, calibration, coverage = chosen[4 * number : 4 * number + 4]
             places, colours = -np.arange(len(own)), own["kind"].map(_KINDS).tolist()
             _dots(overall, own, "auc", places, colours, level=0.5)
-            overall.scatter(
-                own["auc_within_relation"], places, 16, "none", marker="D", edgecolors=colours, linewidths=0.7
-            )
+            within = own["auc_within_relation"]
+            overall.scatter(within, places, 16, "none", marker="D", edgecolors=colours, linewidths=0.7)
             # The control is so far behind that it would squeeze the others together.
             _dots(gain, own.mask(own["kind"] == "control"), "difference", places, colours, level=0.0)
             calibration.barh(places, own["calibration_error"], 0.6, color=colours)
-            for ax, label in (
-                (overall, "AUC"),
-                (gain, "AUC less the plain probe's"),
-                (calibration, "Calibration error"),
-            ):
+            methods = [f"{method} ({passes})" for method, passes in zip(own["method"], own["passes"], strict=True)]
+            labels = {overall: "AUC", gain: "AUC less the plain probe's", calibration: "Calibration error"}
+            for ax, label in labels.items():
                 ax.set(xlabel=label, ylim=(places[-1] - 0.6, 0.6))
-                ax.set_yticks(
-                    places,
-                    [f"{m} ({n})" * (ax is overall) for m, n in zip(own["method"], own["passes"], strict=True)],
-                    fontsize=8,
-                )
+                ax.set_yticks(places, methods if ax is overall else [], fontsize=8)
                 ax.grid(axis="y")
             overall.set_ylabel("Detector (forward passes)")
             overall.set_title(plain(f"{names[str(model)]}\non {dataset}"), fontsize=9)

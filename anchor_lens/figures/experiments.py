@@ -46,9 +46,8 @@ def activation_patching(source: Source, *, controls: bool = True, axes: UserAxes
 
 def patching_logprob(source: Source, *, axes: UserAxes = None) -> Figure:
     """The same share for the exact answer's log-probability."""
-    return _patching_chart("patching_logprob", "Effect on log-probability reproduced (%)", _PATCHED_SPANS).draw(
-        source, axes
-    )
+    chart = _patching_chart("patching_logprob", "Effect on log-probability reproduced (%)", _PATCHED_SPANS)
+    return chart.draw(source, axes)
 
 
 def _patching_chart(measure: str, y_label: str, series: dict[str, Series]) -> LineChart:

@@ -46,13 +46,8 @@ class LineChart:
                 for _, line in own.groupby(["dataset", "series", "pathway"], sort=False):
                     first = line.iloc[0]
                     style = self._style(points, first["dataset"], first["series"], first["pathway"])
-                    _draw_line(
-                        ax,
-                        line.sort_values(self.x),
-                        self.x,
-                        style,
-                        band=not self._known(first["series"]).control,
-                    )
+                    is_control = self._known(first["series"]).control
+                    _draw_line(ax, line.sort_values(self.x), self.x, style, band=not is_control)
                 self._finish(ax, own)
             add_legend(figure, filled[-1][0], self._legend(points), own_figure=axes is None)
         return figure
@@ -128,15 +123,7 @@ def _draw_line(ax: Axes, line: pd.DataFrame, x: str, style: dict[str, Any], band
     if alone.any():
         face = "white" if hollow else colour
         size = 3 * style["linewidth"] ** 2
-        ax.scatter(
-            layers[alone],
-            values[alone],
-            size,
-            facecolor=face,
-            edgecolor=colour,
-            alpha=style["alpha"],
-            zorder=3,
-        )
+        ax.scatter(layers[alone], values[alone], size, facecolor=face, edgecolor=colour, alpha=style["alpha"], zorder=3)
     if band:
         ax.fill_between(layers, line["low"], line["high"], color=colour, alpha=0.15, linewidth=0)
         ax.vlines(layers[alone], line["low"][alone], line["high"][alone], color=colour, alpha=0.25, linewidth=3)

@@ -19,6 +19,7 @@ from anchor_lens.results.exporting import to_latex, to_markdown, write_csv
 from anchor_lens.results.retention import Retention
 from anchor_lens.results.tables import Results, combine, concatenate
 
+FIGURES_FOLDER = "figures"
 CURVE_FIGURES: dict[str, Callable[[Results], Figure]] = {
     draw.__name__: draw for draw in (*pathways.FIGURES, *experiments.FIGURES)
 }
@@ -54,7 +55,7 @@ def save(
             _write(CURVE_FIGURES[name](results), points_of(results, name), folder / name)
         elif name == "detection" and not results.detection.empty:
             _write(detection(results), results.detection, folder / name)
-            write_csv(results.coverage, folder / "detection_coverage.csv")
+            write_csv(results.detection_coverage, folder / "detection_coverage.csv")
             write_csv(results.detection_checks, folder / "detection_checks.csv")
             for suffix, render in (("md", to_markdown), ("tex", to_latex)):
                 (folder / f"detection.{suffix}").write_text(render(readable(results.detection)), encoding="utf-8")

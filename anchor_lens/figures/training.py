@@ -127,15 +127,8 @@ def _panels(result: Retention, controls: bool) -> Iterator[tuple[_Panel, pd.Data
         if lines := measured(panel.lines):
             yield replace(panel, lines=lines), steps
     for name, values in result.scalars.groupby("scalar", sort=False) if not result.scalars.empty else ():
-        yield (
-            _Panel(
-                "From the trainer's log" + ", each step's mean" * bool(values["n"].max() > 1),
-                plain(str(name)),
-                {"value": ""},
-                limits=None,
-            ),
-            values,
-        )
+        title = "From the trainer's log" + ", each step's mean" * bool(values["n"].max() > 1)
+        yield _Panel(title, plain(str(name)), {"value": ""}, limits=None), values
 
 
 def _run_colour(number: int) -> str:

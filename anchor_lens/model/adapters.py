@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import SITES
+from anchor_lens.model.precision import full_precision
 from anchor_lens.model.products import Products, replaced_forwards
 from anchor_lens.model.source import refuse_unless_decoder
 
@@ -65,7 +66,7 @@ class Adapter(ABC):
 
     def unembed(self, resid: Float[Tensor, "batch pos d_model"]) -> Float[Tensor, "batch pos vocab"]:
         """The logits that the model would give if this were its last residual stream."""
-        with torch.no_grad():
+        with torch.no_grad(), self.evaluating():
             logits: Tensor = self.model.unembed(self.model.ln_final(resid.to(self.device, self.dtype))).float()
         cap = getattr(self.model.cfg, "output_logits_soft_cap", None) or 0
         return cap * torch.tanh(logits / cap) if cap > 0 else logits
@@ -73,6 +74,10 @@ class Adapter(ABC):
     @property
     def dtype(self) -> torch.dtype:
         return next(p.dtype for p in self.network.parameters() if p.is_floating_point())
+
+    @property
+    def is_half_precision(self) -> bool:
+        return self.dtype.itemsize < 4
 
     @property
     def device(self) -> torch.device:
@@ -135,12 +140,13 @@ class Adapter(ABC):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Switch dropout off, and leave each module's mode as it was."""
+        """Switch dropout and reduced precision off, and afterwards leave both as they were."""
         training = [module for module in self.network.modules() if module.training] if self.network.training else []
         try:
             for module in training:
                 module.training = False
-            yield
+            with full_precision(self.device):
+                yield
         finally:
             for module in training:
                 module.training = True

@@ -62,11 +62,8 @@ class PaddedEngine:
     def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
         lengths = [len(request.example.ids) for request in requests]
         readings: dict[int, Reading] = {}
-        for rows in under_budget(
-            sorted(range(len(requests)), key=lengths.__getitem__),
-            lengths.__getitem__,
-            self._adapter.pass_tokens,
-        ):
+        by_length = sorted(range(len(requests)), key=lengths.__getitem__)
+        for rows in under_budget(by_length, lengths.__getitem__, self._adapter.pass_tokens):
             layout = PaddedLayout([requests[row] for row in rows])
             readings.update(zip(rows, Pass(self._adapter, layout, plan).run(), strict=True))
         return [readings[row] for row in range(len(requests))]

@@ -1,5 +1,6 @@
 """Loading a model through TransformerBridge, on a sensible device and in a sensible precision."""
 
+import gc
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,7 @@ def load_bridge(
     lora: Path | None = None,
 ) -> tuple[Any, Any]:
     """The bridge, and the model's tokenizer as its authors set it up. A `lora` adapter is merged in."""
-    if isinstance(dtype, str) and dtype not in DTYPES:
-        raise AnchorLensError(f"Unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}.")
+    dtype = resolve_dtype(dtype)
     if device and device_map:
         raise AnchorLensError("Give a device or a device map, not both.")
     place, words = choose_device(device), tokenizer_from or source
@@ -37,7 +37,7 @@ def load_bridge(
         placement = {"device_map": device_map, "offload_folder": offload_folder and str(offload_folder)}
     options: dict[str, Any] = {"revision": source.commit, "trust_remote_code": trust_remote_code}
     try:
-        precision = DTYPES[dtype] if isinstance(dtype, str) else dtype or _choose_dtype(source, place, options)
+        precision = dtype or _choose_dtype(source, place, options)
         tokenizer = AutoTokenizer.from_pretrained(words.name, **options | {"revision": words.commit})
         if lora:
             from peft import PeftModel
@@ -64,6 +64,22 @@ def wrap_in_bridge(network: Any, tokenizer: Any) -> Any:
     )
 
 
+def release_memory() -> None:
+    """Free a model that was dropped. A bridge is full of cycles, and torch keeps a GPU's memory to itself."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def resolve_dtype(dtype: torch.dtype | str | None) -> torch.dtype | None:
+    if isinstance(dtype, str) and dtype not in DTYPES:
+        raise AnchorLensError(f"Unknown dtype {dtype!r}; choose from {', '.join(DTYPES)}.")
+    return DTYPES[dtype] if isinstance(dtype, str) else dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def choose_device(device: torch.device | str | None) -> torch.device:
     # Apple's MPS is never chosen unasked: TransformerLens warns of silently wrong results there.
     try:
@@ -81,6 +97,7 @@ def _choose_dtype(source: ModelSource, device: torch.device, options: dict[str, 
     config = AutoConfig.from_pretrained(source.name, **options)
     with torch.device("meta"):
         skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=options["trust_remote_code"])
+    release_memory()  # or an earlier model would decide this one's precision
     fits = 4 * skeleton.num_parameters() <= _WEIGHT_SHARE * torch.cuda.mem_get_info(device)[0]
     return torch.float32 if fits else torch.bfloat16
 

@@ -14,6 +14,7 @@ from anchor_lens.data.extraction.chunks import Passage
 from anchor_lens.data.extraction.phrases import key_phrase, with_signs
 from anchor_lens.data.extraction.words import cover
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.model.loading import choose_device
 
 _WINDOW = 384
 _LONGEST_SPAN = 20
@@ -48,7 +49,7 @@ class QAExtractor:
             raise AnchorLensError(
                 f"{model!r} has no trained question-answering head; choose a model fine-tuned on SQuAD."
             )
-        self._model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        self._model.to(choose_device(device)).eval()
         positions = getattr(self._model.config, "max_position_embeddings", _WINDOW)
         self._window: int = min(_WINDOW, positions, self._tokenizer.model_max_length)
 

@@ -33,10 +33,6 @@ class SelfCheck:
     """Each fallback and its cause, as a sentence."""
 
 
-def is_half_precision(adapter: Adapter) -> bool:
-    return adapter.dtype.itemsize < 4
-
-
 def relative_error(value: Float[Tensor, "*rows width"], reference: Float[Tensor, "*rows width"]) -> float:
     return float(((value - reference).norm(dim=-1) / reference.norm(dim=-1).clamp(min=1e-20)).max())
 
@@ -68,7 +64,7 @@ def choose_engine(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
     trials: tuple[list[Hook], ...] = ([], [knockout(keys="question")], [knockout(keys="question", mode="mask")])
     plain = torch.stack([_last_tokens(SingleEngine(adapter), adapter, examples, hooks) for hooks in trials])
     notes = []
-    if is_half_precision(adapter):
+    if adapter.is_half_precision:
         notes.append(
             "In half precision, activations are read one example at a time, "
             "so that rounding cannot pass for a hook's effect."
@@ -151,7 +147,7 @@ def check_window(adapter: Adapter, length: int) -> None:
 
 
 def _tolerance(adapter: Adapter) -> float:
-    return 5e-2 if is_half_precision(adapter) else 1e-4
+    return 5e-2 if adapter.is_half_precision else 1e-4
 
 
 def _last_tokens(

@@ -18,7 +18,7 @@ from anchor_lens.model.adapters import Adapter
 from anchor_lens.model.engines import Engine, SingleEngine, TreeEngine
 from anchor_lens.model.forward import Plan, Reading
 from anchor_lens.model.layout import Request
-from anchor_lens.model.selfcheck import EngineType, check_promise, check_window, is_half_precision
+from anchor_lens.model.selfcheck import EngineType, check_promise, check_window
 
 # Later positions are rarely read, and each costs only one token to compute again.
 _RECORDED_STEPS = 16
@@ -58,7 +58,7 @@ class Workspace:
         # A promise is tried on tokens after the prompt too, since that is where generation goes.
         extended = [replace(e, ids=(e.ids + e.ids[-3:])[: self._adapter.context_length]) for e in examples]
         plan = self._plan(extended, record, None, hooks)
-        recording = not (plan.hooks or plan.opaque or is_half_precision(self._adapter))
+        recording = not (plan.hooks or plan.opaque or self._adapter.is_half_precision)
         continuations = [Continuation() for _ in examples]
         active = [(examples[row], c, object(), draws[row] if draws else None) for row, c in enumerate(continuations)]
         for step in range(max_new_tokens + 1):
@@ -67,11 +67,8 @@ class Workspace:
             for example, so_far, branch, own_draws in active:
                 grown = replace(example, ids=example.ids + tuple(so_far.ids))
                 last = [len(grown.ids) - 1]
-                requests.append(
-                    Request(
-                        grown, read_at=last, predict_at=last, branch=branch, draw=next(own_draws) if own_draws else None
-                    )
-                )
+                draw = next(own_draws) if own_draws else None
+                requests.append(Request(grown, read_at=last, predict_at=last, branch=branch, draw=draw))
 
             unfinished = []
             for entry, request, reading in zip(active, requests, self._run(requests, step_plan), strict=True):
@@ -206,7 +203,7 @@ class Workspace:
         """
         if isinstance(self._engine, TreeEngine):
             check_window(self._adapter, max((len(request.example.ids) for request in requests), default=0))
-        all_alone = plan.opaque or (comparable and is_half_precision(self._adapter))
+        all_alone = plan.opaque or (comparable and self._adapter.is_half_precision)
         for request in requests:
             if len(request.example.ids) > self._adapter.context_length:
                 raise AnchorLensError(f"The tokens of {request.example.label} exceed the model's context.")

@@ -11,7 +11,7 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from anchor_lens.figures.saving import NAMES
+from anchor_lens.figures.saving import FIGURES_FOLDER, NAMES
 from anchor_lens.report.examples import example_data
 from anchor_lens.report.words import CAPTIONS, findings
 from anchor_lens.results.detection import readable
@@ -30,7 +30,7 @@ def write_report(
 ) -> None:
     """The figures are taken from `folder`, where they must already have been drawn."""
     results = Results() if results is None else results
-    script, images = _template("report.js"), {name: folder / "figures" / f"{name}.png" for name in NAMES}
+    script, images = _template("report.js"), {name: folder / FIGURES_FOLDER / f"{name}.png" for name in NAMES}
     settings = {
         **(manifests or {}),
         **{f"{run} ({r.metric})": own for r in retention for run, own in r.settings.items()},

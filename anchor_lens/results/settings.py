@@ -8,6 +8,8 @@ from anchor_lens.data.spans import Span
 from anchor_lens.errors import AnchorLensError
 
 MIN_SHUFFLES = 39
+SWEEP_LIMIT = 150
+"""How many questions the experiments with many passes take."""
 COSTLY = ("reweighting", "p_true", "agreement")
 """Detectors that run the model again. They are measured only on request and on the first split."""
 

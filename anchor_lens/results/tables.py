@@ -1,6 +1,6 @@
 """The tables of one or more analyses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 
 import pandas as pd
@@ -33,7 +33,7 @@ class Results:
     """A row per example, split and detector: its held-out score and probability."""
     detection_checks: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The pathway probe beside its baseline, and what was chosen or learned inside the training folds."""
-    coverage: pd.DataFrame = field(default_factory=pd.DataFrame)
+    detection_coverage: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each detector's accuracy on the share of answers that it trusts most."""
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The AUC on each dataset of a detector that was fitted on another."""
@@ -77,7 +77,11 @@ def combine(parts: Iterable[Results]) -> Results:
 
 
 def noted(notes: Iterable[str], model: str, dataset: str) -> Results:
-    return Results(notes=labelled(pd.DataFrame({"note": list(notes)}), model, dataset))
+    return results_for(model, dataset, {"notes": pd.DataFrame({"note": list(notes)})})
+
+
+def results_for(model: str, dataset: str, tables: Mapping[str, pd.DataFrame]) -> Results:
+    return Results(**{name: labelled(table, model, dataset) for name, table in tables.items()})
 
 
 def labelled(frame: pd.DataFrame, model: str, dataset: str) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Retention measured while a `transformers` Trainer runs."""
 
-import gc
 import random
 import shutil
 import warnings
@@ -19,6 +18,7 @@ from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question, content_hash
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.model.copies import lens_on_copy
+from anchor_lens.model.loading import release_memory, resolve_dtype
 from anchor_lens.results.retention import Retention
 from anchor_lens.retention.folder import save_tables
 from anchor_lens.retention.logs.reading import run_name
@@ -52,7 +52,7 @@ class RetentionCallback(TrainerCallback):
         temperature: float = 1.0,
         seed: int = 0,
         device: torch.device | str | None = None,
-        dtype: torch.dtype | None = None,
+        dtype: torch.dtype | str | None = None,
     ) -> None:
         """`knowledge` and `replay` are each metric's questions, and `device` and `dtype` are the copy's.
 
@@ -70,7 +70,7 @@ class RetentionCallback(TrainerCallback):
             raise AnchorLensError("The trainer has no fast tokenizer; pass one to the callback as tokenizer=...")
         if trainer.is_fsdp_enabled or _shards_weights(trainer):
             raise AnchorLensError("Weights sharded over processes cannot be copied; measure the checkpoints instead.")
-        self._trainer, self._every, self._placement = trainer, every, (device, dtype)
+        self._trainer, self._every, self._placement = trainer, every, (device, resolve_dtype(dtype))
         self._folder = Path(trainer.args.output_dir or ".") / "retention"
         self._name = name or run_name(self._folder.parent)
         self._trackers: dict[str, Tracker] = {}
@@ -147,16 +147,18 @@ class RetentionCallback(TrainerCallback):
         """A failure at the start is raised. A later one must not cost the training, so it gives its reason."""
         try:
             with _same_random_state(), warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
-                model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
-                lens = lens_on_copy(model, self._tokenizer, *self._placement)
-                return [tracker.measure(lens, step) for tracker in trackers]
+                return self._measure_copy(trackers, step)
         except Exception as error:
             if any(tracker.is_empty for tracker in trackers):
                 raise
             return [str(error) or type(error).__name__] * len(trackers)
         finally:
-            lens = None  # type: ignore[assignment]
-            gc.collect()  # a bridge is full of cycles, and training needs the room
+            release_memory()
+
+    def _measure_copy(self, trackers: list[Tracker], step: int) -> list[Snapshot]:
+        model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
+        lens = lens_on_copy(model, self._tokenizer, *self._placement)
+        return [tracker.measure(lens, step) for tracker in trackers]
 
     def _work(self, tracker: Tracker) -> Path:
         return self._folder / tracker.metric / "work" / content_hash(tracker.study.record(tracker.metric))

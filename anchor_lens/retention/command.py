@@ -10,6 +10,7 @@ import pandas as pd
 
 from anchor_lens.data.readers.load import is_hub_id
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, renamed
 from anchor_lens.results.tables import concatenate
 from anchor_lens.retention import folder
@@ -61,7 +62,7 @@ def run_command(flags: Mapping[str, Any]) -> Retention:
         result = combine_runs(parts)
         for note in result.notes.to_dict("records"):
             warnings.warn(f"{note['run']}: {note['note']}", AnchorLensWarning, stacklevel=1)
-        folder.save_all(result, out, flags["smoothing"])
+        folder.save_all(result, out, SMOOTHING if flags["smoothing"] is None else flags["smoothing"])
     return result
 
 
@@ -108,9 +109,9 @@ def _read(run: _Run, name: str | None, flags: Mapping[str, Any]) -> Retention:
         note = f"The callback's results end at step {last}; give --data to measure checkpoints up to {saved_up_to}."
         added = pd.DataFrame({"run": list(result.settings), "note": note})
         result = replace(result, notes=concatenate([result.notes, added]))
-    return (
-        result if name is None else renamed(result, lambda own: f"{name}: {own}" if len(result.settings) > 1 else name)
-    )
+    if name is None:
+        return result
+    return renamed(result, lambda own: f"{name}: {own}" if len(result.settings) > 1 else name)
 
 
 def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from anchor_lens import figures
+from anchor_lens.figures.saving import FIGURES_FOLDER
 from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.report.page import write_report
 from anchor_lens.results.parquet import TABLES_FOLDER, read_tables, require_tables, write_tables
@@ -42,7 +43,7 @@ def stored_smoothing(folder: Path) -> float:
 
 def save_all(result: Retention, folder: Path, smoothing: float) -> None:
     save_tables(result, folder, smoothing)
-    figures.save(result, folder / "figures", smoothing=smoothing)
+    figures.save(result, folder / FIGURES_FOLDER, smoothing=smoothing)
     write_report(folder, retention=[result])
 
 

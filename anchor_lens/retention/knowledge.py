@@ -7,6 +7,7 @@ import pandas as pd
 from numpy import ndarray
 
 from anchor_lens.analyses.baselines import on_answer
+from anchor_lens.analyses.cohort import relation_numbers
 from anchor_lens.analyses.refusal import ask_again
 from anchor_lens.analyses.split import objection
 from anchor_lens.data.encoding import Encoder
@@ -64,7 +65,7 @@ class KnowledgeSeries:
     def __init__(self, study: Study) -> None:
         self._study, self._ids = study, [question.id for question in study.questions]
         self._groups = related_groups(study.questions)
-        self._relations = np.unique([q.relation or "" for q in study.questions], return_inverse=True)[1]
+        self._relations = relation_numbers(study.questions)
         self._verdicts: dict[int, ndarray] = {}
         self._further: dict[int, StepRow] = {}
         self._notes: list[str] = []

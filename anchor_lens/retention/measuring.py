@@ -1,13 +1,10 @@
 """Retention over saved checkpoints, with one model in memory at a time."""
 
-import gc
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -17,7 +14,7 @@ from anchor_lens.data.questions import Question, content_hash
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.loading import load_bridge
+from anchor_lens.model.loading import load_bridge, release_memory
 from anchor_lens.results.retention import Retention
 from anchor_lens.retention.checkpoints import Checkpoint, Name, find_checkpoints, unnumbered
 from anchor_lens.retention.logs.reading import run_name
@@ -64,10 +61,7 @@ def measure(
         dtype: This and the options after it are those of `Lens.load`.
     """
     study = make_study(questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed)
-    tracker, load = (
-        Tracker(metric, study),
-        partial(_load, (dtype, device, device_map, offload_folder, trust_remote_code)),
-    )
+    tracker = Tracker(metric, study)
     check_reference(metric, reference)
     if isinstance(checkpoints, Lens):
         tracker.add(0, tracker.measure(checkpoints, 0))
@@ -79,9 +73,20 @@ def measure(
     if reference in found and reference not in usable:
         raise AnchorLensError(f"The reference step cannot be measured: {found[reference or 0]}")
     first = choose_reference(list(usable), reference)
+
+    def load(checkpoint: Checkpoint) -> Lens:
+        # All steps take the reference's precision, or a change in rounding would pass for forgetting.
+        options = (tracker.dtype or dtype, device, device_map, offload_folder, trust_remote_code)
+        bridge, tokenizer = load_bridge(checkpoint.model, *options, checkpoint.tokenizer, checkpoint.lora)
+        return Lens(bridge, tokenizer=tokenizer, name=checkpoint.label)
+
     for step in track(sorted(found, key=lambda step: step != first), "Measuring", "checkpoint"):
         entry = found[step]
-        outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, load, cache, str(dtype))
+        outcome = (
+            entry
+            if isinstance(entry, str)
+            else _snapshot(tracker, step, entry, load, cache, str(tracker.dtype or dtype))
+        )
         if not isinstance(outcome, str):
             tracker.add(step, outcome)
         elif step == first:
@@ -93,11 +98,6 @@ def measure(
     for model in unnumbered(Path(sources)):
         tracker.notes.append(f"The model in {model} has no step in its name, and is left out.")
     return _finished(tracker, name or run_name(Path(sources)))
-
-
-def _load(options: tuple[Any, Any, Any, Any, bool], checkpoint: Checkpoint) -> Lens:
-    bridge, tokenizer = load_bridge(checkpoint.model, *options, checkpoint.tokenizer, checkpoint.lora)
-    return Lens(bridge, tokenizer=tokenizer, name=checkpoint.label)
 
 
 def _snapshot(
@@ -122,7 +122,7 @@ def _snapshot(
         return str(error)
     snapshot = tracker.measure(lens, step)
     del lens
-    gc.collect()  # a bridge is full of cycles, and the next checkpoint needs the room
+    release_memory()
     if folder:
         snapshot.save(folder)
     return snapshot

@@ -1,13 +1,13 @@
 """`replay` on a model: sample, pair, write the lesson, retry, verify."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from anchor_lens.data.answers import apply_grader
+from anchor_lens.data.extraction.words import fold
 from anchor_lens.data.grades import Grade
 from anchor_lens.data.grading import grade
 from anchor_lens.data.prompts import Prompt
@@ -131,5 +131,4 @@ def _borrowed(questions: Sequence[Question], lessons: Sequence[str]) -> list[str
 
 
 def _words(text: str) -> str:
-    bare = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
-    return " " + " ".join(re.findall(r"\w+", bare)) + " "
+    return " " + " ".join(re.findall(r"\w+", fold(text))) + " "

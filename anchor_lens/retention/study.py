@@ -13,10 +13,9 @@ import pandas as pd
 from anchor_lens.data.answers import resolve_grader
 from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt, resolve_prompt
-from anchor_lens.data.questions import Question, Questions, content_hash
+from anchor_lens.data.questions import Question, Questions, content_hash, fingerprint
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.describing import describe_value, source_hash
-from anchor_lens.runs.job import fingerprint
 from anchor_lens.store import publishing
 
 SAMPLES = 8
@@ -70,12 +69,14 @@ class Snapshot:
 
     rows: pd.DataFrame
     weights: str | None
+    dtype: str
     notes: list[str]
 
     def save(self, folder: Path) -> None:
         with publishing(folder) as draft:
             self.rows.to_parquet(draft / "rows.parquet", index=False)
-            (draft / "about.json").write_text(json.dumps({"weights": self.weights, "notes": self.notes}))
+            about = {"weights": self.weights, "dtype": self.dtype, "notes": self.notes}
+            (draft / "about.json").write_text(json.dumps(about))
 
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":

@@ -4,9 +4,11 @@ from collections import defaultdict
 
 import pandas as pd
 
+from anchor_lens.data.questions import UNSAMPLED
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.copies import weights_digest
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import dtype_name
 from anchor_lens.results.retention import Retention, check_metric, one_run
 from anchor_lens.retention.knowledge import KnowledgeSeries, measure_knowledge
 from anchor_lens.retention.ratios import ratio_row
@@ -24,6 +26,8 @@ class Tracker:
         self._series = KnowledgeSeries(study) if metric == "knowledge" else ReplaySeries()
         self._steps_by_weights: defaultdict[str | None, list[int]] = defaultdict(list)
         self._gaps: list[int] = []
+        self.dtype: str | None = None
+        """The precision that the reference was measured in."""
         self.notes = [f"{count} questions were left out of the dataset ({why})." for why, count in _dropped(study)]
 
     @property
@@ -35,9 +39,10 @@ class Tracker:
             rows = measure_knowledge(lens, self.study, is_reference=self.is_empty)
         else:
             rows = measure_replay(lens, self.study, step)
-        return Snapshot(rows, weights_digest(lens), list(lens.check().notes))
+        return Snapshot(rows, weights_digest(lens), dtype_name(lens.dtype), list(lens.check().notes))
 
     def add(self, step: int, snapshot: Snapshot) -> None:
+        self.dtype = self.dtype or snapshot.dtype
         self._series.add(step, snapshot.rows)
         self._steps_by_weights[snapshot.weights].append(step)
         self.notes += snapshot.notes
@@ -59,4 +64,4 @@ class Tracker:
 
 
 def _dropped(study: Study) -> list[tuple[str, int]]:
-    return [(why, count) for why, count in study.questions.dropped.items() if why != "not in the sample"]
+    return [(why, count) for why, count in study.questions.dropped.items() if why != UNSAMPLED]

@@ -7,8 +7,8 @@ from typing import Any
 from safetensors.numpy import load_file
 
 from anchor_lens.analyses.detecting.detector import Detector
-from anchor_lens.analyses.detecting.experiment import Setting, detect
-from anchor_lens.analyses.detecting.storage import DESCRIPTION, read_detector, write_detector
+from anchor_lens.analyses.detecting.experiment import Provenance, detect
+from anchor_lens.analyses.detecting.storage import DESCRIPTION, DETECTORS_FOLDER
 from anchor_lens.analyses.detecting.transfer import transfer
 from anchor_lens.data.questions import content_hash
 from anchor_lens.errors import UndefinedError
@@ -21,7 +21,6 @@ from anchor_lens.runs.workers import Workers
 from anchor_lens.store import is_done, publishing, write_arrays
 
 NAME = "detection"
-_DETECTORS_FOLDER = "detectors"
 
 
 def run_detection(layout: Layout, workers: Workers, cell: Cell) -> None:
@@ -41,30 +40,28 @@ def run_detection(layout: Layout, workers: Workers, cell: Cell) -> None:
                     write_arrays({str(n): array for n, array in enumerate(arrays)}, draft / "scores.safetensors")
         return tuple(array for _, array in sorted(load_file(kept / "scores.safetensors").items()))
 
-    on_hub = not model.revision.startswith("sha256:")
-    setting = Setting(job.recipe.prompt, job.recipe.extractors(), model.revision if on_hub else None, model.dtype)
+    commit = None if model.revision.startswith("sha256:") else model.revision
+    provenance = Provenance(job.recipe.prompt, job.recipe.extractors(), commit, model.dtype)
     try:
-        results, detector = detect(layout.cases(cell), setting, job.probes, wanted, on_model)
+        results, detector = detect(layout.cases(cell), provenance, job.probes, wanted, on_model)
     except UndefinedError as error:
         results, detector = noted([f"There are no detectors. {error}"], cell.model, cell.dataset), None
     with publishing(target) as draft:
         write_results(results, draft)
         if detector:
-            write_detector(detector._origin, detector._probe, detector._combined, draft)
+            detector._write(draft)
 
 
 def publish_detectors(layout: Layout) -> list[Results]:
     """Put the present detectors where `score` finds them, remove outdated ones, and test each on the others' data."""
     found = []
     for cell in layout.manifest.cells:
-        stage, shown = (
-            layout.analysis(cell, cell.experiments.get(NAME, NAME)),
-            layout.folder / _DETECTORS_FOLDER / cell.folder,
-        )
+        stage = layout.analysis(cell, cell.experiments.get(NAME, NAME))
+        shown = layout.folder / DETECTORS_FOLDER / cell.folder
         if is_done(stage) and (stage / DESCRIPTION).exists():
-            found.append((cell, stage, Detector(*read_detector(stage))))
+            found.append((cell, stage, detector := Detector.load(stage)))
             with publishing(shown) as draft:
-                write_detector(*read_detector(stage), draft)
+                detector._write(draft)
         else:
             shutil.rmtree(shown, ignore_errors=True)
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from anchor_lens.data.questions import fingerprint
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.runs.job import Job, fingerprint
+from anchor_lens.runs.job import Job
 from anchor_lens.runs.manifest import MANIFEST, Manifest, read_manifest
 from anchor_lens.store import locked
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from anchor_lens.data.locating import Extractors
 from anchor_lens.data.prompts import PROMPTS, Prompt
-from anchor_lens.data.questions import Questions, content_hash
+from anchor_lens.data.questions import Questions, content_hash, fingerprint
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import knockout_site
@@ -17,7 +17,7 @@ from anchor_lens.hooks.binding import refuse_namesakes
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.source import ModelSource
 from anchor_lens.probes.folds import MIN_CLASS
-from anchor_lens.results.settings import DetectionSettings, MeasureSettings, ProbeSettings
+from anchor_lens.results.settings import SWEEP_LIMIT, DetectionSettings, MeasureSettings, ProbeSettings
 from anchor_lens.runs.choices import Choice
 from anchor_lens.runs.usercode import UserCode
 
@@ -68,7 +68,7 @@ class Job:
     probes: ProbeSettings = field(default_factory=ProbeSettings)
     experiments: Sequence[str] = ()
     detection: DetectionSettings = field(default_factory=DetectionSettings)
-    sweep_limit: int = 150
+    sweep_limit: int = SWEEP_LIMIT
     hook_files: Sequence[UserCode] = ()
 
     def __post_init__(self) -> None:
@@ -114,10 +114,6 @@ class Job:
         """Adding to a command finds the same folder, and changing its settings finds another."""
         identity = content_hash(self.recipe.record(), fingerprint(self.datasets[0]), self.loading.dtype)
         return Path("runs") / f"{slug(self.datasets[0].name)}-{identity[:8]}"
-
-
-def fingerprint(questions: Questions) -> str:
-    return content_hash([vars(question) for question in questions])
 
 
 def slug(name: str) -> str:

@@ -11,6 +11,7 @@ from anchor_lens.data.encoding import Encoder
 from anchor_lens.data.questions import Question, content_hash
 from anchor_lens.errors import AnchorLensWarning
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import dtype_name
 from anchor_lens.results.tables import Results
 from anchor_lens.runs.job import SAMPLED_EXPERIMENTS, Job, Recipe, slug
 from anchor_lens.runs.manifest import ModelRecord
@@ -24,7 +25,7 @@ def describe_model(lens: Lens, recipe: Recipe, revision: str) -> ModelRecord:
         check = lens.check()
     return ModelRecord(
         revision=revision,
-        dtype=str(lens.dtype).removeprefix("torch."),
+        dtype=dtype_name(lens.dtype),
         device=str(lens.device),
         layers=list(probed_layers(lens, recipe.measure)),
         engine=check.engine,

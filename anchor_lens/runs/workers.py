@@ -1,10 +1,10 @@
 """Where tasks run. This worker is the calling process; `cluster.py` has the others."""
 
-import gc
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import release_memory
 from anchor_lens.model.source import ModelSource
 from anchor_lens.runs.job import Loading
 
@@ -39,4 +39,4 @@ class LocalWorker:
     def close(self) -> None:
         if self._lens is not None:
             self._lens = None
-            gc.collect()  # a bridge is full of cycles, and the next model needs the room
+            release_memory()

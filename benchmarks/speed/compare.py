@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable, Sequence
+from statistics import median
 
 import rivals
 import torch
@@ -34,7 +35,7 @@ def best_rate(lens: al.Lens) -> float:
     rates = []
     for weight in (p.data for p in lens.model.blocks[0].parameters() if p.ndim == 2):
         for rows in (256, 1024, 4096):
-            x = torch.randn(rows, weight.shape[1])
+            x = torch.randn(rows, weight.shape[1], device=lens.device)
             seconds = timed(lambda x=x, weight=weight: [x @ weight.T for _ in range(8)] and None)[1]
             rates.append(2 * rows * weight.numel() * 8 / seconds)
     return max(rates)
@@ -54,14 +55,24 @@ def needed_tokens(answers: Sequence[al.Answer]) -> tuple[int, int]:
 
 
 def timed(work: Callable[[], object]) -> tuple[object, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
+    def now() -> float:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    started = now()
+    return work(), now() - started
 
 
-def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], loop_questions: int) -> None:
+def median_time(work: Callable[[], object], repeats: int) -> tuple[object, float]:
+    outcomes = [timed(work) for _ in range(repeats)]
+    return outcomes[0][0], median(seconds for _, seconds in outcomes)
+
+
+def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
     encoder, n = Encoder(lens.tokenizer, al.Prompt.few_shot()), len(questions)
-    (expected, answers), seconds = timed(lambda: ours(lens, encoder, questions))
-    print(f"\n{lens.name} on {n} questions from {questions.name}\n  anchor-lens {1000 * seconds / n:.0f} ms a question")
+    (expected, answers), seconds = median_time(lambda: ours(lens, encoder, questions), options.repeats)
+    print(f"\n{lens.name} on {n} questions from {questions.name}\n  anchor-lens {1000 * seconds / n:.1f} ms a question")
 
     rate = best_rate(lens)
     block_weights = sum(p.numel() for p in lens.model.blocks.parameters())
@@ -73,15 +84,15 @@ def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], 
         )
 
     for name, side in sides.items():
-        asked = questions.sample(loop_questions) if name == "loop" else questions
-        found, theirs = timed(lambda side=side, asked=asked: side(encoder, asked))
+        asked = questions.sample(options.loop_questions) if name == "loop" else questions
+        found, theirs = median_time(lambda side=side, asked=asked: side(encoder, asked), options.repeats)
         ids = {question.id for question in asked}
         if set(found) != {key for key in expected if key[0] in ids}:
             raise SystemExit(f"{name} measured other rows than anchor-lens did.")
-        error = max(relative_error(expected[key], value) for key, value in found.items())
+        error = max(relative_error(expected[key], value.cpu()) for key, value in found.items())
         ratio = theirs / len(asked) / (seconds / n)
         print(
-            f"  {name} {1000 * theirs / len(asked):.0f} ms, {ratio:.1f} times as long, error {error:.0e}",
+            f"  {name} {1000 * theirs / len(asked):.1f} ms, {ratio:.1f} times as long, error {error:.0e}",
             flush=True,
         )
         if error > 1e-4:
@@ -94,19 +105,22 @@ def main() -> None:
     parser.add_argument("--model", action="append")
     parser.add_argument("--questions", type=int, default=192)
     parser.add_argument("--loop-questions", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--batch", type=int, default=32, help="the batched rivals' size")
+    parser.add_argument("--repeats", type=int, default=1, help="each timing is the median of this many")
     parser.add_argument("--rivals", default="batched,nnsight,loop", help="nnsight must be installed separately")
     options = parser.parse_args()
     for model in options.model or MODELS:
-        lens = al.Lens.load(model, device="cpu")
+        lens = al.Lens.load(model, device=options.device, dtype="float32")
         lens.check()
         makers = {
             "batched": rivals.Batched,
             "nnsight": rivals.NNsight,
-            "loop": lambda _, bridge=lens.model: lambda *job: rivals.loop(bridge, *job),
+            "loop": lambda *_, bridge=lens.model: lambda *job: rivals.loop(bridge, *job),
         }
-        sides = {name: makers[name](model) for name in options.rivals.split(",") if name}
+        sides = {name: makers[name](model, options.device, options.batch) for name in options.rivals.split(",") if name}
         for source in options.data:
-            compare(lens, al.load_questions(source, limit=options.questions), sides, options.loop_questions)
+            compare(lens, al.load_questions(source, limit=options.questions), sides, options)
 
 
 if __name__ == "__main__":

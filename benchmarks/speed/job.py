@@ -34,7 +34,7 @@ def read_position(answer: al.Answer) -> int:
     return answer.spans["exact_answer"][-1]
 
 
-def masked_batch(answers: Sequence[al.Answer], span: str) -> tuple[Tensor, Tensor]:
+def masked_batch(answers: Sequence[al.Answer], span: str, device: torch.device) -> tuple[Tensor, Tensor]:
     """Ids up to the token read, padded on the right, and a causal mask that hides the span from later tokens."""
     rows = [torch.tensor(answer.ids[: read_position(answer) + 1]) for answer in answers]
     ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
@@ -42,4 +42,4 @@ def masked_batch(answers: Sequence[al.Answer], span: str) -> tuple[Tensor, Tenso
     for row, answer in enumerate(answers):
         for key in answer.spans[span]:
             allowed[row, 0, key + 1 :, key] = False
-    return ids, allowed
+    return ids.to(device), allowed.to(device)

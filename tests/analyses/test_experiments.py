@@ -153,7 +153,7 @@ def test_the_example_hooks_move_the_probes(lens, result, path):
 
 
 def test_probes_refuse_another_model_or_checkpoint(zoo, result, tmp_path):
-    checkpoint = al.Lens.load(tiny.save_model(tiny.CONFIGS["llama"](), zoo.tokenizer, tmp_path, seed=1), device="cpu")
+    checkpoint = al.Lens.load(tiny.save_model(tiny.CONFIGS["llama"](), zoo.tokenizer, tmp_path, seed=1))
     for other in (zoo.lens("gpt2"), checkpoint):
         with pytest.raises(al.AnchorLensError, match="this lens gives other activations"):
             al.analyses.answer_only(other, result)

@@ -98,7 +98,7 @@ def test_the_probability_of_the_whole_refusal(lens, oracle, answers):
 
 
 def test_a_spoken_refusal_on_a_real_model():
-    lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
+    lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     question = al.Question("Who built the tower?", "x")
     prompt = al.Prompt.with_refusal([(f"Who built the {thing}?", "I don't know") for thing in ("wall", "gate", "mill")])
     spoken, probability = ask_again(lens, [question], prompt)

@@ -65,7 +65,7 @@ def planted_model(folder):
     block.self_attn.o_proj.weight.copy_(0.1 * torch.eye(8))
     block.self_attn.o_proj.weight[:2, 0] = torch.tensor([0.0, 4.0])
     model.save_pretrained(folder)
-    return al.Lens.load(folder, device="cpu")
+    return al.Lens.load(folder)
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")

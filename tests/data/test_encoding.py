@@ -246,3 +246,14 @@ def test_a_donor_has_the_same_relation_and_another_answer(smol):
     answers = [reply(smol, " X", al.Question(f"Which {r} for {s}?", g, subject=s, relation=r)) for s, r, g in facts]
     chosen = [donor and donor.question.subject for donor in choose_donors(answers)]
     assert chosen in (["Turin", "Turin", city, None] for city in ("Lyon", "Nice"))
+
+
+@pytest.mark.parametrize("stop", ["END", ["END"]])
+def test_one_stop_string_is_not_taken_letter_by_letter(stop):
+    assert al.Prompt("{question}", stop=stop).split_reply("New Delhi END").answer == (0, 9)
+    with pytest.raises(al.AnchorLensError, match="empty stop string"):
+        al.Prompt("{question}", stop="")
+
+
+def test_a_questions_id_is_always_text():
+    assert [al.Question("Where?", id=number).id for number in (0, 7)] == ["0", "7"]

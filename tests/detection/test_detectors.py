@@ -165,7 +165,8 @@ def test_another_model_prompt_or_site_is_refused(found, lens, zoo, tmp_path):
 def test_the_tables_keep_names_as_text(found, tmp_path):
     name = "=a_b|<i>$5%"
     tables = {
-        t: getattr(found, t).replace("more", name) for t in ("detection", "coverage", "transfer", "detection_checks")
+        t: getattr(found, t).replace("more", name)
+        for t in ("detection", "detection_coverage", "transfer", "detection_checks")
     }
     al.figures.save(al.Results(**tables), tmp_path)
     assert f"'{name}" in set(pd.read_csv(tmp_path / "detection.csv")["dataset"])

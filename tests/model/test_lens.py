@@ -18,11 +18,11 @@ from tests.support.oracle import Oracle, assert_close, assert_differs, cutting
 
 @pytest.fixture
 def fresh(zoo):
-    return al.Lens.load(zoo.folder("llama"), device="cpu")
+    return al.Lens.load(zoo.folder("llama"))
 
 
 def test_a_wrapped_bridge_gives_the_ids_and_activations_of_a_loaded_one(zoo, lens, answers):
-    wrapped = al.Lens(TransformerBridge.boot_transformers(str(zoo.folder("llama")), device="cpu"))
+    wrapped = al.Lens(TransformerBridge.boot_transformers(str(zoo.folder("llama"))))
     assert [a.ids for a in wrapped.answer(tiny.answered_questions(6))] == [a.ids for a in answers]
     assert_close(wrapped.read(answers), lens.read(answers))
 
@@ -115,7 +115,7 @@ def test_a_model_that_mishandles_packing_falls_back_and_says_so(fresh, oracle, a
 
 def test_a_model_with_position_biases_is_right_or_refused(zoo, answers, tmp_path):
     config = transformers.BloomConfig(**tiny.COMMON, hidden_size=32, n_layer=2, n_head=4)
-    bloom = al.Lens.load(tiny.save_model(config, zoo.tokenizer, tmp_path), device="cpu")
+    bloom = al.Lens.load(tiny.save_model(config, zoo.tokenizer, tmp_path))
     stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     with pytest.warns(al.AnchorLensWarning, match="so it is not used"):
         read = bloom.read(answers, layers=0)
@@ -162,7 +162,7 @@ def test_hooks_already_on_the_model_see_whole_examples_and_no_self_check(fresh, 
 
 
 def test_dropout_is_off_for_a_read_and_training_mode_survives(zoo):
-    lens = al.Lens.load(zoo.folder("gpt2"), device="cpu")
+    lens = al.Lens.load(zoo.folder("gpt2"))
     lens.model.original_model.train()
     assert_close(lens.read(zoo.answers("gpt2")), zoo.lens("gpt2").read(zoo.answers("gpt2")))
     assert all(module.training for module in lens.model.original_model.modules())
@@ -177,10 +177,17 @@ def test_changed_weights_are_never_served_from_a_cache(fresh, answers):
 @pytest.mark.filterwarnings("ignore:In half precision")
 @pytest.mark.parametrize("touches", [None, "exact_question"])
 def test_a_hook_that_does_nothing_has_exactly_no_effect_in_bfloat16(zoo, answers, touches):
-    half = al.Lens.load(zoo.folder("llama"), dtype="bfloat16", device="cpu")
+    half = al.Lens.load(zoo.folder("llama"), dtype="bfloat16")
     nothing = al.hook(site="resid_pre", touches=touches)(lambda x, ctx: x)
     assert torch.equal(half.read(answers, hooks=[nothing()]), half.read(answers))
     assert_close(half.read(answers), zoo.lens("llama").read(answers), tolerance=0.1)
+
+
+def test_autocast_around_a_read_changes_nothing(lens, answers):
+    with torch.autocast(lens.device.type, torch.bfloat16):
+        inside = lens.read(answers, hooks=[knockout()])
+        assert torch.is_autocast_enabled(lens.device.type)
+    assert torch.equal(inside, lens.read(answers, hooks=[knockout()]))
 
 
 def test_a_model_split_between_memory_and_disk(zoo, answers, tmp_path):
@@ -236,9 +243,8 @@ def test_the_judge_sides_with_the_likelier_word(zoo, monkeypatch):
     lens, oracle = zoo.lens("llama"), zoo.oracle("llama")
     judge = al.ModelJudge(lens)
     for prediction in ("Paris", "Lyon", "Rome"):
-        text = judge._encoder.prompt.fill(al.Question(f"Question: Where?\nReference: Paris\nCandidate: {prediction}"))[
-            0
-        ]
+        case = al.Question(f"Question: Where?\nReference: Paris\nCandidate: {prediction}")
+        text, _ = judge._encoder.prompt.fill(case)
         start, scores = len(lens.tokenizer(text).input_ids), []
         for word in (" yes", " no"):
             ids = lens.tokenizer(text + word).input_ids
@@ -251,4 +257,4 @@ def test_the_judge_sides_with_the_likelier_word(zoo, monkeypatch):
 def test_a_window_that_the_architecture_ignores_is_not_applied(zoo, answers, tmp_path):
     folder = tiny.save_model(transformers.LlamaConfig(**tiny.GROUPED, sliding_window=24), zoo.tokenizer, tmp_path)
     with pytest.warns(al.AnchorLensWarning, match="inputs over 24 tokens run one at a time"):
-        assert_close(al.Lens.load(folder, device="cpu").read(answers), Oracle(folder).read(answers, "resid_post"))
+        assert_close(al.Lens.load(folder).read(answers), Oracle(folder).read(answers, "resid_post"))

@@ -144,6 +144,13 @@ def test_twins_gaps_and_resuming(zoo, questions, tmp_path, monkeypatch):
         measure(*arguments, cache=tmp_path / "cache", **SETTINGS | {"grader": "exact"})
 
 
+def test_every_checkpoint_is_measured_in_the_references_precision(zoo, questions, monkeypatch):
+    offers = iter([torch.float32, torch.bfloat16])
+    monkeypatch.setattr("anchor_lens.model.loading._choose_dtype", lambda *_: next(offers))
+    result = measure(dict.fromkeys((0, 5), zoo.folder("llama")), questions[:10], "knowledge", **SETTINGS)
+    assert "Steps 0 and 5 have identical weights" in result.summary()
+
+
 def test_a_missing_revision_is_a_gap(zoo, questions, monkeypatch):
     def hub(name, revision=None):
         if revision == "step20":

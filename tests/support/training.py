@@ -23,5 +23,6 @@ def trainer(zoo, folder, wrap=lambda model: model, family="gpt2", **more):
     model = wrap(transformers.AutoModelForCausalLM.from_pretrained(zoo.folder(family)))
     rows = [{"input_ids": list(range(n, n + 8)), "labels": list(range(n, n + 8))} for n in range(2, 34)]
     options = {"max_steps": 4, "logging_steps": 2, "save_steps": 2, "learning_rate": 2e-3, "report_to": "none"}
-    arguments = transformers.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **options | more)
+    options["dataloader_pin_memory"] = False
+    arguments = transformers.TrainingArguments(folder, disable_tqdm=True, **options | more)
     return transformers.Trainer(model, arguments, train_dataset=rows, processing_class=zoo.tokenizer)

@@ -1,50 +1,30 @@
 """A dataset's usable answers, with what was measured on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 from numpy import ndarray
 
 from anchor_lens.analyses.baselines import on_answer
-from anchor_lens.analyses.cohort import correctness
+from anchor_lens.analyses.cohort import Graded
 from anchor_lens.analyses.measuring import Shard
 from anchor_lens.analyses.split import layer_reader, merged_answers, usable
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answers import Answer
 from anchor_lens.probes.evidence import Evidence
-from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.stats.bootstrap import Bootstrap
 
 
-@dataclass(frozen=True)
-class Cases:
-    shards: Sequence[Shard]
-    layers: tuple[int, ...]
-    settings: MeasureSettings
-
-    @cached_property
-    def answers(self) -> Answers:
-        return usable(merged_answers(self.shards), self.settings)
+class Cases(Graded):
+    def __init__(self, shards: Sequence[Shard], layers: tuple[int, ...], settings: MeasureSettings) -> None:
+        self.shards, self.layers, self.settings = shards, layers, settings
+        self.answers, self.seed = usable(merged_answers(shards), settings), settings.seed
 
     @cached_property
     def evidence(self) -> Evidence:
         tokens = np.array([_token_features(answer) for answer in self.answers])
         return Evidence(layer_reader(self.shards, self.settings), len(self.layers), tokens)
-
-    @cached_property
-    def correct(self) -> Bool[ndarray, " row"]:
-        return correctness(self.answers)
-
-    @cached_property
-    def groups(self) -> Int[ndarray, " row"]:
-        return related_groups([answer.question for answer in self.answers])
-
-    @cached_property
-    def bootstrap(self) -> Bootstrap:
-        return Bootstrap(self.groups, self.settings.seed)
 
 
 def token_baselines(answers: Sequence[Answer]) -> dict[str, Float[ndarray, " row"]]:

@@ -13,7 +13,14 @@ import pandas as pd
 from scipy.special import expit
 
 from anchor_lens.analyses.detecting.cases import Cases
-from anchor_lens.analyses.detecting.storage import ARRAYS, DESCRIPTION, Origin, read_detector, write_detector
+from anchor_lens.analyses.detecting.storage import (
+    ARRAYS,
+    DESCRIPTION,
+    DETECTORS_FOLDER,
+    Origin,
+    read_detector,
+    write_detector,
+)
 from anchor_lens.analyses.measuring import Shard, answer_and_measure, measure_all, refuse_another_model
 from anchor_lens.analyses.split import objection
 from anchor_lens.data.answers import Answer, Answers
@@ -59,7 +66,10 @@ class Detector:
         if folder.is_file() or {path.name for path in folder.glob("*")} - ours:
             raise AnchorLensError(f"{folder} holds other files than a detector's; choose another folder.")
         with publishing(folder) as draft:
-            write_detector(self._origin, self._probe, self._combined, draft)
+            self._write(draft)
+
+    def _write(self, folder: Path) -> None:
+        write_detector(self._origin, self._probe, self._combined, folder)
 
     @property
     def model(self) -> str:
@@ -163,7 +173,7 @@ class Detector:
 
 
 def detector_folders(folder: Path) -> list[Path]:
-    found = [folder] if (folder / DESCRIPTION).exists() else sorted(folder.glob("detectors/[!.]*"))
+    found = [folder] if (folder / DESCRIPTION).exists() else sorted((folder / DETECTORS_FOLDER).glob("[!.]*"))
     if not found:
         raise AnchorLensError(f"{folder} holds no detector; `anchor-lens run --experiments detection` makes one.")
     return found

@@ -25,6 +25,7 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.sites import layer_choice
 from anchor_lens.model.answering import refuse_another_prompt
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import dtype_name
 from anchor_lens.results.settings import DetectionSettings, MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import Results, combine, tables_of
 
@@ -42,7 +43,7 @@ class DetectionResult(Results):
 
 
 @dataclass(frozen=True)
-class Setting:
+class Provenance:
     """How the answers came about, which a detector must record."""
 
     prompt: Prompt
@@ -76,28 +77,24 @@ def detection(
         costly: Any of `reweighting`, `p_true` and `agreement`, or `all`.
         splits: How many times the folds are drawn anew.
     """
-    given = answers if isinstance(answers, Answers) else list(answers)
-    several = bool(given) and all(isinstance(item, Answers) for item in given)
-    sets = [as_answers(part, lens.name) for part in (given if several else [given])]  # type: ignore[arg-type]
-    if len({part.dataset for part in sets}) < len(sets):
-        raise AnchorLensError("Two sets of answers have the same dataset name; give load_questions a name for each.")
+    sets = _datasets(answers, lens.name)
     if not (isinstance(at, str) and isinstance(keys, str)):
         raise AnchorLensError("A detector records its spans by name, so `at` and `keys` must be names.")
     settings = MeasureSettings(
         site=site, at=at, keys=keys, mode=mode, layers=layer_choice(layers), refusal_prompt=None, seed=seed
     )
     probes, wanted = ProbeSettings(folds=folds, probe_c=probe_c), DetectionSettings(costly, splits)
-    setting = Setting(resolve_prompt(prompt), extractors or Extractors(), None, str(lens.dtype).removeprefix("torch."))
+    provenance = Provenance(resolve_prompt(prompt), extractors or Extractors(), None, dtype_name(lens.dtype))
     probes.check_for_detection()
     probed = probed_layers(lens, settings)
     for part in sets:
-        refuse_another_prompt(Encoder(lens.tokenizer, setting.prompt), part)
+        refuse_another_prompt(Encoder(lens.tokenizer, provenance.prompt), part)
         require_enough(usable(part, settings))
 
     parts, fitted = [describe_answers(part, settings) for part in sets], {}
     for part in sets:
         cases = Cases(measure_all(lens, part, settings, controls=False), probed, settings)
-        found, detector = detect(cases, setting, probes, wanted, lambda _, task, arguments: task(lens, *arguments))
+        found, detector = detect(cases, provenance, probes, wanted, lambda _, task, arguments: task(lens, *arguments))
         parts.append(found)
         fitted[part.dataset] = detector, cases
     for (name, (_, cases)), found in zip(fitted.items(), parts[len(sets) :], strict=True):
@@ -109,12 +106,22 @@ def detection(
     return result
 
 
+def _datasets(answers: Iterable[Any], model: str) -> list[Answers]:
+    given = answers if isinstance(answers, Answers) else list(answers)
+    several = bool(given) and all(isinstance(item, Answers) for item in given)
+    parts: Sequence[Any] = given if several else [given]
+    sets = [as_answers(part, model) for part in parts]
+    if len({part.dataset for part in sets}) < len(sets):
+        raise AnchorLensError("Two sets of answers have the same dataset name; give load_questions a name for each.")
+    return sets
+
+
 def detect(
-    cases: Cases, setting: Setting, probes: ProbeSettings, wanted: DetectionSettings, on_model: OnModel
+    cases: Cases, provenance: Provenance, probes: ProbeSettings, wanted: DetectionSettings, on_model: OnModel
 ) -> tuple[Results, Detector]:
     """Everything after the shards. Only the costly methods need the model."""
-    answers, seed, alphas = cases.answers, cases.settings.seed, None
-    known = (cases.evidence, cases.correct, cases.groups, surface_features(answers), token_baselines(answers))
+    answers, seed, alphas = cases.answers, cases.seed, None
+    known = (cases.evidence, cases.correct, cases.groups, surface_features(cases), token_baselines(answers))
     splits = [compare(*known, probes, seed, n) for n in track(range(wanted.splits), "Comparing detectors", "split")]
     for method in wanted.costly:
         if method == "reweighting":
@@ -122,17 +129,17 @@ def detect(
             probabilities, alphas = on_model(method, reweight, (answers, starts, cases.settings))
             splits[0].add_probabilities(method, probabilities)
         else:
-            (scores,) = on_model(method, getattr(asking, method), (answers, setting.prompt, seed))
+            (scores,) = on_model(method, getattr(asking, method), (answers, provenance.prompt, seed))
             splits[0].add_scores(method, scores)
 
     reference = reference_activations(cases.shards, cases.settings, len(cases.layers))
     origin = Origin(
         model=answers.model,
-        revision=setting.revision,
-        dtype=setting.dtype,
+        revision=provenance.revision,
+        dtype=provenance.dtype,
         dataset=answers.dataset,
-        prompt=setting.prompt,
-        extractors=setting.extractors.names(),
+        prompt=provenance.prompt,
+        extractors=provenance.extractors.names(),
         had_subjects=all(answer.question.subject for answer in answers),
         settings=replace(cases.settings, refusal_prompt=None),
         layers=cases.layers,

@@ -22,7 +22,9 @@ from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.store import damage, not_ours, read_versioned, write_arrays
 
 FORMAT_VERSION = 1
+DETECTORS_FOLDER = "detectors"
 DESCRIPTION, ARRAYS = "detector.json", "detector.safetensors"
+_PLAIN = ("model", "revision", "dtype", "dataset", "extractors", "had_subjects")
 _MEASURED = ("site", "at", "keys", "mode")
 
 
@@ -45,11 +47,10 @@ class Origin:
 
 
 def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder: Path) -> None:
-    plain = ("model", "revision", "dtype", "dataset", "extractors", "had_subjects", "layers")
     description = {
         "format_version": FORMAT_VERSION,
         "anchor_lens": version("anchor-lens"),
-        **{name: getattr(origin, name) for name in plain},
+        **{name: getattr(origin, name) for name in (*_PLAIN, "layers")},
         **{name: getattr(origin.settings, name) for name in _MEASURED},
         "prompt": asdict(origin.prompt),
         "design": combined.design,
@@ -79,8 +80,8 @@ def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
     try:
         arrays, layers = load_file(folder / ARRAYS), tuple(about["layers"])
         origin = Origin(
-            **{name: about[name] for name in ("model", "revision", "dtype", "dataset", "extractors", "had_subjects")},
-            prompt=Prompt(**about["prompt"] | {"stop": tuple(about["prompt"]["stop"])}),
+            **{name: about[name] for name in _PLAIN},
+            prompt=Prompt(**about["prompt"]),
             settings=MeasureSettings(**{name: about[name] for name in _MEASURED}, layers=layers, refusal_prompt=None),
             layers=layers,
             examples=[

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from anchor_lens.analyses.cohort import relation_numbers
 from anchor_lens.analyses.detecting.cases import Cases
 from anchor_lens.analyses.detecting.comparing import ERROR_RATE, SplitScores, has_thin_pathway
 from anchor_lens.analyses.detecting.methods import METHODS
 from anchor_lens.probes.combined import DESIGNS
 from anchor_lens.probes.folds import MIN_CLASS
-from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED, Results, concatenate, labelled
+from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED, Results, concatenate, results_for
 from anchor_lens.stats.bootstrap import MIN_GROUP, estimate
 from anchor_lens.stats.calibration import accuracy_at, calibration_error
 
@@ -22,10 +21,10 @@ _COVERAGES = np.arange(1, 21) / 20
 
 def tabulate(cases: Cases, splits: Sequence[SplitScores], alphas: ndarray | None) -> Results:
     """Each figure is a mean over the splits. An AUC compares only rows of one fold, which one model scored."""
-    relations = relation_numbers(cases.answers)
+    n, folds = len(cases.answers), [models for split in splits for models in split.models]
     aucs = [_aucs(cases, split, split.folds) for split in splits]
-    within = [_aucs(cases, s, s.folds * len(relations) + relations) for s in splits if relations.any()]
-    rows, curves = [], []
+    within = [_aucs(cases, split, split.folds * n + cases.relations) for split in splits if cases.relations.any()]
+    rows, curves, shares = [], [], _COVERAGES[_COVERAGES * n >= MIN_GROUP]
     for method, (kind, passes) in METHODS.items():
         if not (own := [split for split in splits if method in split.scores]):
             continue
@@ -36,18 +35,12 @@ def tabulate(cases: Cases, splits: Sequence[SplitScores], alphas: ndarray | None
         }
         row: dict[str, object] = {"method": method}
         for name, values in resampled.items():
-            row |= dict(zip((name, f"{name}_low", f"{name}_high"), _summary(values, len(relations)), strict=True))
+            row |= dict(zip((name, f"{name}_low", f"{name}_high"), _summary(values, n), strict=True))
         error = np.mean([calibration_error(split.probabilities[method], split.labels_of(method)) for split in own])
-        rows.append(
-            row | {"calibration_error": error, "passes": passes, "kind": kind, "splits": len(own), "n": len(relations)}
-        )
-        shares = _COVERAGES[_COVERAGES * len(relations) >= MIN_GROUP]
-        accuracy = np.mean(
-            [accuracy_at(shares, split.scores[method], split.labels_of(method)) for split in own], axis=0
-        )
-        curves.append(pd.DataFrame({"method": method, "coverage": shares, "accuracy": accuracy}))
+        rows.append(row | {"calibration_error": error, "passes": passes, "kind": kind, "splits": len(own), "n": n})
+        accuracies = [accuracy_at(shares, split.scores[method], split.labels_of(method)) for split in own]
+        curves.append(pd.DataFrame({"method": method, "coverage": shares, "accuracy": np.mean(accuracies, axis=0)}))
 
-    folds = [models for split in splits for models in split.models]
     thin = sum(map(has_thin_pathway, folds))
     note = (
         f"In {thin} of {len(folds)} training sets a pathway has under {MIN_CLASS} examples, "
@@ -57,11 +50,10 @@ def tabulate(cases: Cases, splits: Sequence[SplitScores], alphas: ndarray | None
         "detection": pd.DataFrame(rows),
         "detection_scores": concatenate(_score_rows(cases, split, number) for number, split in enumerate(splits)),
         "detection_checks": _checks(cases, splits, alphas),
-        "coverage": concatenate(curves),
+        "detection_coverage": concatenate(curves),
         "notes": pd.DataFrame({"note": [note] if thin else []}),
     }
-    answers = cases.answers
-    return Results(**{name: labelled(table, answers.model, answers.dataset) for name, table in tables.items()})
+    return results_for(cases.answers.model, cases.answers.dataset, tables)
 
 
 def _aucs(cases: Cases, split: SplitScores, strata: ndarray) -> dict[str, ndarray]:
@@ -97,9 +89,8 @@ def _checks(cases: Cases, splits: Sequence[SplitScores], alphas: ndarray | None)
         found = [cases.bootstrap.resampled_auc(s.gates[gate][:, None], s.q_anchored, s.folds) for s in splits]
         rows.append((name, *_summary(found, smaller)))
     chosen = Counter(models.combined.design for models in folds)
-    for design, quality in zip(
-        DESIGNS, np.mean([models.combined.design_aucs for models in folds], axis=0), strict=True
-    ):
+    qualities = np.mean([models.combined.design_aucs for models in folds], axis=0)
+    for design, quality in zip(DESIGNS, qualities, strict=True):
         rows += [(f"validation_auc_{design}", quality), (f"chosen_{design}", chosen[design] / len(folds))]
     accepted = np.concatenate([split.correct[split.accepted] for split in splits])
     enough = len(accepted) >= MIN_GROUP * len(splits)

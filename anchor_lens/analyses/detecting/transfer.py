@@ -28,7 +28,7 @@ def transfer(tested: Cases, own: pd.DataFrame, others: Mapping[str, tuple[Detect
         if fresh.sum() >= MIN_GROUP:
             evidence = tested.evidence.among(fresh)
             scores = np.column_stack([detector._probe.logits(evidence), detector._combined.logits(evidence)])
-            found = Bootstrap(tested.groups[fresh], tested.settings.seed).auc(scores, tested.correct[fresh])
+            found = Bootstrap(tested.groups[fresh], tested.seed).auc(scores, tested.correct[fresh])
             part = part.assign(auc=found.value, auc_low=found.low, auc_high=found.high)
         parts.append(part)
     table = pd.concat(parts, ignore_index=True)[["trained_on", *columns, "shared"]]

@@ -2,9 +2,7 @@
 
 from anchor_lens.data.grades import Grader
 from anchor_lens.data.grading.baselines import exact_match, substring_match
-from anchor_lens.data.grading.lexical import grade
-from anchor_lens.data.grading.refusals import is_refusal
+from anchor_lens.data.grading.lexical import grade as grade
+from anchor_lens.data.grading.refusals import is_refusal as is_refusal
 
 GRADERS: dict[str, Grader] = {"lexical": grade, "exact": exact_match, "substring": substring_match}
-
-__all__ = ["GRADERS", "exact_match", "grade", "is_refusal", "substring_match"]

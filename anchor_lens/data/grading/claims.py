@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from anchor_lens.data.extraction.vocabulary import ARTICLES, FUNCTION_WORDS, word_set
 from anchor_lens.data.grading.terms import Terms, keys
 from anchor_lens.data.grading.word_lists import NEGATIONS
+from anchor_lens.data.prompts import THINK_CLOSE, THINK_OPEN
 
 _LABEL = re.compile(r"^\s*(?:A|Answer):")
 _NEXT_QUESTION = re.compile(
@@ -21,7 +22,7 @@ _VERDICTS = word_set("wrong incorrect false")
 
 def committed(prediction: str) -> str:
     """The prediction after any think block, and before any next question."""
-    text = prediction.rpartition("</think>")[2].partition("<think>")[0]
+    text = prediction.rpartition(THINK_CLOSE)[2].partition(THINK_OPEN)[0]
     text = _LABEL.sub("", text).strip()
     return _NEXT_QUESTION.split(text, maxsplit=1)[0]
 

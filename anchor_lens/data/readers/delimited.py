@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 from anchor_lens.data.readers.grid import HEADER_SEARCH_LINES, Line, find_header, likeliest_header, read_grid
@@ -19,16 +20,18 @@ class QuoteError(AnchorLensError):
     """A quote that does not follow CSV's rules."""
 
 
-def read_delimited(text: str, chosen: Mapping[str, str], origin: str) -> Table:
-    # The csv module's limit is global to the process, so it is put back.
-    previous_limit = csv.field_size_limit(MAX_ROW_CHARACTERS)
+@contextmanager
+def cells_up_to(characters: int) -> Iterator[None]:
+    """The csv module's limit is global to the process, so it is put back."""
+    previous = csv.field_size_limit(characters)
     try:
-        return _read(text, chosen, origin)
+        yield
     finally:
-        csv.field_size_limit(previous_limit)
+        csv.field_size_limit(previous)
 
 
-def _read(text: str, chosen: Mapping[str, str], origin: str) -> Table:
+@cells_up_to(MAX_ROW_CHARACTERS)
+def read_delimited(text: str, chosen: Mapping[str, str], origin: str) -> Table:
     if declared := re.match(r'"?sep=(.)"?(?=\n)', text, re.IGNORECASE):  # Excel's hint
         separator, text = declared[1], text[declared.end() :]
     else:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchor_lens.data.readers.delimited import SEPARATORS
+from anchor_lens.data.readers.delimited import SEPARATORS, cells_up_to
 from anchor_lens.data.readers.encoding import detect
 from anchor_lens.data.readers.files import GZIP, PARQUET, UNSUPPORTED, ZIP
 from anchor_lens.data.readers.grid import HEADER_SEARCH_LINES
@@ -81,7 +81,8 @@ def _text(file: io.TextIOBase, origin: str, notes: list[str]) -> Iterator[Record
     elif re.match(r'\{\s*("|\})', first):
         yield from _json_lines(everything, origin, notes)
     elif header := _find_header(opening):
-        yield from _delimited(chain(opening[header[0] :], lines), header[1], origin)
+        with cells_up_to(_MAX_LINE):
+            yield from _delimited(chain(opening[header[0] :], lines), header[1], origin)
     else:
         yield from _console(everything, origin, notes)
 
@@ -148,7 +149,6 @@ def _delimited(lines: Lines, separator: str, origin: str) -> Iterator[Record]:
         for number, line in lines:  # noqa: B007 (the rows below report their line)
             yield line
 
-    previous_limit = csv.field_size_limit(_MAX_LINE)
     try:
         reader = csv.reader(texts(), delimiter=separator, skipinitialspace=True)
         names = next(reader)
@@ -161,8 +161,6 @@ def _delimited(lines: Lines, separator: str, origin: str) -> Iterator[Record]:
             yield Record(where, zip(names, cells + [""] * len(names), strict=False), unended=not line.endswith("\n"))
     except csv.Error as error:
         raise AnchorLensError(f"At line {number} of {origin}, the CSV is broken: {error}.") from None
-    finally:
-        csv.field_size_limit(previous_limit)
 
 
 def _console(lines: Lines, origin: str, notes: list[str]) -> Iterator[Record]:
