@@ -64,7 +64,7 @@ class Encoder:
         return tuple(joined[len(alone) :] if joined[: len(alone)] == alone else self._ids(reply))
 
     def reply(self, generated: Sequence[int]) -> Reply:
-        return self.prompt.split_reply(self.decode(generated), self._inside_think_block)
+        return self.prompt._split_reply(self.decode(generated), self._inside_think_block)
 
     def answer(
         self,
@@ -80,7 +80,7 @@ class Encoder:
         whole, offsets = self.decode(generated), decoded_offsets(generated, self.decode)
         supplied = question.prediction is not None
         splitter = Prompt("{question}", stop=()) if supplied else self.prompt
-        reply = splitter.split_reply(whole, self._inside_think_block and not supplied)
+        reply = splitter._split_reply(whole, self._inside_think_block and not supplied)
 
         def tokens(ranges: Iterable[CharRange | None], reason: str) -> Positions:
             return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)
@@ -120,7 +120,7 @@ class Encoder:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _render(self, question: Question) -> tuple[str, dict[str, CharRange]]:
-        message, fields = self.prompt.fill(question)
+        message, fields = self.prompt._fill(question)
         if not self.prompt.chat:
             return message, fields
         # A marker shows where the message goes, even if the system prompt holds the same words.

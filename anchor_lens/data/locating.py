@@ -28,7 +28,7 @@ class Extractors:
     question: QuestionExtractor = question_keywords
     answer: AnswerExtractor = key_phrase
 
-    def names(self) -> dict[str, str]:
+    def _names(self) -> dict[str, str]:
         """What each is called, with `rule` for the default."""
         return {
             role: "rule" if own is getattr(Extractors, role) else getattr(own, "__name__", type(own).__name__)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from anchor_lens.data.extraction import CharRange
@@ -45,6 +45,7 @@ class Prompt:
     """A template with `{question}` and perhaps `{context}`. Any other braces are plain text."""
 
     template: str
+    _: KW_ONLY
     chat: bool = False
     """Send the filled template as the user's message, in the model's own chat template."""
     thinking: bool = False
@@ -77,7 +78,7 @@ class Prompt:
         """A few-shot prompt that permits "I don't know"."""
         return cls.few_shot(examples, f'Answer each question. If you do not know the answer, say "{REFUSAL}".')
 
-    def fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
+    def _fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
         """The template's text for one question, and where each field stands in it."""
         values = {"question": question.text.strip(), "context": (question.context or "").strip()}
         text, ranges = "", {}
@@ -87,7 +88,7 @@ class Prompt:
             text += values[piece] if index % 2 else piece
         return text, ranges
 
-    def split_reply(self, continuation: str, inside_think_block: bool = False) -> Reply:
+    def _split_reply(self, continuation: str, inside_think_block: bool = False) -> Reply:
         """Find the think block and the answer. Stop strings count only once the answer has begun."""
         thinking, start = None, 0
         if inside_think_block or continuation.lstrip().startswith(THINK_OPEN):

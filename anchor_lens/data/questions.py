@@ -5,7 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import overload
 
 from anchor_lens.display import ROWS_SHOWN, html_table, html_text
@@ -25,6 +25,7 @@ class Question:
 
     text: str
     gold: Sequence[str] = ()
+    _: KW_ONLY
     id: str = ""
     subject: str | None = None
     relation: str | None = None
@@ -42,10 +43,9 @@ class Question:
         for name in ("gold", "exact_question"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
-        if self.id in ("", None):
+        if not self.id:
             digest = content_hash(self.text, self.gold, self.subject, self.context, self.prediction)
             object.__setattr__(self, "id", digest)
-        object.__setattr__(self, "id", str(self.id))
 
 
 @dataclass(frozen=True, repr=False)

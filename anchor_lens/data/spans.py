@@ -60,9 +60,9 @@ AnyExample = TypeVar("AnyExample", bound=Example)
 class Span:
     """A recipe for positions: a name, or a combination of spans. Start one with `span`."""
 
-    operation: Literal["name", "|", "-", "&", "first", "last", "after"]
-    operands: tuple["Span", ...] = ()
-    name: str = ""
+    _operation: Literal["name", "|", "-", "&", "first", "last", "after"]
+    _operands: tuple["Span", ...] = ()
+    _name: str = ""
 
     def __or__(self, other: "Span | str") -> "Span":
         return Span("|", (self, span(other)))
@@ -86,28 +86,28 @@ class Span:
         return Span("after", (self,))
 
     def __repr__(self) -> str:
-        if self.operation == "name":
-            return self.name
-        if len(self.operands) == 2:
-            return f"({self.operands[0]} {self.operation} {self.operands[1]})"
-        return f"{self.operands[0]}.{self.operation}()"
+        if self._operation == "name":
+            return self._name
+        if len(self._operands) == 2:
+            return f"({self._operands[0]} {self._operation} {self._operands[1]})"
+        return f"{self._operands[0]}.{self._operation}()"
 
     def names(self) -> set[str]:
         """The named spans that this one is built from."""
-        return {self.name} if self.operation == "name" else set().union(*(s.names() for s in self.operands))
+        return {self._name} if self._operation == "name" else set().union(*(s.names() for s in self._operands))
 
     def positions(self, example: Example) -> Sequence[int]:
         """Where the span lies in `example`. A combination may be empty, but a named span may not."""
-        if self.operation == "name":
-            found = example.named_span(self.name)
+        if self._operation == "name":
+            found = example.named_span(self._name)
             if not found:
                 raise AnchorLensError(
-                    f"Span {self.name!r} is empty for {example.label} ({found.reason}); "
-                    f"leave such answers out with answers.with_span({self.name!r})."
+                    f"Span {self._name!r} is empty for {example.label} ({found.reason}); "
+                    f"leave such answers out with answers.with_span({self._name!r})."
                 )
             return found
-        left, *others = (operand.positions(example) for operand in self.operands)
-        match self.operation:
+        left, *others = (operand.positions(example) for operand in self._operands)
+        match self._operation:
             case "first":
                 return left[:1]
             case "last":
@@ -124,7 +124,7 @@ class Span:
 
 def span(name: Span | str) -> Span:
     """A named span, ready to combine: `span("question") - "subject"`, `span("subject").after()`."""
-    return name if isinstance(name, Span) else Span("name", name=name)
+    return name if isinstance(name, Span) else Span("name", (), name)
 
 
 def spans_to_json(spans: Mapping[str, Positions]) -> dict[str, list[int] | str]:

@@ -35,6 +35,7 @@ class QAExtractor:
     def __init__(
         self,
         model: str = "distilbert/distilbert-base-cased-distilled-squad",
+        *,
         device: str | torch.device | None = None,
     ) -> None:
         try:

@@ -28,7 +28,8 @@ def main() -> None:
     with torch.device(options.device):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(options.model), dtype=torch.float32)
     taught = al.load_questions(options.data)[::2]
-    texts = [f"{al.Prompt.few_shot().fill(question)[0]} {question.gold[0]}\n" for question in taught]
+    template = al.Prompt.few_shot().template
+    texts = [f"{template.replace('{question}', question.text)} {question.gold[0]}\n" for question in taught]
     optimiser = torch.optim.AdamW(model.parameters(), lr=0.4 / model.config.hidden_size, fused=True)
     schedule = get_linear_schedule_with_warmup(optimiser, options.steps // 10, options.steps)
     for _ in range(options.steps):

@@ -89,7 +89,7 @@ def test_the_probability_of_the_whole_refusal(lens, oracle, answers):
     prompt = replace(al.Prompt.with_refusal([("Who?", "I don't know")]), max_new_tokens=2)
     questions = [answers[0].question, al.Question("Too long? " * 200)]
     spoken, probability = ask_again(lens, questions, prompt)
-    text = prompt.fill(questions[0])[0]
+    text = prompt._fill(questions[0])[0]
     start, ids = len(lens.tokenizer(text).input_ids), lens.tokenizer(text + " I don't know").input_ids
     logprobs = oracle.run(ids)["logits"].log_softmax(dim=-1)
     expected = sum(logprobs[at - 1, ids[at]] for at in range(start, len(ids)))

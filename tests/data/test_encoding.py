@@ -117,7 +117,7 @@ def test_think_blocks(smol):
     answer = reply(smol, "<think>Paris?\n\nNo.</think>\n\nLyon\nQ:", ended=False)
     assert (answer.grade, spelled(smol, answer, "exact_answer")) == ("incorrect", "Lyon")
     assert spelled(smol, answer, "thinking").strip() == "<think>Paris?\n\nNo.</think>"
-    assert not PROMPTS["few-shot"].split_reply("<think>Paris?\n\nNo").stopped
+    assert not PROMPTS["few-shot"]._split_reply("<think>Paris?\n\nNo").stopped
     assert reply(smol, "<think>It is Paris", ended=True).grade == "truncated"
     assert reply(smol, "Paris?\n</think>Lyon", prompt="{question}\n<think>\n").text == "Lyon"
 
@@ -250,10 +250,6 @@ def test_a_donor_has_the_same_relation_and_another_answer(smol):
 
 @pytest.mark.parametrize("stop", ["END", ["END"]])
 def test_one_stop_string_is_not_taken_letter_by_letter(stop):
-    assert al.Prompt("{question}", stop=stop).split_reply("New Delhi END").answer == (0, 9)
+    assert al.Prompt("{question}", stop=stop)._split_reply("New Delhi END").answer == (0, 9)
     with pytest.raises(al.AnchorLensError, match="empty stop string"):
         al.Prompt("{question}", stop="")
-
-
-def test_a_questions_id_is_always_text():
-    assert [al.Question("Where?", id=number).id for number in (0, 7)] == ["0", "7"]

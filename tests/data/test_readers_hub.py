@@ -43,7 +43,9 @@ def test_popqa_keeps_answers_that_pandas_would_take_for_gaps_or_numbers():
     pd.DataFrame([row]).to_csv(folder / "test.tsv", sep="\t", index=False)
     questions = load_questions("popqa")
     assert questions.name == "popqa"
-    assert questions.rows == (Question(row["question"], ["NA", "Al"], "007", "None", "author", 12.0),)
+    assert questions.rows == (
+        Question(row["question"], ["NA", "Al"], id="007", subject="None", relation="author", popularity=12.0),
+    )
 
 
 def test_triviaqa_is_deduplicated_and_its_test_split_refused():
@@ -61,7 +63,7 @@ def test_triviaqa_is_deduplicated_and_its_test_split_refused():
 def test_hotpotqa_has_its_passage():
     context = {"title": ["Io"], "sentences": [["A moon."]]}
     publish("hotpotqa/hotpot_qa", "distractor", validation=[{**WHO, "id": "5a", "context": context}])
-    assert load_questions("hotpotqa").rows == (Question("Who?", ["Ada"], "5a", context="Io: A moon."),)
+    assert load_questions("hotpotqa").rows == (Question("Who?", ["Ada"], id="5a", context="Io: A moon."),)
 
 
 def test_nq_and_a_split_or_config_that_it_lacks():

@@ -71,7 +71,7 @@ def test_popularity_follows_the_columns_way_of_writing_numbers(column, numbers):
 
 def test_nested_fields_are_found_by_themselves():
     question = only({**WHO, "id": 7, "metadata": {"subj": "Who", "prop": "name", "s_pop": 12}})
-    assert question == Question("Who?", ["Ada"], "7", "Who", "name", 12.0)
+    assert question == Question("Who?", ["Ada"], id="7", subject="Who", relation="name", popularity=12.0)
 
 
 def test_a_wikipedia_title_becomes_a_subject():
@@ -136,12 +136,13 @@ def test_a_data_frames_gaps_are_gaps_and_its_index_is_a_column():
     frame = pd.DataFrame({"id": ["a", "b"], "question": ["When?", "Why?"], "answer": [1972, None]})
     for source in (frame, frame.convert_dtypes(), frame.set_index("id")):
         questions = load_questions(source)
-        assert questions.rows == (Question("When?", ["1972"], "a"),)
+        assert questions.rows == (Question("When?", ["1972"], id="a"),)
         assert questions.dropped == {"no gold answer": 1}
 
 
 def test_questions_pass_through_unchanged():
-    full = Question("Who made Io?", ["Ada"], "x", "Io", "maker", 3.0, "A passage.", "Al did", ["Io"], "Al")
+    about = {"id": "x", "subject": "Io", "relation": "maker", "popularity": 3.0, "context": "A passage."}
+    full = Question("Who made Io?", ["Ada"], **about, prediction="Al did", exact_question=["Io"], exact_answer="Al")
     assert only(full) == full
     sample = load_questions("geography", limit=5)
     assert load_questions(sample) == sample

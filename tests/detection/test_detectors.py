@@ -162,6 +162,11 @@ def test_another_model_prompt_or_site_is_refused(found, lens, zoo, tmp_path):
         detector.save(tmp_path)
 
 
+def test_the_per_example_rows_are_the_held_out_scores(found):
+    rows = found.to_frame().query("method == 'combined' and split == 0")
+    assert rows.groupby("dataset").size().to_dict() == found.overview.set_index("dataset")["analysed"].to_dict()
+
+
 def test_the_tables_keep_names_as_text(found, tmp_path):
     name = "=a_b|<i>$5%"
     tables = {

@@ -244,7 +244,7 @@ def test_the_judge_sides_with_the_likelier_word(zoo, monkeypatch):
     judge = al.ModelJudge(lens)
     for prediction in ("Paris", "Lyon", "Rome"):
         case = al.Question(f"Question: Where?\nReference: Paris\nCandidate: {prediction}")
-        text, _ = judge._encoder.prompt.fill(case)
+        text, _ = judge._encoder.prompt._fill(case)
         start, scores = len(lens.tokenizer(text).input_ids), []
         for word in (" yes", " no"):
             ids = lens.tokenizer(text + word).input_ids

@@ -42,7 +42,7 @@ def test_real_models_match_the_oracle(name):
     for answer in answers:
         start = len(answer.spans["prompt"])
         assert oracle.run(answer.ids)["logits"][start - 1 : -1].argmax(dim=1).tolist() == list(answer.ids[start:])
-        assert list(answer.ids[:start]) == lens.tokenizer(SHORT.fill(answer.question)[0]).input_ids
+        assert list(answer.ids[:start]) == lens.tokenizer(SHORT._fill(answer.question)[0]).input_ids
 
 
 @pytest.mark.filterwarnings("ignore:Running packed tokens")  # float32 is too coarse for its scores

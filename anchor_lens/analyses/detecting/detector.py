@@ -117,7 +117,7 @@ class Detector:
         origin, extractors = self._origin, extractors or Extractors()
         floor = None if error_rate is None else self.threshold(error_rate)
         given = _listed(questions)
-        if extractors.names() != origin.extractors:
+        if extractors._names() != origin.extractors:
             raise AnchorLensError(f"This detector found its spans with {json.dumps(origin.extractors)}; pass the same.")
         refuse_another_model(lens, origin.examples, origin.reference, origin.settings, origin.layers, origin.model)
         encoder = Encoder(lens.tokenizer, origin.prompt, extractors)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
+
 from anchor_lens.analyses.baselines import surface_features
 from anchor_lens.analyses.detecting import asking
 from anchor_lens.analyses.detecting.cases import Cases, token_baselines
@@ -40,6 +42,10 @@ The function returns a tuple of arrays, which a run can store.
 class DetectionResult(Results):
     detectors: Mapping[str, Detector]
     """By dataset, the combined detector fitted on all its answers."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each example's held-out scores."""
+        return self.detection_scores.copy()
 
 
 @dataclass(frozen=True)
@@ -139,7 +145,7 @@ def detect(
         dtype=provenance.dtype,
         dataset=answers.dataset,
         prompt=provenance.prompt,
-        extractors=provenance.extractors.names(),
+        extractors=provenance.extractors._names(),
         had_subjects=all(answer.question.subject for answer in answers),
         settings=replace(cases.settings, refusal_prompt=None),
         layers=cases.layers,
