@@ -5,10 +5,14 @@ BIN := .venv/bin
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: run test test-slow test-tl3 lint
+.PHONY: run notebooks test test-slow test-tl3 lint
 
 run: .venv/ready
 	$(BIN)/anchor-lens run $(ARGS)
+
+notebooks: .venv/ready
+	$(BIN)/pip install --quiet -c requirements.txt jupyterlab ipywidgets
+	$(BIN)/jupyter lab analyses $(ARGS)
 
 test: .venv/ready
 	$(PYTEST) -m "not slow" $(ARGS)

@@ -53,7 +53,7 @@ class LineChart:
         return figure
 
     def _known(self, series: str) -> Series:
-        return self.series.get(series, Series(textwrap._fill(series, 60)))
+        return self.series.get(series, Series(textwrap.fill(series, 60)))
 
     def _style(self, points: pd.DataFrame, dataset: str | None, series: str | None, pathway: str) -> dict[str, Any]:
         """A line's look. The legend passes None for what an entry does not stand for."""

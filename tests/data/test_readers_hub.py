@@ -54,7 +54,7 @@ def test_triviaqa_is_deduplicated_and_its_test_split_refused():
     withheld = {**row, "answer": {"aliases": ["<unk>"], "normalized_value": "<unk>", "value": "<unk>"}}
     publish("mandarjoshi/trivia_qa", "rc.nocontext", validation=[answered] * 2, test=[withheld])
     questions = load_questions("triviaqa")
-    assert questions.rows == (Question('Who sang "Ode"?', ["Ada", "Al"], "tc_1"),)
+    assert questions.rows == (Question('Who sang "Ode"?', ["Ada", "Al"], id="tc_1"),)
     assert questions.dropped == {"duplicate": 1}
     with pytest.raises(AnchorLensError, match="no gold answers"):
         load_questions("triviaqa", split="test")

@@ -50,7 +50,7 @@ def test_replay_with_a_scripted_model(lens, monkeypatch):
 
     monkeypatch.setattr("anchor_lens.retention.replay.replies", scripted)
     result = al.retention.measure(
-        lens, [al.Question(f"{id_}?", gold, id_) for id_, gold in golds.items()], "replay", samples=2
+        lens, [al.Question(f"{id_}?", gold, id=id_) for id_, gold in golds.items()], "replay", samples=2
     )
     expected = {
         "value": 2 / 3,
@@ -82,7 +82,7 @@ def test_the_adjustment_removes_confidence_and_keeps_a_real_gap(planted):
     right, confidence = np.arange(n) % 3 > 0, chance.random(n)
     depends = right & (chance.random(n) < confidence)
     lasts = right & (chance.random(n) < 0.7 * confidence + planted * depends)
-    questions = [al.Question(str(row), "x", str(row)) for row in range(n)]
+    questions = [al.Question(str(row), "x", id=str(row)) for row in range(n)]
     series = KnowledgeSeries(make_study(questions, "few-shot", "lexical", None, 0, 2, 1.0, 0))
 
     def rows(correct, axis):
