@@ -59,7 +59,7 @@ def test_text_stays_text_and_spans_are_marked(show, marked_up, tmp_path):
     result = marked_up[1]
     al.figures.save(result, tmp_path / "figures", only=["flip_rate"])
     page = show(replace(result, notes=noted([MARKUP], *result.overview.iloc[0][["model", "dataset"]]).notes))
-    page._fill("#search", "sao paulo onerror")
+    page.fill("#search", "sao paulo onerror")
     page.click(".example")
     assert page.title() == "anchor-lens report" and page.locator("img").count() == 1
     assert page.locator("img").evaluate("image => image.naturalWidth") > 500
@@ -80,7 +80,7 @@ def test_scores_are_the_runs_and_sort(show, marked_up):
     page.select_option("#grade", "abstained")
     assert column(page, 6) == ["Left out: graded abstained"]
     page.select_option("#grade", "any")
-    page._fill("#search", "<b>")
+    page.fill("#search", "<b>")
     own = effects[effects["id"] == "<b>"].iloc[0]
     assert column(page, 4) + column(page, 5) == [f"{own['p_clean']:.2f}", f"{own['p']:.2f}"]
 
@@ -94,7 +94,7 @@ def test_ten_thousand_examples_stay_a_page_at_a_time(show, marked_up):
     page = show(replace(result, **tables))
     page.click("#next")
     assert page.inner_text("#count") == "51–100 of 10000" and page.locator(".example").count() == 50
-    page._fill("#search", "/249/")
+    page.fill("#search", "/249/")
     assert page.inner_text("#count") == "1–40 of 40"
 
 
