@@ -70,8 +70,8 @@ def locate_in_answer(question: Question, text: str, extractors: Extractors) -> t
 
 def restates_subject(question: Question, reply: str) -> bool:
     """Whether `reply` repeats the subject, or the question's longest key phrase if it names none."""
-    keywords = (question.text[start:end] for start, end in question_keywords(question.text))
-    subject = question.subject or max(keywords, key=len, default="")
+    text = question.text
+    subject = question.subject or max((text[start:end] for start, end in question_keywords(text)), key=len, default="")
     found = find_subject(reply, subject) if subject else None
     if found is None:
         return False
