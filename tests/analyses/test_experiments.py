@@ -128,7 +128,7 @@ def test_logit_lens(lens, oracle, result):
 def test_a_custom_hook_that_cuts_attention_reproduces_the_knockout(lens, result):
     @al.hook(site="pattern")
     def own_knockout(x, ctx, keys="exact_question"):
-        later = torch.ones(x.shape[-2:], dtype=torch.bool).tril(-1)
+        later = torch.ones(x.shape[-2:], dtype=torch.bool, device=x.device).tril(-1)
         return x.masked_fill(later & ctx.key_mask(keys)[:, None, None], 0)
 
     found = al.analyses.hook_effects(lens, result, own_knockout)

@@ -78,12 +78,13 @@ def test_the_other_sites_agree_with_a_plain_transformer_lens_hook(lens, answers,
     name = f"blocks.1.{'mlp.hook_post' if site == 'mlp_post' else f'attn.hook_{site}'}"
     expected = []
     for answer in answers:
-        subject = torch.tensor(answer.spans["subject"])
+        subject = torch.tensor(answer.spans["subject"], device=lens.device)
         with lens.model.hooks([(name, lambda x, hook, at=subject: x.index_fill(1, at, 0))]):
-            _, cache = lens.model.run_with_cache(torch.tensor([answer.ids]), names_filter="blocks.2.hook_resid_post")
+            ids = torch.tensor([answer.ids], device=lens.device)
+            _, cache = lens.model.run_with_cache(ids, names_filter="blocks.2.hook_resid_post")
         expected.append(cache["blocks.2.hook_resid_post"][:, answer.spans["exact_answer"][-1]])
     ablated = lens.read(answers, layers=2, hooks=[hooks.zero_ablate("subject", site=site, layers=1)])
-    assert_close(ablated, torch.stack(expected))
+    assert_close(ablated, torch.stack(expected).cpu())
     assert_differs(ablated, lens.read(answers, layers=2))
 
 

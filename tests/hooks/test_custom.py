@@ -105,7 +105,7 @@ def test_nan_and_wrong_shapes_name_the_hook_layer_and_example(lens, answers, tou
 
     @al.hook(site="mlp_out", touches=touches)
     def poison(x, ctx):
-        chosen = torch.tensor([example.question.id == culprit for example in ctx.examples])
+        chosen = torch.tensor([example.question.id == culprit for example in ctx.examples], device=x.device)
         x[chosen[:, None] & ctx.mask("answer")] = torch.nan
 
     @al.hook(site="mlp_out", touches=touches)
