@@ -8,7 +8,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from anchor_lens.figures.panels import Source, UserAxes, add_legend, grid, table_of
-from anchor_lens.figures.style import COLOURS, DASH_DOTTED, DASHED, DOTTED, NEUTRAL, RC, plain, short_names
+from anchor_lens.figures.style import (
+    COLOURS,
+    DASH_DOTTED,
+    DASHED,
+    DOTTED,
+    NEUTRAL,
+    RC,
+    add_gridlines,
+    plain,
+    short_names,
+)
 from anchor_lens.results.tables import Results
 
 _KINDS = {
@@ -43,7 +53,7 @@ def detection(source: Source, *, axes: UserAxes = None) -> Figure:
             for ax, label in labels.items():
                 ax.set(xlabel=label, ylim=(places[-1] - 0.6, 0.6))
                 ax.set_yticks(places, methods if ax is overall else [], fontsize=8)
-                ax.grid(axis="y")
+                add_gridlines(ax)
             overall.set_ylabel("Detector (forward passes)")
             overall.set_title(plain(f"{names[str(model)]}\non {dataset}"), fontsize=9)
             if not curves.empty:
@@ -85,5 +95,5 @@ def _coverage(ax: Axes, curves: pd.DataFrame, table: pd.DataFrame) -> None:
         own = curves[curves["method"] == method]
         ax.plot(own["coverage"], own["accuracy"], color=_KINDS[kinds[method]], linestyle=dashes, label=method)
     ax.set(xlabel="Share of answers kept", ylabel="Their accuracy", xlim=(0, 1), ylim=(0, 1.02))
-    ax.grid(axis="y")
+    add_gridlines(ax)
     ax.legend(fontsize=7, handlelength=2)

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from anchor_lens.figures.panels import Source, UserAxes, add_legend, panels, points_of
-from anchor_lens.figures.style import COLOURS, DASHED, MARKERS, NEUTRAL, RC, Series
+from anchor_lens.figures.style import COLOURS, DASHED, MARKERS, NEUTRAL, RC, Series, add_gridlines
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
 
 _PATHWAY_DASHES = {Q_ANCHORED: "-", A_ANCHORED: DASHED}
@@ -48,7 +48,7 @@ class LineChart:
                     style = self._style(points, first["dataset"], first["series"], first["pathway"])
                     is_control = self._known(first["series"]).control
                     _draw_line(ax, line.sort_values(self.x), self.x, style, band=not is_control)
-                self._finish(ax, own)
+                self._finish(ax, own, own_figure=axes is None)
             add_legend(figure, filled[-1][0], self._legend(points), own_figure=axes is None)
         return figure
 
@@ -85,15 +85,16 @@ class LineChart:
             *(entry(self._known(name).label, None, name, EVERYONE) for name in series if self._known(name).label),
         ]
 
-    def _finish(self, ax: Axes, points: pd.DataFrame) -> None:
+    def _finish(self, ax: Axes, points: pd.DataFrame, own_figure: bool) -> None:
         ax.set_xlabel(self.x_label)
         place = ax.get_subplotspec()
-        if place is None or place.is_first_col():
+        # Only in our own figure is the panel to the left sure to show the same measure.
+        if not own_figure or place is None or place.is_first_col():
             ax.set_ylabel(self.y_label)
         if self.x.endswith("layer"):
             ax.set_xlim(points[self.x].min() - 0.5, points[self.x].max() + 0.5)
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        ax.grid(axis="y")
+        add_gridlines(ax)
         if self.reference is not None:
             ax.axhline(self.reference, color="#999999", linewidth=0.7, zorder=1)
         if self.y_limits:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from matplotlib.axes import Axes
+
 # Okabe and Ito's palette, which stays distinct under the common colour deficiencies.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 NEUTRAL = "#333333"
@@ -14,9 +16,6 @@ RC: dict[Any, Any] = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#E6E6E6",
-    "grid.linewidth": 0.6,
     "legend.frameon": False,
     "legend.fontsize": 8,
     "legend.handlelength": 2.8,
@@ -34,6 +33,12 @@ class Series:
     control: bool = False
     colour_of: str | None = None
     """Another series whose colour this one shares."""
+
+
+def add_gridlines(ax: Axes) -> None:
+    """Styled here, since `RC` does not reach axes that the user made."""
+    ax.grid(axis="y", color="#E6E6E6", linewidth=0.6)
+    ax.set_axisbelow(True)
 
 
 def plain(text: str) -> str:

@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.figures.lines import isolated
 from anchor_lens.figures.panels import UserAxes, add_legend, grid
-from anchor_lens.figures.style import COLOURS, DASH_DOTTED, DASHED, DOTTED, NEUTRAL, RC, plain
+from anchor_lens.figures.style import COLOURS, DASH_DOTTED, DASHED, DOTTED, NEUTRAL, RC, add_gridlines, plain
 from anchor_lens.results.retention import METRICS, Retention, combine_runs
 
 SMOOTHING = 0.025
@@ -152,7 +152,7 @@ def _draw(ax: Axes, panel: _Panel, steps: pd.DataFrame, runs: list[str], smoothi
     ax.set(xlabel="Training step", ylabel=panel.y_label)
     ax.set_title(panel.title, fontsize=9)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    ax.grid(axis="y")
+    add_gridlines(ax)
     if panel.limits:
         ax.set_ylim(*panel.limits)
     if panel.level is not None:

@@ -42,6 +42,7 @@ def test_drawing_on_the_users_axes():
     left, right = figure.subplots(1, 2)
     assert al.figures.delta_p(results(), axes=right) is figure
     assert (len(drawn(left)), len(drawn(right))) == (0, 3)
+    assert right.get_ylabel() == "ΔP (points)"
     with pytest.raises(al.AnchorLensError, match="1 panels, but 2 axes"):
         al.figures.delta_p(results(), axes=[left, right])
 
