@@ -46,7 +46,7 @@ def adjusted_gap(
 ) -> AdjustedGap | None:
     """The regression coefficient of `member`, with a cluster-robust 95% interval.
 
-    None if the covariates leave nothing to compare.
+    None if the covariates leave nothing to compare. An outcome that never varies gets no interval.
     """
     member_left, outcome_left = (column - basis @ (basis.T @ column) for column in (member * 1.0, outcome))
     spread, n_groups = member_left @ member_left, len(np.unique(groups))
@@ -69,5 +69,6 @@ def adjusted_gap(
 
     margin = stats.t.ppf(0.975, n_groups - 1) * np.sqrt(variance(outcome_left - gap * member_left)) / spread
     understatement = (variance(outcome_left) / plain) ** 0.5 if (plain := clustered(outcome_left)) else 1.0
+    margin = margin if np.ptp(outcome) else np.nan
     bounds = float(gap - margin), float(gap + margin)
     return AdjustedGap(float(gap), *bounds, member_left * outcome_left, max(1.0, understatement))

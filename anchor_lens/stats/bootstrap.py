@@ -46,9 +46,15 @@ class Bootstrap:
         first: Bool[ndarray, "row column"],
         second: Bool[ndarray, "row column"],
     ) -> Estimate:
-        """The mean of the first rows less that of the second. `n` is the smaller side's."""
+        """The mean of the first rows less that of the second. `n` is the smaller side's.
+
+        Where all resamples agree, as when nobody has the outcome, there is no interval: one without width would
+        claim certainty.
+        """
         (means, n), (others, m) = self._means(values, first), self._means(values, second)
-        return estimate(means - others, np.minimum(n, m))
+        found = estimate(means - others, np.minimum(n, m))
+        low, high = (np.where(found.low < found.high, edge, np.nan) for edge in (found.low, found.high))
+        return Estimate(found.value, low, high, found.n)
 
     def auc(
         self,

@@ -106,3 +106,13 @@ def test_adjusting_removes_what_the_logit_and_the_relation_explain():
     assert adjusted_gap(5 * logit + 7 * relation + 2 * member, member, basis, np.arange(300)).value == pytest.approx(2)
     assert adjusted_gap(logit, relation == 1, basis, np.arange(300)) is None
     assert not adjusted_gap(np.full(300, 100.0), member, basis, np.arange(300)).contributions.any()
+
+
+def test_a_gap_in_an_outcome_that_never_varies_has_no_interval():
+    chance, groups = np.random.default_rng(0), np.arange(60)
+    member, basis = groups % 2 == 0, covariates(chance.normal(size=60), groups % 3)
+    for outcome, varies in ((np.ones(60), False), (1.0 * (groups > 3), True)):
+        raw = Bootstrap(groups, 0).difference(outcome[:, None], member[:, None], ~member[:, None])
+        adjusted = adjusted_gap(outcome, member, basis, groups)
+        assert np.isfinite([raw.value[0], adjusted.value]).all()
+        assert np.isfinite([raw.low[0], raw.high[0], adjusted.low, adjusted.high]).tolist() == [varies] * 4
