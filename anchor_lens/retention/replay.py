@@ -1,7 +1,7 @@
 """`replay` on a model: sample, pair, write the lesson, retry, verify."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -29,6 +29,8 @@ _TASK = (
 )
 _LESSON_TOKENS = 48
 _OUTCOMES = ("kept", *REPLAY_CONTROLS, "leaked")
+_RETRIES = {"kept": "retry"} | {arm: f"retry_{arm}" for arm in REPLAY_CONTROLS}
+_TEXTS = ("right", "wrong", "lesson", *_RETRIES.values())
 
 
 def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
@@ -57,20 +59,14 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
         "no_lesson": [""] * len(asked),
         "other_lesson": _borrowed(asked, lessons),
     }
-    tries = [
-        (arm, index, lesson) for arm, own in arms.items() for index, lesson in enumerate(own) if lesson is not None
-    ]
-    # A question's retries share their random numbers, so that the lessons alone set them apart.
-    retried = [_with_lesson(asked[index], lesson) for _, index, lesson in tries]
-    answers = replies(lens, study.prompt, retried, 1, study.temperature, (study.seed, step, "retries"))
-    for (arm, index, _), texts in zip(tries, answers, strict=True):
-        candidates[index][1][arm] = _is_right(study, asked[index], texts[0]) if texts else None
+    for arm, own in arms.items():
+        for (question, row), texts in zip(candidates, _retry(lens, study, step, asked, own), strict=True):
+            if texts:
+                row |= {arm: _is_right(study, question, texts[0]), _RETRIES[arm]: texts[0]}
     for (question, row), lesson in zip(candidates, lessons, strict=True):
         row |= {"lesson": lesson, "leaked": leaks(lesson, [*question.gold, str(row["right"])])}
-    frame = pd.DataFrame(
-        rows, columns=["id", "samples", "right_samples", "cut_off", "right", "wrong", "lesson", *_OUTCOMES]
-    )
-    return frame.astype(dict.fromkeys(("right", "wrong", "lesson"), "string") | dict.fromkeys(_OUTCOMES, "boolean"))
+    frame = pd.DataFrame(rows, columns=["id", "samples", "right_samples", "cut_off", *_TEXTS, *_OUTCOMES])
+    return frame.astype(dict.fromkeys(_TEXTS, "string") | dict.fromkeys(_OUTCOMES, "boolean"))
 
 
 def leaks(lesson: str, answers: Sequence[str]) -> bool:
@@ -95,6 +91,9 @@ class ReplaySeries:
             "lessons made the retry too long or unaskable, and are left out": (
                 examples["lesson"].notna() & examples["kept"].isna()
             ).sum(),
+            "retries with a lesson are empty or cut off, and count as not right": (
+                examples["kept"].notna() & (examples["retry"].fillna("") == "")
+            ).sum(),
             "lessons are empty, and count as candidates all the same": (examples["lesson"] == "").sum(),
         }
         return steps, examples, [f"Over all steps, {count} {what}." for what, count in counts.items() if count]
@@ -117,8 +116,28 @@ def _lesson_prompt(asking: Prompt) -> Prompt:
     return replace(asking, template=_TASK, stop=("\n",), max_new_tokens=tokens)
 
 
-def _with_lesson(question: Question, lesson: str) -> Question:
-    return replace(question, text=f"{question.text.strip()}\nHint: {lesson}") if lesson else question
+def _retry(
+    lens: Lens, study: Study, step: int, questions: Sequence[Question], lessons: Sequence[str | None]
+) -> list[list[str | None]]:
+    """Each question's one reply after its lesson, or none where there is no try.
+
+    A question's retries share their random numbers, so that the lessons alone set them apart.
+    """
+
+    def ask(prompt: Prompt, asked: Sequence[Question]) -> Iterator[list[str | None]]:
+        return iter(replies(lens, prompt, asked, 1, study.temperature, (study.seed, step, "retries")))
+
+    # The hint leads the prompt. Beside the question it breaks the examples' pattern, and small models then fail
+    # even when it states the answer.
+    template = study.prompt.template
+    has_passage = "{context}" in template
+    pairs = list(zip(questions, lessons, strict=True))
+    hinted = ask(
+        study.prompt if has_passage else replace(study.prompt, template="{context}\n\n" + template),
+        [replace(q, context=f"Hint: {lesson}\n\n{q.context if has_passage else ''}") for q, lesson in pairs if lesson],
+    )
+    plain = ask(study.prompt, [question for question, lesson in pairs if lesson == ""])
+    return [[] if lesson is None else next(hinted if lesson else plain) for lesson in lessons]
 
 
 def _borrowed(questions: Sequence[Question], lessons: Sequence[str]) -> list[str | None]:

@@ -11,7 +11,7 @@ import transformers
 import anchor_lens as al
 from anchor_lens.model.replies import replies
 from anchor_lens.retention.knowledge import KnowledgeSeries
-from anchor_lens.retention.replay import leaks
+from anchor_lens.retention.replay import _retry, leaks
 from anchor_lens.retention.study import make_study
 from tests.support.training import PROMPT
 
@@ -45,8 +45,12 @@ def test_replay_with_a_scripted_model(lens, monkeypatch):
         if "Lesson:" in prompt.template:
             assert all(q.context == f"Wrong: Rome\nRight: {golds[q.id]}" for q in questions)
             return [[lessons[q.id]] for q in questions]
-        helped = {"a": "Oslo", "b": "bears", "e": "nothing does"}
-        return [[golds[q.id] if helped[q.id] in q.text or q.text == "e?" else "Rome"] for q in questions]
+        return [[retry(q.id, prompt._fill(q)[0])] for q in questions]
+
+    def retry(id_, text):
+        if id_ == "e":
+            return "" if "Try harder" in text else "Rome" if "Hint" in text else "Kyiv"
+        return golds[id_] if text.startswith(f"Hint: {lessons[id_]}\n\nAnswer each") else "Rome"
 
     monkeypatch.setattr("anchor_lens.retention.replay.replies", scripted)
     result = al.retention.measure(
@@ -61,6 +65,36 @@ def test_replay_with_a_scripted_model(lens, monkeypatch):
         "kept_unleaked": 1 / 2,
     }
     assert result.steps.iloc[0][[*expected, "sample_accuracy"]].to_dict() == expected | {"sample_accuracy": 0.5}
+    assert result.examples["retry"].dropna().tolist() == ["Oslo", "Bern", ""]
+    assert "1 retries with a lesson are empty" in result.summary()
+
+
+def test_a_lesson_comes_before_the_passage_and_an_empty_one_adds_nothing(lens, monkeypatch):
+    monkeypatch.setattr(
+        "anchor_lens.retention.replay.replies", lambda _, p, asked, *__: [[p._fill(q)[0]] for q in asked]
+    )
+    asked = [al.Question("Who?", "x", id=id_, context="A passage.") for id_ in "abc"]
+    study = make_study(asked, "{context} {question}", "lexical", None, 0, 2, 1.0, 0)
+    assert _retry(lens, study, 0, asked, ["", None, "Look."]) == [
+        ["A passage. Who?"],
+        [],
+        ["Hint: Look.\n\nA passage. Who?"],
+    ]
+
+
+def test_a_lesson_that_states_the_answer_helps_a_real_model():
+    lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+    asked = [question for question in al.load_questions("geography") if question.relation == "capital"][:24]
+    study = make_study(asked, "few-shot", "lexical", None, 0, 2, 0.01, 0)
+
+    def right(lessons):
+        return sum(
+            al.grade(text or "", q.gold) == "correct"
+            for q, (text,) in zip(asked, _retry(lens, study, 0, asked, lessons), strict=True)
+        )
+
+    stated = [f"The capital of {q.subject} is {q.gold[0]}." for q in asked]
+    assert right(stated) > right([""] * len(asked))
 
 
 @pytest.mark.parametrize(
