@@ -101,8 +101,9 @@ def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
         verdict += f" (testable at {len(tested)} of {len(rows)} layers)"
         here = gaps[(gaps["layer"] == best["layer"]) & (gaps["experiment"] == "pathways")]
         gap = here.loc[here["p_value"].idxmin()]
+        interval = "" if pd.isna(gap["low"]) else f" [{gap['low']:+.2f}, {gap['high']:+.2f}]"
         evidence = (
-            f"{gap['measure']} gap {best['control']:+.2f} raw, {gap['gap']:+.2f} "
-            f"[{gap['low']:+.2f}, {gap['high']:+.2f}] adjusted among {gap['among']}"
+            f"{gap['measure']} gap {best['control']:+.2f} raw, "
+            f"{gap['gap']:+.2f}{interval} adjusted among {gap['among']}"
         )
     return verdict, f"strongest case, layer {best['layer']}: {evidence} (corrected p = {best['p_value']:.3f})"
