@@ -72,7 +72,8 @@ def panels(
     for ax, group in zip(chosen, groups, strict=True):
         title = names[group["model"].iloc[0]] + (f" on {group['dataset'].iloc[0]}" if by_dataset else "")
         if any(column in group for column in _FURTHER_AXES):
-            title += f"\nread by the probe at layer {group['layer'].iloc[0]}"
+            role = "patched up to" if group["measure"].iloc[0] == "patching_logprob" else "read by"
+            title += f"\n{role} the probe at layer {group['layer'].iloc[0]}"
         ax.set_title(plain(title))
     return figure, list(zip(chosen, groups, strict=True))
 
