@@ -38,7 +38,7 @@ class Adapter(ABC):
         self.windows: dict[int, int] = {}
         """The sliding window of each layer that has one."""
         self.window_checked = False
-        self.pass_tokens = 4096 if self.device.type == "cuda" else 768
+        self.pass_tokens = 2048 if self.device.type == "cuda" else 768
         """How many tokens a pass aims for. Fewer leave a GPU waiting for Python. It shrinks when memory runs out."""
         self.skips_blocks = False
         """Whether the self-check found that a pass can start at a later block."""

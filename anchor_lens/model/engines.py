@@ -48,8 +48,7 @@ class SingleEngine:
         self._adapter = adapter
 
     def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
-        layouts = (PaddedLayout([request], self._adapter.device) for request in requests)
-        return [Pass(self._adapter, layout, plan).run()[0] for layout in layouts]
+        return [Pass(self._adapter, PaddedLayout([request]), plan).run()[0] for request in requests]
 
 
 class PaddedEngine:
@@ -65,7 +64,7 @@ class PaddedEngine:
         readings: dict[int, Reading] = {}
         by_length = sorted(range(len(requests)), key=lengths.__getitem__)
         for rows in under_budget(by_length, lengths.__getitem__, self._adapter.pass_tokens):
-            layout = PaddedLayout([requests[row] for row in rows], self._adapter.device)
+            layout = PaddedLayout([requests[row] for row in rows])
             readings.update(zip(rows, Pass(self._adapter, layout, plan).run(), strict=True))
         return [readings[row] for row in range(len(requests))]
 
@@ -112,7 +111,7 @@ class TreeEngine:
     def _pass(
         self, tree: TokenTree, branches: Sequence[Branch], twins: Sequence[list[int]], plan: Plan
     ) -> list[Reading]:
-        layout, first_layer = PackedLayout(tree, branches, self._adapter.device), _first_layer(plan) if twins else 0
+        layout, first_layer = PackedLayout(tree, branches), _first_layer(plan) if twins else 0
         with ExitStack() as stack:
             if twins:
                 nodes = [node for branch, path in zip(branches, twins, strict=True) for node in path[branch.start :]]

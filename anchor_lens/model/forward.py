@@ -70,7 +70,8 @@ class Pass:
             self._attach_hooks(stack)
             self._attach_readers(stack)
             stack.enter_context(adapter.products.tuned_for(layout.ids.numel()))
-            logits = adapter.forward(layout.ids, **layout.inputs(adapter.dtype)).flatten(0, 1)
+            inputs = layout.inputs(adapter.dtype, adapter.device)
+            logits = adapter.forward(layout.ids.to(adapter.device), **inputs).flatten(0, 1)
             if self._plan.opaque:
                 logits = logits[layout.predict_index.to(logits.device)]
         for (description, _), count in self._fired.items():

@@ -6,7 +6,6 @@ Whatever the layout, hooks are shown one row per example, with keys in their tru
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -37,24 +36,20 @@ class Request:
 
 
 class Layout(ABC):
-    """The inputs of one pass, and where each request's tokens are in its flattened token axis.
-
-    Its indices go to the model's device once: a copy in every layer would make the processor wait for a GPU.
-    """
+    """The inputs of one pass, and where each request's tokens are in its flattened token axis."""
 
     ids: Int[Tensor, "pack slot"]
     rows: Rows | None
     """What hooks see, or None if they can change nothing in this pass."""
 
-    def __init__(self, requests: Sequence[Request], origins: Sequence[int], device: torch.device) -> None:
+    def __init__(self, requests: Sequence[Request], origins: Sequence[int]) -> None:
         """Position `p` of request `i` is at `origins[i] + p` on the flattened axis."""
         self.requests = requests
         placed = list(zip(requests, origins, strict=True))
-        as_index = partial(torch.tensor, dtype=torch.long, device=device)
-        self.read_index = as_index([o + at for r, o in placed for at in r.read_at])
-        self.predict_index = as_index([o + at for r, o in placed for at in r.predict_at])
+        self.read_index = torch.tensor([o + at for r, o in placed for at in r.read_at], dtype=torch.long)
+        self.predict_index = torch.tensor([o + at for r, o in placed for at in r.predict_at], dtype=torch.long)
 
-    def inputs(self, dtype: torch.dtype) -> dict[str, Any]:
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
         """The model's arguments besides the ids."""
         return {}
 
@@ -83,10 +78,10 @@ class Layout(ABC):
 class PaddedLayout(Layout):
     """Whole sequences, a row each. Pads go on the right, where causal attention cannot see them."""
 
-    def __init__(self, requests: Sequence[Request], device: torch.device) -> None:
+    def __init__(self, requests: Sequence[Request]) -> None:
         sequences = [torch.tensor(request.example.ids) for request in requests]
-        self.ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True).to(device)
-        super().__init__(requests, range(0, self.ids.numel(), self.ids.shape[1]), device)
+        self.ids = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True)
+        super().__init__(requests, range(0, self.ids.numel(), self.ids.shape[1]))
         lengths = torch.tensor([len(sequence) for sequence in sequences])
         positions = torch.arange(self.ids.shape[1]).expand_as(self.ids)
         examples = [request.example for request in requests]

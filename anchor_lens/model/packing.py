@@ -22,39 +22,41 @@ PACK_WIDTH = 24
 class PackedLayout(Layout):
     """The branches' new tokens end to end, cut into packs of equal width."""
 
-    def __init__(self, tree: TokenTree, branches: Sequence[Branch], device: torch.device) -> None:
+    def __init__(self, tree: TokenTree, branches: Sequence[Branch]) -> None:
         counts = np.array([len(branch.nodes) - branch.start for branch in branches])
         origins = (np.cumsum(counts) - counts - [branch.start for branch in branches]).tolist()
-        super().__init__([branch.request for branch in branches], origins, device)
+        super().__init__([branch.request for branch in branches], origins)
 
         tokens = [(b, at) for b in branches for at in range(b.start, len(b.nodes))]
         n_real, n_packs = len(tokens), math.ceil(len(tokens) / PACK_WIDTH)
         tokens += tokens[-1:] * (-n_real % n_packs)
-        self.ids = torch.tensor([b.request.example.ids[at] for b, at in tokens], device=device).view(n_packs, -1)
-        self._positions = torch.tensor([at for _, at in tokens], device=device).view(n_packs, -1)
+        self.ids = torch.tensor([b.request.example.ids[at] for b, at in tokens]).view(n_packs, -1)
+        self._positions = torch.tensor([at for _, at in tokens]).view(n_packs, -1)
         written = [b.nodes[at] for b, at in tokens[:n_real]] + [SPILL_NODE] * (len(tokens) - n_real)
 
-        ancestors = np.full((len(tokens), max(at for _, at in tokens) + 1), BLANK_NODE)
+        ancestors = np.full((len(tokens), int(self._positions.max()) + 1), BLANK_NODE)
         for row, (branch, at) in zip(ancestors, tokens, strict=True):
             row[: at + 1] = branch.nodes[: at + 1]
-        visible, self._columns = (part.to(device) for part in _share_keys(ancestors, n_packs))
+        visible, self._columns = _share_keys(ancestors, n_packs)
         self._n_columns = visible.shape[1]
-        self.nodes = torch.tensor(written, device=device).view(n_packs, -1)
+        self.nodes = torch.tensor(written).view(n_packs, -1)
         self._cache = TreeCache(tree, self.nodes, visible)
         self._index_hooked_tokens(branches, origins)
 
-    def inputs(self, dtype: torch.dtype) -> dict[str, Any]:
+    def inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
         hidden = ~self._columns_where(torch.ones_like(self._columns, dtype=torch.bool))
+        mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
         return {
-            "attention_mask": torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min),
-            "position_ids": self._positions,
+            "attention_mask": mask.to(device),
+            "position_ids": self._positions.to(device),
             "past_key_values": self._cache,
             "use_cache": True,
         }
 
     def outside_window(self, window: int) -> Tensor | None:
-        keys = torch.arange(self._columns.shape[1], device=self.ids.device)
-        return self._columns_where(self._positions.view(-1, 1) - keys >= window) if len(keys) > window else None
+        if self._positions.max() < window:
+            return None
+        return self._columns_where(self._positions.view(-1, 1) - torch.arange(self._columns.shape[1]) >= window)
 
     def pick(self, x: Float[Tensor, "pack ..."], site: str) -> Float[Tensor, "read ..."]:
         picked = super().pick(x, site)
@@ -75,9 +77,9 @@ class PackedLayout(Layout):
         self, x: Float[Tensor, "*packed"], edited: Float[Tensor, "batch ..."], site: str
     ) -> Float[Tensor, "*packed"]:
         assert self.rows is not None
-        index, width = self._shown_index[self._real], self.ids.shape[1]
-        pack, slot = (index // width).to(x.device), (index % width).to(x.device)
-        real = tuple(axis.to(x.device) for axis in self._real)
+        real = self.rows.positions >= 0
+        index, width = self._shown_index[real], self.ids.shape[1]
+        pack, slot, real = (index // width).to(x.device), (index % width).to(x.device), real.to(x.device)
         if site not in ATTENTION_SITES:
             return x.index_put((pack, slot), edited[real])
         columns = self._columns[index, None, : self.rows.n_keys].to(x.device).expand(-1, x.shape[1], -1)
@@ -90,7 +92,7 @@ class PackedLayout(Layout):
 
     def _columns_where(self, chosen: Tensor) -> Tensor:
         """Turn a choice among each token's ancestors into a mask over its pack's keys."""
-        mask = chosen.new_zeros(len(chosen), self._n_columns).scatter_(1, self._columns, chosen)
+        mask = torch.zeros(len(chosen), self._n_columns, dtype=torch.bool).scatter_(1, self._columns, chosen)
         mask[:, 0] = False
         return mask.view(len(self.ids), 1, -1, self._n_columns)
 
@@ -100,8 +102,7 @@ class PackedLayout(Layout):
         if hooked:
             first, last, origin = torch.tensor([(b.hooked_from, len(b.nodes) - 1, o) for b, o in hooked]).T[..., None]
             positions = first + torch.arange(int((last - first).max()) + 1)
-            self._shown_index = (origin + positions.minimum(last)).to(self.ids.device)
-            self._real = (positions <= last).to(self.ids.device).nonzero(as_tuple=True)
+            self._shown_index = origin + positions.minimum(last)
             examples = [branch.request.example for branch, _ in hooked]
             self.rows = Rows(examples, positions.masked_fill(positions > last, -1))
 
