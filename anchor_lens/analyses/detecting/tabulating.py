@@ -101,4 +101,5 @@ def _checks(cases: Cases, splits: Sequence[SplitScores], alphas: ndarray | None)
     ]
     if alphas is not None:
         rows += zip(("alpha_q", "alpha_a"), alphas.mean(axis=0), alphas.min(axis=0), alphas.max(axis=0), strict=True)
-    return pd.DataFrame(rows, columns=["check", "value", "low", "high"])
+    # Some checks have no interval.
+    return pd.DataFrame([dict(zip(("check", "value", "low", "high"), row, strict=False)) for row in rows])
