@@ -1,5 +1,7 @@
 """The figures of the further experiments. They take the same arguments as the pathway figures."""
 
+from dataclasses import replace
+
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
@@ -47,7 +49,7 @@ def activation_patching(source: Source, *, controls: bool = True, axes: UserAxes
 def patching_logprob(source: Source, *, axes: UserAxes = None) -> Figure:
     """The same share for the exact answer's log-probability."""
     chart = _patching_chart("patching_logprob", "Effect on log-probability reproduced (%)", _PATCHED_SPANS)
-    return chart.draw(source, axes)
+    return replace(chart, probe_role="patched up to").draw(source, axes)
 
 
 def _patching_chart(measure: str, y_label: str, series: dict[str, Series]) -> LineChart:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from anchor_lens.figures.panels import Source, UserAxes, add_legend, panels, points_of
+from anchor_lens.figures.panels import READ_BY, Source, UserAxes, add_legend, panels, points_of
 from anchor_lens.figures.style import COLOURS, DASHED, MARKERS, NEUTRAL, RC, Series, add_gridlines
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
 
@@ -35,13 +35,15 @@ class LineChart:
     log_scale: bool = False
     by_dataset: bool = False
     """Give each dataset a panel and each series a colour, for charts with many series."""
+    probe_role: str = READ_BY
+    """How a sweep's title relates it to the probe's layer."""
 
     def draw(self, source: Source, axes: UserAxes = None, controls: bool = True) -> Figure:
         points = points_of(source, self.measure)
         if not controls:
             points = points[~points["series"].isin([name for name, s in self.series.items() if s.control])]
         with matplotlib.rc_context(RC):
-            figure, filled = panels(points, self.by_dataset, axes)
+            figure, filled = panels(points, self.by_dataset, axes, probe_role=self.probe_role)
             for ax, own in filled:
                 for _, line in own.groupby(["dataset", "series", "pathway"], sort=False):
                     first = line.iloc[0]

@@ -18,6 +18,8 @@ Source = Results | Iterable[Results]
 """A result or a loaded run, or several to draw together."""
 UserAxes = Axes | Sequence[Axes] | np.ndarray | None
 
+READ_BY = "read by"
+
 _PANEL_INCHES = (3.5, 2.7)
 _MIN_WIDTH = 5.2
 _MAX_COLUMNS = 3
@@ -62,7 +64,7 @@ def _unmixed(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def panels(
-    points: pd.DataFrame, by_dataset: bool, axes: UserAxes, stretch: float = 1.0
+    points: pd.DataFrame, by_dataset: bool, axes: UserAxes, stretch: float = 1.0, probe_role: str = READ_BY
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A titled panel for each model, or for each model and dataset, with its points."""
     names = short_names(list(points["model"].unique()))
@@ -72,8 +74,7 @@ def panels(
     for ax, group in zip(chosen, groups, strict=True):
         title = names[group["model"].iloc[0]] + (f" on {group['dataset'].iloc[0]}" if by_dataset else "")
         if any(column in group for column in _FURTHER_AXES):
-            role = "patched up to" if group["measure"].iloc[0] == "patching_logprob" else "read by"
-            title += f"\n{role} the probe at layer {group['layer'].iloc[0]}"
+            title += f"\n{probe_role} the probe at layer {group['layer'].iloc[0]}"
         ax.set_title(plain(title))
     return figure, list(zip(chosen, groups, strict=True))
 
