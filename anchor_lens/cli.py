@@ -245,7 +245,10 @@ def main() -> None:
     try:
         app()
     except (AnchorLensError, OSError) as error:
-        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-        message = "The disk is full; free some space and repeat the command to go on." if full else error
+        message = str(error)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = "The disk is full; free some space and repeat the command to go on."
+        elif isinstance(error, OSError) and error.strerror:
+            message = f"{error.filename or 'A file'} cannot be used: {error.strerror}."
         typer.echo(printable(f"Error: {message}"), err=True)
         sys.exit(1)

@@ -21,9 +21,9 @@ _MARKERS = (MANIFEST, RETENTION_MANIFEST)
 
 
 def redraw(folders: Sequence[Path], out: Path | None) -> Path:
-    folders = list({folder.resolve(): folder for folder in folders}.values())
+    folders = list({folder.resolve(): folder for folder in map(Path.expanduser, folders)}.values())
     in_place = len(folders) == 1 and any((folders[0] / name).exists() for name in _MARKERS)
-    out = out or (folders[0] if in_place else Path("runs/report"))
+    out = out.expanduser() if out else (folders[0] if in_place else Path("runs/report"))
     marker = next((name for name in _MARKERS if (out / name).exists()), REPORT)
     if marker != REPORT and [out.resolve()] != [folder.resolve() for folder in folders]:
         raise AnchorLensError(f"{out} holds a run, whose own figures would be lost; choose another --out.")

@@ -1,6 +1,5 @@
 """Folders that appear whole or not at all, and that can tell when they were damaged."""
 
-import hashlib
 import json
 import shutil
 import warnings
@@ -14,6 +13,7 @@ from filelock import FileLock, Timeout
 from safetensors.numpy import save
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.fingerprints import file_hash
 
 CHECKSUMS = "checksums.json"
 _LOCK = ".lock"
@@ -25,14 +25,16 @@ def locked(folder: Path, marker: str) -> Iterator[None]:
     if folder.exists() and not (folder / marker).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
         raise AnchorLensError(f"{folder} is not empty and holds no {marker}; choose another --out.")
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / _LOCK, blocking=False)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise AnchorLensError(
             f"Another process is writing to {folder}; wait for it, or choose another --out."
         ) from None
+    except OSError as error:
+        raise AnchorLensError(f"Nothing can be written to {folder}: {error.strerror}.") from None
     try:
         yield
     finally:
@@ -64,26 +66,36 @@ def not_ours(path: Path) -> AnchorLensError:
 def publishing(folder: Path) -> Iterator[Path]:
     """Yield a draft folder, which takes `folder`'s place if the block succeeds."""
     draft, outdated = (folder.with_name(f".{folder.name}.{state}") for state in ("draft", "outdated"))
-    for leftover in (draft, outdated):
-        shutil.rmtree(leftover, ignore_errors=True)
+
+    def tidy() -> None:
+        recover(folder)
+        for leftover in (draft, outdated):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    tidy()
     draft.mkdir(parents=True)
     try:
         yield draft
-        checksums = {path.name: _checksum(path) for path in sorted(draft.iterdir())}
+        checksums = {path.name: file_hash(path) for path in sorted(draft.iterdir())}
         (draft / CHECKSUMS).write_text(json.dumps(checksums, indent=1))
         if folder.exists():
             folder.rename(outdated)
         draft.rename(folder)
     finally:
-        for leftover in (draft, outdated):
-            shutil.rmtree(leftover, ignore_errors=True)
+        tidy()
+
+
+def recover(folder: Path) -> None:
+    """Put a folder back if `publishing` was stopped between moving it aside and moving the new one in."""
+    if (outdated := folder.with_name(f".{folder.name}.outdated")).exists() and not folder.exists():
+        outdated.rename(folder)
 
 
 def damage(folder: Path) -> str | None:
     """The name of a file that is missing or not as it was written."""
     try:
         for name, checksum in json.loads((folder / CHECKSUMS).read_text()).items():
-            if not (folder / name).is_file() or _checksum(folder / name) != checksum:
+            if not (folder / name).is_file() or file_hash(folder / name) != checksum:
                 return str(name)
     except (OSError, ValueError, AttributeError):
         return CHECKSUMS
@@ -91,6 +103,7 @@ def damage(folder: Path) -> str | None:
 
 
 def is_done(folder: Path) -> bool:
+    recover(folder)
     if not folder.exists():
         return False
     if broken := damage(folder):
@@ -99,6 +112,8 @@ def is_done(folder: Path) -> bool:
 
 
 def replace_file(path: Path, content: bytes) -> None:
+    """Write beside the old file and then swap, so that a failure leaves the old one whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.draft")
     try:
         draft.write_bytes(content)
@@ -110,8 +125,3 @@ def replace_file(path: Path, content: bytes) -> None:
 def write_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> None:
     # Python writes the bytes, so that a full disk is an ordinary OSError.
     path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

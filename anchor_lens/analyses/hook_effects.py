@@ -9,8 +9,9 @@ from anchor_lens.analyses.experiment import CONTROL, Experiment, pathway_curves
 from anchor_lens.analyses.rows import curve, effect_rows
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.editing import NO_DONOR
+from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks.binding import AnyHook, condition_name, listed
-from anchor_lens.hooks.describing import describe_value, source_hash
+from anchor_lens.hooks.describing import describe_value
 from anchor_lens.hooks.hook import Hook
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.tables import Results
@@ -52,5 +53,5 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
         cohort,
         {"delta_p": change},
         {key: describe_value(value) for key, value in arguments.items()},
-        source_hash(function),
+        fingerprint(function),
     )

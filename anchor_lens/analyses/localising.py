@@ -1,6 +1,6 @@
 """Where the flow runs: knockouts of a few layers, or of one head, read by one later probe."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from anchor_lens.data.spans import Span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks import knockout
-from anchor_lens.hooks.sites import check_indices
+from anchor_lens.hooks.sites import Layers, check_indices
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.settings import SWEEP_LIMIT
 from anchor_lens.results.tables import Results
@@ -69,7 +69,7 @@ def head_knockout(
     lens: Lens,
     result: PathwayResult,
     *,
-    layers: Iterable[int] | int | None = None,
+    layers: Layers = None,
     probe_layer: int | None = None,
     limit: int | None = SWEEP_LIMIT,
 ) -> Results:

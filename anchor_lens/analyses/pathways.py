@@ -12,7 +12,7 @@ from anchor_lens.data.spans import Span
 from anchor_lens.errors import AnchorLensWarning
 from anchor_lens.hooks.binding import AnyHook, listed, refuse_namesakes
 from anchor_lens.hooks.hook import Hook
-from anchor_lens.hooks.sites import layer_choice
+from anchor_lens.hooks.sites import Layers, layer_choice
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.settings import MeasureSettings, ProbeSettings
 from anchor_lens.results.tables import combine, tables_of
@@ -26,7 +26,7 @@ def pathways(
     at: Span | str = MeasureSettings.at,
     keys: Span | str = MeasureSettings.keys,
     mode: str = MeasureSettings.mode,
-    layers: Iterable[int] | int | None = None,
+    layers: Layers = None,
     draws: int = MeasureSettings.draws,
     refusal_prompt: Prompt | str | None = "refusal",
     folds: int = ProbeSettings.folds,

@@ -120,13 +120,13 @@ def resolve_prompt(prompt: Prompt | str) -> Prompt:
         return PROMPTS[prompt]
     if "{question}" in prompt:
         return Prompt(prompt)
-    if not os.path.isfile(prompt):  # noqa: PTH113 (Path.is_file raises on a long string)
+    if not os.path.isfile(path := Path(prompt).expanduser()):  # noqa: PTH113 (Path.is_file raises on a long string)
         raise AnchorLensError(
             f"Unknown prompt {prompt!r}; give one of {', '.join(PROMPTS)}, "
             "a template with {question}, or a file that holds one."
         )
     try:
         # Editors end a file with a newline, which would come between "A:" and the answer.
-        return Prompt(Path(prompt).read_text(encoding="utf-8-sig").removesuffix("\n"))
+        return Prompt(path.read_text(encoding="utf-8-sig").removesuffix("\n"))
     except UnicodeDecodeError:
         raise AnchorLensError(f"The prompt file {prompt} is not UTF-8 text.") from None

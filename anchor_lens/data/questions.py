@@ -1,7 +1,5 @@
 """A question, and a set of them that remembers what it left out."""
 
-import hashlib
-import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,13 +8,9 @@ from typing import overload
 
 from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import content_hash
 
 UNSAMPLED = "not in the sample"
-
-
-def content_hash(*parts: object) -> str:
-    """A short digest of JSON-like values that is the same in every process."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -102,5 +96,5 @@ class Questions(Sequence[Question]):
         return replace(self, rows=items, dropped=dict(dropped))
 
 
-def fingerprint(questions: Iterable[Question]) -> str:
+def questions_hash(questions: Iterable[Question]) -> str:
     return content_hash([vars(question) for question in questions])

@@ -124,6 +124,8 @@ class Span:
 
 def span(name: Span | str) -> Span:
     """A named span, ready to combine: `span("question") - "subject"`, `span("subject").after()`."""
+    if not isinstance(name, Span | str):
+        raise AnchorLensError(f"A span is one name, not {name!r}; join several as al.span('a') | 'b'.")
     return name if isinstance(name, Span) else Span("name", (), name)
 
 

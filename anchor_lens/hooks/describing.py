@@ -1,17 +1,16 @@
-"""Words for a hook's arguments and code that differ whenever its effect might."""
+"""Words for a hook's arguments that differ whenever its effect might."""
 
 import hashlib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
-from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.nn import Module
 
-from anchor_lens.data.questions import content_hash
 from anchor_lens.data.spans import Example
 from anchor_lens.display import number_ranges
+from anchor_lens.fingerprints import content_hash, fingerprint
 
 
 def describe_value(value: object) -> str:
@@ -30,28 +29,6 @@ def describe_value(value: object) -> str:
     if isinstance(value, Mapping | Sequence) and not isinstance(value, str | range):
         parts = [describe_value(item) for item in (value.items() if isinstance(value, Mapping) else value)]
         return f"[{', '.join(parts)}]" if len(parts) <= 8 else f"<{len(parts)} items {content_hash(parts)[:8]}>"
+    if isinstance(value, Module | Set) or " at 0x" in repr(value):  # their repr hides the contents, or varies
+        return str(getattr(value, "__name__", None) or f"<{type(value).__name__} {fingerprint(value)[:8]}>")
     return str(getattr(value, "__name__", None) or repr(value))
-
-
-def source_hash(function: Callable[..., Any]) -> str:
-    """A digest of the function's source, or of its bytecode where the source is gone."""
-    if isinstance(function, partial):
-        return source_hash(function.func)
-    if not inspect.isroutine(function):
-        return source_hash(type(function).__call__)
-    try:
-        return content_hash(inspect.getsource(function))
-    except (OSError, TypeError):
-        code = inspect.unwrap(function).__code__
-        return content_hash(code.co_code.hex(), [repr(c) for c in code.co_consts if not inspect.iscode(c)])
-
-
-def describe_data(namespace: Mapping[str, object]) -> list[str]:
-    """The numbers, text and arrays among a module's globals, which it may have read from other files."""
-
-    def is_data(value: object) -> bool:
-        if isinstance(value, list | tuple | dict):
-            return all(map(is_data, value.values() if isinstance(value, dict) else value))
-        return isinstance(value, Tensor | np.ndarray | int | float | str)
-
-    return [describe_value(value) for name, value in namespace.items() if not name.startswith("__") and is_data(value)]

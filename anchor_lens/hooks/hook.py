@@ -2,19 +2,21 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from types import SimpleNamespace
+from typing import Any, get_args, get_type_hints, overload
 
 from jaxtyping import AbstractArray, Float, jaxtyped
 from torch import Tensor
 
 from anchor_lens.data.spans import Example, Span, span
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.context import HookContext
 from anchor_lens.hooks.describing import describe_value
 from anchor_lens.hooks.donors import Donation, Donors, match_donors
-from anchor_lens.hooks.sites import ATTENTION_SITES, as_indices, check_site
+from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, as_indices, check_site, means_all
 
 HookFunction = Callable[..., Tensor | None]
 SiteRule = str | Callable[..., str]
@@ -33,6 +35,8 @@ class Hook:
     donors: Donors | None = None
     donation: Donation | None = None
     """The donors' activations, which the engine fills in."""
+    shapes: tuple[type, ...] = ()
+    """The jaxtyping annotations of the function's first argument, one of which the tensor must fit."""
     depends_on: tuple[Span, ...] | None = None
     """If set, the hook treats two examples alike for as long as their tokens, and their membership
     of these spans, agree. The engine then computes that stretch once."""
@@ -49,6 +53,9 @@ class Hook:
             settings["donors"] = self.donors
         return f"{self.name}({', '.join(f'{key}={describe_value(value)}' for key, value in settings.items())})"
 
+    def _fingerprinted(self) -> object:
+        return self.function, self.arguments, self.site, self.layers, self.touches, self.donors
+
     def matched(self, examples: Sequence[Example]) -> "Hook":
         """The hook with its donors tied to question ids, so that it holds for any part of `examples`."""
         return self if self.donors is None else replace(self, donors=match_donors(self.donors, examples))
@@ -56,9 +63,9 @@ class Hook:
     def apply(self, x: Float[Tensor, "*shape"], ctx: HookContext) -> Float[Tensor, "*shape"]:
         """Call the function on a tensor that it may edit in place, and check what comes back."""
         where = f"Hook {self.name!r} at {ctx.site} of layer {ctx.layer}"
-        if self._annotation is not None:
+        if self.shapes:
             with jaxtyped("context"):
-                if not isinstance(x, self._annotation):
+                if not isinstance(x, self.shapes):
                     raise AnchorLensError(f"{where} got shape {tuple(x.shape)}, against its annotation.")
         try:
             result = self.function(x, ctx, **self.arguments)
@@ -73,10 +80,18 @@ class Hook:
         _refuse_non_finite(result, ctx, where)
         return result
 
-    @functools.cached_property
-    def _annotation(self) -> type | None:
-        annotation = next(iter(inspect.signature(self.function).parameters.values())).annotation
-        return annotation if isinstance(annotation, type) and issubclass(annotation, AbstractArray) else None
+
+def _annotated_shapes(function: HookFunction, annotation: object) -> tuple[type, ...]:
+    """Under `from __future__ import annotations` an annotation is only text, which has to be looked up."""
+    holder, names = SimpleNamespace(__annotations__={"x": annotation}), inspect.unwrap(function)
+    try:
+        hint = get_type_hints(holder, getattr(names, "__globals__", {}))["x"]
+    except NameError as error:
+        message = f"The shape of hook {function.__name__!r} is not checked: in its annotation, {error}."
+        warnings.warn(message, AnchorLensWarning, stacklevel=3)
+        return ()
+    options = get_args(hint) or (hint,)
+    return options if all(isinstance(kind, type) and issubclass(kind, AbstractArray) for kind in options) else ()
 
 
 def _refuse_non_finite(result: Float[Tensor, "batch *rest"], ctx: HookContext, where: str) -> None:
@@ -101,7 +116,8 @@ class HookFactory:
             raise AnchorLensError(f"Hook {function.__name__!r} cannot name an argument {reserved.pop()!r}.")
         self.function = function
         self._own_signature = inspect.Signature(parameters[2:])
-        self._site = check_site(site) if isinstance(site, str) else site
+        self._site = site if callable(site) else check_site(site)
+        self._shapes = _annotated_shapes(function, parameters[0].annotation)
         self._touches, self._donors = touches, donors
         self.span_arguments: tuple[str, ...] | None = None
         functools.update_wrapper(self, function, updated=())
@@ -110,7 +126,7 @@ class HookFactory:
         self,
         *args: Any,
         site: str | None = None,
-        layers: Iterable[int] | int | None = None,
+        layers: Layers = None,
         donors: Donors | None = None,
         **kwargs: Any,
     ) -> Hook:
@@ -130,9 +146,10 @@ class HookFactory:
             self.function,
             arguments,
             site=check_site(site or default_site),
-            layers=None if layers is None else tuple(dict.fromkeys(as_indices(layers))),
+            layers=None if means_all(layers) else tuple(dict.fromkeys(as_indices(layers))),
             touches=None if touches is None else span(touches),
             donors=donors,
+            shapes=self._shapes,
             depends_on=None if self.span_arguments is None else tuple(map(span, filter(None, spans))),
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Any, Literal
 
 from anchor_lens.errors import AnchorLensError
 
@@ -22,35 +23,44 @@ SITES = {
 }
 ATTENTION_SITES = ("attn_scores", "pattern")
 
+Layers = Iterable[int] | int | Literal["all"] | None
+"""One layer or several, counted from 0. None means all of them too."""
 
-def check_site(site: str) -> str:
+
+def check_site(site: object) -> str:
+    if not isinstance(site, str):
+        raise AnchorLensError(f"A site is one name, such as 'mlp_out', not {site!r}; make a call for each site.")
     if site not in SITES:
         raise AnchorLensError(f"Unknown site {site!r}; choose from {', '.join(SITES)}.")
     return site
 
 
-def check_vector_site(site: str) -> str:
-    if check_site(site) in ATTENTION_SITES:
+def check_vector_site(site: object) -> str:
+    if (site := check_site(site)) in ATTENTION_SITES:
         raise AnchorLensError(f"Site {site!r} holds attention, not a vector a token; use Lens.attention.")
     return site
 
 
-def as_indices(chosen: Iterable[int] | int) -> tuple[int, ...]:
-    values = tuple(chosen) if isinstance(chosen, Iterable) else (chosen,)
+def means_all(chosen: object) -> bool:
+    return chosen is None or (isinstance(chosen, str) and chosen.strip().lower() == "all")
+
+
+def as_indices(chosen: object) -> tuple[int, ...]:
+    values: tuple[Any, ...] = tuple(chosen) if isinstance(chosen, Iterable) else (chosen,)
     if not values or not all(isinstance(value, Integral) for value in values):
         raise AnchorLensError(f"Layers and heads are given as one or more whole numbers, not {chosen!r}.")
     return tuple(int(value) for value in values)
 
 
-def check_indices(chosen: Iterable[int] | int | None, count: int, kind: str) -> tuple[int, ...]:
+def check_indices(chosen: object, count: int, kind: str) -> tuple[int, ...]:
     """The chosen layers or heads, or all `count` of them."""
-    indices = tuple(range(count)) if chosen is None else as_indices(chosen)
+    indices = tuple(range(count)) if means_all(chosen) else as_indices(chosen)
     for index in indices:
         if not 0 <= index < count:
             raise AnchorLensError(f"There is no {kind} {index}; this model has {kind}s 0 to {count - 1}.")
     return indices
 
 
-def layer_choice(layers: Iterable[int] | int | None) -> tuple[int, ...] | None:
+def layer_choice(layers: object) -> tuple[int, ...] | None:
     """Each layer once and in order, or None for all."""
-    return None if layers is None else tuple(sorted(set(as_indices(layers))))
+    return None if means_all(layers) else tuple(sorted(set(as_indices(layers))))

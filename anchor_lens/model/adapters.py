@@ -39,7 +39,9 @@ class Adapter(ABC):
         """The sliding window of each layer that has one."""
         self.window_checked = False
         self.pass_tokens = 2048 if self.device.type == "cuda" else 768
-        """How many tokens a pass aims for. Fewer leave a GPU waiting for Python. It shrinks when memory runs out."""
+        """How many tokens a pass aims for. Fewer leave a GPU waiting for Python."""
+        self.token_axes: dict[tuple[str, int], int | None] = {}
+        """For each site and layer, the axis on which the self-check found the positions, or None if on none."""
         self.skips_blocks = False
         """Whether the self-check found that a pass can start at a later block."""
         self.products = Products(self.network)
@@ -86,10 +88,9 @@ class Adapter(ABC):
         return torch.device("cpu") if device.type == "meta" else device
 
     def point(self, site: str, layer: int) -> HookPoint:
-        name = f"blocks.{layer}.{SITES[site]}"
-        if name not in self._points:
+        if not self.has(site, layer):
             raise AnchorLensError(f"This model has no site {site!r} in layer {layer}.")
-        return self._points[name]
+        return self._points[f"blocks.{layer}.{SITES[site]}"]
 
     def named_points(self, selector: str | Callable[[str], bool]) -> list[HookPoint]:
         """The hook points that a plain TransformerLens name or filter selects, each once."""
@@ -99,7 +100,20 @@ class Adapter(ABC):
         return list(dict.fromkeys(self._points[name] for name in names))
 
     def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
-        return attached(self.point(site, layer), lambda x, hook: edit(x))
+        """Show `edit` a site's tensor with positions before heads, whichever way the model keeps them."""
+        if (axis := self.token_axes.get((site, layer), 1)) is None:
+            raise AnchorLensError(f"In layer {layer} this model does not keep {site!r} as one vector for each token.")
+
+        def positions_first(x: Tensor, hook: Any) -> Tensor | None:
+            if axis == 1:
+                return edit(x)
+            edited = edit(x.transpose(1, 2))
+            return None if edited is None else edited.transpose(1, 2)
+
+        return attached(self.point(site, layer), positions_first)
+
+    def has(self, site: str, layer: int) -> bool:
+        return f"blocks.{layer}.{SITES[site]}" in self._points
 
     @contextmanager
     def starting_at(self, layer: int, stream: Float[Tensor, "batch pos d_model"]) -> Iterator[None]:
@@ -204,7 +218,7 @@ class BridgeAdapter(Adapter):
         # The bridge's resid_mid is the norm's input: a new tensor would reach the MLP but not the
         # skip connection, which shares the old one's memory.
         def in_place(x: Tensor) -> None:
-            if (edited := edit(x)) is not None:
+            if (edited := edit(x)) is not None and edited is not x:
                 x.copy_(edited)
 
         return super().editing(site, layer, in_place)

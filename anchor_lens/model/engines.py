@@ -34,6 +34,8 @@ def under_budget(items: Sequence[Item], cost: Callable[[Item], int], budget: int
 @runtime_checkable
 class Engine(Protocol):
     description: str
+    pass_tokens: int
+    """How many tokens a pass aims for."""
 
     def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
         """A reading for each request, in their order."""
@@ -43,6 +45,7 @@ class SingleEngine:
     """Right whatever the hooks and the architecture do."""
 
     description = "one example at a time"
+    pass_tokens = 1
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
@@ -57,13 +60,13 @@ class PaddedEngine:
     description = "padded batches without a cache"
 
     def __init__(self, adapter: Adapter) -> None:
-        self._adapter = adapter
+        self._adapter, self.pass_tokens = adapter, adapter.pass_tokens
 
     def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
         lengths = [len(request.example.ids) for request in requests]
         readings: dict[int, Reading] = {}
         by_length = sorted(range(len(requests)), key=lengths.__getitem__)
-        for rows in under_budget(by_length, lengths.__getitem__, self._adapter.pass_tokens):
+        for rows in under_budget(by_length, lengths.__getitem__, self.pass_tokens):
             layout = PaddedLayout([requests[row] for row in rows])
             readings.update(zip(rows, Pass(self._adapter, layout, plan).run(), strict=True))
         return [readings[row] for row in range(len(requests))]
@@ -76,7 +79,7 @@ class TreeEngine:
 
     def __init__(self, adapter: Adapter, keep_streams: bool = False) -> None:
         """With `keep_streams`, a pass over known tokens starts at the first layer that is hooked or read."""
-        self._adapter, self._keep_streams = adapter, keep_streams
+        self._adapter, self._keep_streams, self.pass_tokens = adapter, keep_streams, adapter.pass_tokens
         self._tree = TokenTree()
         self._depth = adapter.n_layers
         """How many layers every node in the tree has been through."""
@@ -94,7 +97,7 @@ class TreeEngine:
         for count, request in enumerate(requests, start=1):
             branches.append(tree.grow(request, _first_touched(request, plan), _marks(request, plan)))
             n_tokens += len(branches[-1].nodes) - branches[-1].start
-            if n_tokens >= self._adapter.pass_tokens or count == len(requests):
+            if n_tokens >= self.pass_tokens or count == len(requests):
                 readings += self._pass(tree, branches, twins[count - len(branches) : count], plan)
                 branches, n_tokens = [], 0
         tree.release_scratch()

@@ -112,7 +112,7 @@ class Pass:
         for site in self._plan.sites:
             for layer in dict.fromkeys(self._plan.layers):
                 take = self._once(f"Site {site} of layer {layer}", partial(self._take, site, layer))
-                stack.enter_context(attached(self._adapter.point(site, layer), take))
+                stack.enter_context(self._adapter.editing(site, layer, take))
         if self._plan.opaque:
             return
         if self._predicts:
@@ -140,7 +140,7 @@ class Pass:
         # A filter may well select points that this architecture leaves idle.
         return self._once(description, checked) if isinstance(selector, str) else checked
 
-    def _take(self, site: str, layer: int, x: Tensor, hook: Any) -> None:
+    def _take(self, site: str, layer: int, x: Tensor) -> None:
         self._taken[site, layer] = self._layout.pick(x, site)
 
     def _keep_predicted(self, _module: torch.nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

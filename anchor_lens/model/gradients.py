@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -28,15 +27,15 @@ def attention_attribution(
     patterns: list[Tensor] = []
     readout: list[Tensor] = []
 
-    def keep(into: list[Tensor], x: Tensor, hook: Any) -> Tensor:
+    def keep(into: list[Tensor], x: Tensor) -> Tensor:
         into.append(x if x.requires_grad else x.detach().requires_grad_())
         return into[-1]
 
     with torch.enable_grad():
         with ExitStack() as stack, adapter.evaluating(), suppress(Finished):
             for earlier in range(layer + 1):
-                stack.enter_context(attached(adapter.point("pattern", earlier), partial(keep, patterns)))
-            stack.enter_context(attached(adapter.point(site, layer), partial(keep, readout)))
+                stack.enter_context(adapter.editing("pattern", earlier, partial(keep, patterns)))
+            stack.enter_context(adapter.editing(site, layer, partial(keep, readout)))
             stack.enter_context(attached(adapter.point("resid_post", layer), finish))
             adapter.forward(torch.tensor([ids], device=adapter.device))
         value = loss(readout[0][0, position].flatten().cpu().double())

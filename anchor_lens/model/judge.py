@@ -38,6 +38,9 @@ class ModelJudge:
         self._encoder = Encoder(self._lens.tokenizer, Prompt(f"{instruction}\n\n{shots}{{question}}\nSame answer:"))
         self._calls = 0
 
+    def _fingerprinted(self) -> object:
+        return self._lens
+
     def __call__(self, prediction: str, gold: Sequence[str], question: str = "") -> Grade:
         if (lexical := grade(prediction, gold, question)) in (Grade.EMPTY, Grade.ABSTAINED):
             return lexical

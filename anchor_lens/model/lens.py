@@ -20,15 +20,15 @@ from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.binding import AnyHook, bind_hooks
-from anchor_lens.hooks.sites import check_vector_site
+from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site
 from anchor_lens.model.adapters import adapt
 from anchor_lens.model.answering import answer_all, encode_all
 from anchor_lens.model.engines import SingleEngine
 from anchor_lens.model.loading import load_bridge, stock_tokenizer
-from anchor_lens.model.selfcheck import EngineType, SelfCheck, check_knockouts_bite, choose_engine
+from anchor_lens.model.selfcheck import EngineType, SelfCheck, check_knockouts_bite, choose_engine, find_token_axes
 from anchor_lens.model.shards import shard_examples, shard_questions
-from anchor_lens.model.source import find_model
-from anchor_lens.model.workspace import Workspace, pad_keys
+from anchor_lens.model.source import Loading, find_model
+from anchor_lens.model.workspace import Workspace, pad_keys, refuse_unknown_tokens
 
 Item = TypeVar("Item")
 
@@ -62,8 +62,8 @@ class Lens:
         `device_map` and `offload_folder` split a large model over devices, as in `transformers`.
         """
         source = find_model(str(model), revision)
-        bridge, tokenizer = load_bridge(source, dtype, device, device_map, offload_folder, trust_remote_code)
-        return cls(bridge, tokenizer=tokenizer, name=str(model))
+        bridge, tokenizer = load_bridge(source, Loading(dtype, device, device_map, offload_folder, trust_remote_code))
+        return cls(bridge, tokenizer=tokenizer, name=source.name)
 
     def __repr__(self) -> str:
         return f"<Lens on {self.name}: {self.n_layers} layers, {self.dtype}, {self.device}>"
@@ -111,7 +111,9 @@ class Lens:
         questions = _all_of(Question, questions, "al.load_questions makes them")
         encoder, judge = Encoder(self.tokenizer, resolve_prompt(prompt), extractors), resolve_grader(grader)
         shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(questions, encoder.prompt)]
-        hooks = bind_hooks(hooks, [example for examples, _ in shards for example in examples])
+        everyone = [example for examples, _ in shards for example in examples]
+        refuse_unknown_tokens(self._adapter, self.tokenizer, everyone)
+        hooks = bind_hooks(hooks, everyone)
         answers: list[Answer] = []
         excluded: dict[str, str] = {}
         for examples, skipped in track(shards, "Answering", "shard"):
@@ -129,12 +131,12 @@ class Lens:
         at: Span | str = "exact_answer",
         *,
         pool: Literal["last", "first", "mean"] = "last",
-        layers: Iterable[int] | int | None = None,
+        layers: Layers = None,
         hooks: Iterable[AnyHook] = (),
     ) -> Float[Tensor, "example layer d_model"]:
         """The activations at a span, a row per answer. Sites with heads come with them flattened."""
         tokens = {"last": span(at).last(), "first": span(at).first(), "mean": span(at)}
-        if pool not in tokens:
+        if pool not in list(tokens):
             raise AnchorLensError(f"Unknown pool {pool!r}; choose from {', '.join(tokens)}.")
         rows = self._read(answers, check_vector_site(site), tokens[pool], layers, hooks)
         pooled = [reduce(row, "token layer ... -> layer ...", "mean") for row in rows]
@@ -145,7 +147,7 @@ class Lens:
         answers: Iterable[Example],
         at: Span | str = "exact_answer",
         *,
-        layers: Iterable[int] | int | None = None,
+        layers: Layers = None,
         hooks: Iterable[AnyHook] = (),
     ) -> Float[Tensor, "example layer head key"]:
         """The attention weights from a span's last token. Key `j` is position `j` of the answer's `ids`."""
@@ -167,12 +169,12 @@ class Lens:
         answers: Iterable[Example],
         site: str,
         at: Span,
-        layers: Iterable[int] | int | None,
+        layers: Layers,
         hooks: Iterable[AnyHook],
     ) -> Iterator[Tensor]:
         answers = _all_of(Example, answers, "Lens.answer makes them")
         hooks = bind_hooks(hooks, answers)
-        layers = tuple(layers) if isinstance(layers, Iterable) else layers
+        layers = check_indices(layers, self.n_layers, "layer")
         for answer in answers:  # so that a missing span fails now, not in the last shard
             at.positions(answer)
         for shard in self._shards(answers):
@@ -189,8 +191,14 @@ class Lens:
 
         A `sweep` also keeps the residual streams, so that its many passes skip the layers before their hooks.
         """
-        end_tokens = (self._adapter.end_tokens() | {self.tokenizer.eos_token_id}) - {None}
-        return Workspace(self._adapter, self._engine()[0], end_tokens, sweep)
+        return Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep)
+
+    def _fingerprinted(self) -> object:
+        network: Any = self._adapter.network
+        weights, config = list(network.parameters()), getattr(network, "config", self.model.cfg).to_dict()
+        # Offloaded weights cannot be read, so only the name is left to tell such models apart.
+        name = self.name if any(weight.is_meta for weight in weights) else None
+        return weights, config | {"_name_or_path": name}, self.tokenizer
 
     def _engine(self) -> tuple[EngineType, SelfCheck]:
         if self._adapter.carries_foreign_hooks():
@@ -200,6 +208,7 @@ class Lens:
             return SingleEngine, SelfCheck(SingleEngine.description, 0.0, (note,))
         key = (self.dtype, self.device)
         if key not in self._checked:
+            find_token_axes(self._adapter)
             check_knockouts_bite(self._adapter)
             self._checked[key] = choose_engine(self._adapter)
             for note in self._checked[key][1].notes:

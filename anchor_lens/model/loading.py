@@ -1,73 +1,120 @@
-"""Loading a model through TransformerBridge, on a sensible device and in a sensible precision."""
+"""Loading exactly the model that was asked for, on a sensible device and in a sensible precision."""
 
 import gc
+import warnings
+from collections.abc import Collection
 from copy import deepcopy
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from transformer_lens.model_bridge import TransformerBridge
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformer_lens.model_bridge.sources.transformers import (
+    determine_architecture_from_hf_config,
+    get_hf_model_class_for_architecture,
+)
+from transformers import AutoConfig, AutoModelForCausalLM, AutoProcessor, AutoTokenizer
 
-from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.source import ModelSource
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.model.source import Loading, ModelSource
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # The rest of an accelerator's memory is for keys, values and activations.
 _WEIGHT_SHARE = 0.6
+# `torch.compile` puts this into the name of every weight that it wraps.
+_UNCOMPILED = {r"_orig_mod\.": ""}
 
 
-def load_bridge(
-    source: ModelSource,
-    dtype: torch.dtype | str | None,
-    device: torch.device | str | None,
-    device_map: str | dict[str, str | int] | None,
-    offload_folder: str | Path | None,
-    trust_remote_code: bool,
-    tokenizer_from: ModelSource | None = None,
-    lora: Path | None = None,
-) -> tuple[Any, Any]:
-    """The bridge, and the model's tokenizer as its authors set it up. A `lora` adapter is merged in."""
-    dtype = resolve_dtype(dtype)
-    if device and device_map:
+def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
+    """The model as a TransformerBridge, and its tokenizer as its authors set it up. An adapter is merged in."""
+    dtype, place = resolve_dtype(loading.dtype), choose_device(loading.device)
+    if loading.device and loading.device_map:
         raise AnchorLensError("Give a device or a device map, not both.")
-    place, words = choose_device(device), tokenizer_from or source
-    placement: dict[str, Any] = {"device": place}
-    if device_map:
-        placement = {"device_map": device_map, "offload_folder": offload_folder and str(offload_folder)}
-    options: dict[str, Any] = {"revision": source.commit, "trust_remote_code": trust_remote_code}
+    if source.base and not find_spec("peft"):
+        raise AnchorLensError(f"{source.name} is an adapter, which needs peft; install anchor-lens's extra lora.")
+    placement: dict[str, Any] = {"device_map": loading.device_map} if loading.device_map else {"device": place}
+    if loading.offload_folder and loading.device_map:
+        placement["offload_folder"] = str(Path(loading.offload_folder).expanduser())
+    elif loading.offload_folder:
+        warnings.warn("The offload folder is not used without a device map.", AnchorLensWarning, stacklevel=3)
+    whole, words = source.base or source, source.tokenizer or source
+    options: dict[str, Any] = {"revision": whole.commit, "trust_remote_code": loading.trust_remote_code}
     try:
-        precision = dtype or _choose_dtype(source, place, options)
+        dtype = dtype or _choose_dtype(whole, place, options)
         tokenizer = AutoTokenizer.from_pretrained(words.name, **options | {"revision": words.commit})
-        if lora:
-            from peft import PeftModel
-
-            base = AutoModelForCausalLM.from_pretrained(
-                source.name, dtype=precision, **placement if device_map else {"device_map": place}, **options
-            )
-            return wrap_in_bridge(PeftModel.from_pretrained(base, lora).merge_and_unload(), tokenizer), tokenizer
-        bridge = TransformerBridge.boot_transformers(
-            source.name, dtype=precision, tokenizer=deepcopy(tokenizer), **placement, **options
-        )
-        return bridge, tokenizer
+        # TransformerLens would take a folder's short name for one of its own aliases of a hub model.
+        name = whole.name if whole.commit else whole.place
+        loader = SimpleNamespace(from_pretrained=partial(_load_checked, source))
+        return _boot(name, tokenizer, model_class=loader, dtype=dtype, **placement, **options), tokenizer
+    except AnchorLensError:
+        raise
     except Exception as error:  # the loaders of four libraries share no error type
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise AnchorLensError(f"{lora or source.name} could not be loaded: {cause}.") from error
+        cause = getattr(error, "strerror", None) or (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise AnchorLensError(f"{source.name} could not be loaded: {cause.rstrip('.')}.") from error
 
 
 def wrap_in_bridge(network: Any, tokenizer: Any) -> Any:
     """A bridge around a `transformers` model, whose modules it replaces for good."""
     network.set_attn_implementation("eager")
     network.config.architectures = [type(network).__name__]
-    return TransformerBridge.boot_transformers(
-        network.name_or_path or "model", hf_model=network.eval(), tokenizer=deepcopy(tokenizer), dtype=network.dtype
+    return _boot("model", tokenizer, hf_model=network.eval(), dtype=network.dtype)
+
+
+def _boot(name: str, tokenizer: Any, **options: Any) -> Any:
+    # We need no image processor, and where one fails to load, TransformerLens runs pip, which can replace torch.
+    with patch.object(AutoProcessor, "from_pretrained", return_value=None):
+        return TransformerBridge.boot_transformers(name, tokenizer=deepcopy(tokenizer), **options)
+
+
+def _load_checked(source: ModelSource, _name: str, **options: Any) -> Any:
+    """Load the weights on TransformerLens's behalf, since it does not look at which of them were found."""
+    whole = source.base or source
+    kind = get_hf_model_class_for_architecture(determine_architecture_from_hf_config(options["config"]))
+    network, report = kind.from_pretrained(
+        whole.name, **options, key_mapping=_UNCOMPILED, ignore_mismatched_sizes=True, output_loading_info=True
     )
+    if misshapen := [name for name, *_ in report["mismatched_keys"]]:
+        raise AnchorLensError(f"The weights in {whole.name} do not fit its config.json: {_some(misshapen)}.")
+    _require_weights(whole.name, report["missing_keys"], report["unexpected_keys"])
+    if report["unexpected_keys"]:
+        message = f"{whole.name} has weights that its config.json has no use for: {_some(report['unexpected_keys'])}."
+        warnings.warn(message, AnchorLensWarning, stacklevel=2)
+    return _with_adapter(network, source.name, options.get("offload_folder")) if source.base else network
+
+
+def _with_adapter(network: Any, folder: str, offload_folder: str | None) -> Any:
+    from peft import PeftConfig, PeftModel
+
+    tuned = PeftModel(network, PeftConfig.from_pretrained(folder))
+    renamed = _UNCOMPILED | (getattr(network, "_checkpoint_conversion_mapping", None) or {})
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the weights, which are named below
+        report = tuned.load_adapter(folder, "default", key_mapping=renamed, offload_folder=offload_folder)
+    _require_weights(f"The adapter {folder}", report.missing_keys, report.unexpected_keys)
+    if report.unexpected_keys:
+        raise AnchorLensError(f"The adapter {folder} has weights that fit nowhere: {_some(report.unexpected_keys)}.")
+    return tuned.merge_and_unload()
+
+
+def _require_weights(owner: str, missing: Collection[str], unexpected: Collection[str]) -> None:
+    if missing:
+        found = f" It has other names instead, such as {min(unexpected)}." if unexpected else ""
+        raise AnchorLensError(f"{owner} lacks weights that the model needs: {_some(missing)}.{found}")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def release_memory() -> None:
     """Free a model that was dropped. A bridge is full of cycles, and torch keeps a GPU's memory to itself."""
     gc.collect()
     torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()
 
 
 def resolve_dtype(dtype: torch.dtype | str | None) -> torch.dtype | None:

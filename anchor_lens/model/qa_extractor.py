@@ -1,6 +1,7 @@
 """Find the exact answer with an extractive question-answering model."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from jaxtyping import Float
@@ -38,6 +39,7 @@ class QAExtractor:
         *,
         device: str | torch.device | None = None,
     ) -> None:
+        model = str(Path(model).expanduser())
         try:
             self._model, loading = AutoModelForQuestionAnswering.from_pretrained(
                 model, trust_remote_code=False, output_loading_info=True
@@ -53,6 +55,9 @@ class QAExtractor:
         self._model.to(choose_device(device)).eval()
         positions = getattr(self._model.config, "max_position_embeddings", _WINDOW)
         self._window: int = min(_WINDOW, positions, self._tokenizer.model_max_length)
+
+    def _fingerprinted(self) -> object:
+        return self._model.state_dict(), self._tokenizer
 
     def __call__(self, question: str, answer: str) -> CharRange | None:
         """The part of `answer` that answers `question`, or None if `answer` has no word at all."""

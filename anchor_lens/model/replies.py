@@ -7,7 +7,8 @@ from itertools import count
 
 from anchor_lens.data.encoding import Encoder
 from anchor_lens.data.prompts import Prompt
-from anchor_lens.data.questions import Question, content_hash
+from anchor_lens.data.questions import Question
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.answering import encode_all, generate
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.shards import shard_questions

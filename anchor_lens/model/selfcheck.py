@@ -2,7 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 
 import torch
 from jaxtyping import Float
@@ -13,8 +16,8 @@ from anchor_lens.data.spans import Example, Positions
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks import HookContext, hook, knockout
 from anchor_lens.hooks.hook import Hook
-from anchor_lens.hooks.sites import ATTENTION_SITES
-from anchor_lens.model.adapters import Adapter
+from anchor_lens.hooks.sites import ATTENTION_SITES, SITES
+from anchor_lens.model.adapters import Adapter, attached
 from anchor_lens.model.engines import Engine, PaddedEngine, SingleEngine, TreeEngine
 from anchor_lens.model.forward import Plan
 from anchor_lens.model.layout import Request
@@ -40,6 +43,24 @@ def relative_error(value: Float[Tensor, "*rows width"], reference: Float[Tensor,
 @hook(site="pattern")
 def _silence(x: Float[Tensor, "batch head pos key"], ctx: HookContext) -> Float[Tensor, "batch head pos key"]:
     return torch.zeros_like(x)
+
+
+def find_token_axes(adapter: Adapter) -> None:
+    """See how each site's tensor is laid out. DeepSeek's `q`, `k` and `v`, for one, put heads before positions."""
+    heads = (adapter.n_heads, getattr(adapter.model.cfg, "n_key_value_heads", None))
+    length = next(n for n in (7, 11, 13) if n not in heads)
+    shapes: dict[tuple[str, int], torch.Size] = {}
+
+    def note(place: tuple[str, int], x: Tensor, hook: object) -> None:
+        shapes[place] = x.shape
+
+    with ExitStack() as stack, adapter.evaluating(), torch.no_grad():
+        for place in product(SITES.keys() - ATTENTION_SITES, range(adapter.n_layers)):
+            if adapter.has(*place):
+                stack.enter_context(attached(adapter.point(*place), partial(note, place)))
+        adapter.forward(torch.zeros(1, length, dtype=torch.long, device=adapter.device))
+    for place, shape in shapes.items():
+        adapter.token_axes[place] = next((axis for axis in (1, 2) if shape[axis:-1][:1] == (length,)), None)
 
 
 def check_knockouts_bite(adapter: Adapter) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import file_hash
 
-_IDENTIFYING_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "token*", "vocab*", "merges*", "chat_*")
+ADAPTER_CONFIG = "adapter_config.json"
+_FORMAT_1_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "token*", "vocab*", "merges*", "chat_*")
+_IDENTIFYING_FILES = (*_FORMAT_1_FILES, "adapter_*", "*.index.json", "*_tokens*.json", "*.model", "modeling_*.py")
 
 
 class MissingRevision(AnchorLensError):
@@ -19,41 +23,83 @@ class MissingRevision(AnchorLensError):
 
 
 @dataclass(frozen=True)
+class Loading:
+    """How a model is placed in memory: the options of `Lens.load`."""
+
+    dtype: Any = None
+    device: Any = None
+    device_map: str | dict[str, str | int] | None = None
+    offload_folder: str | Path | None = None
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
 class ModelSource:
     name: str
     commit: str | None
     """The hub commit that the name and revision resolve to, or None for a folder."""
-    n_layers: int | None
+    n_layers: int | None = None
+    base: "ModelSource | None" = None
+    """If this is an adapter, the model that it adapts."""
+    tokenizer: "ModelSource | None" = None
+    """Where the tokenizer is, if not with the weights."""
 
-    def fingerprint(self) -> str:
-        """The commit, or a digest of a folder's weights, configuration and tokenizer."""
-        if self.commit:
-            return self.commit
-        digest = hashlib.sha256()
-        for path in sorted({path for pattern in _IDENTIFYING_FILES for path in Path(self.name).glob(pattern)}):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return f"sha256:{digest.hexdigest()[:32]}"
+    @property
+    def place(self) -> str:
+        """The same for every spelling of one folder or hub model."""
+        return self.commit or str(Path(self.name).resolve())
+
+    def fingerprint(self, format_1: bool = False) -> str:
+        """The commit, or a digest of a folder's weights, configuration and tokenizer. Format 1 covered fewer files."""
+        patterns = _FORMAT_1_FILES if format_1 else _IDENTIFYING_FILES
+        paths = [] if self.commit else sorted({path for own in patterns for path in Path(self.name).glob(own)})
+        digests = b"".join(bytes.fromhex(file_hash(path)) for path in paths if path.is_file())
+        digests += "".join(other.fingerprint() for other in (self.base, self.tokenizer) if other).encode()
+        return self.commit or f"sha256:{hashlib.sha256(digests).hexdigest()[:32]}"
 
 
-def find_model(name: str, revision: str | None = None, decoder: bool = True) -> ModelSource:
-    """Fetch only the configuration, and refuse at once what could never run."""
-    if Path(name).is_dir():
-        config_path, commit = Path(name) / "config.json", None
+def find_model(
+    name: str | os.PathLike[str], revision: str | None = None, decoder: bool = True, base: ModelSource | None = None
+) -> ModelSource:
+    """Fetch only the configuration, and refuse at once what could never run. `base` is for an adapter's folder."""
+    name, folder = os.fspath(name), Path(name).expanduser()
+    if name and folder.is_dir():
+        name, config_path, commit = str(folder), folder / "config.json", None
         if revision:
             raise AnchorLensError(f"A revision applies to a hub model, but {name} is a folder.")
-    elif name.startswith((".", "/", "~")) or name.count("/") > 1:
+        if (folder / ADAPTER_CONFIG).is_file():
+            base = base or _base_of(folder)
+            return ModelSource(name, None, base.n_layers, base, None if has_tokenizer(folder) else base)
+    elif name.startswith((".", "/", "~")) or (name := name.rstrip("/")).count("/") > 1:
         raise AnchorLensError(f"There is no model folder at {name}.")
     else:
         config_path = _download_config(name, revision)
         commit = config_path.parent.name
     try:
-        config = json.loads(config_path.read_text(encoding="utf-8"))
-    except (OSError, ValueError):
+        config = dict(json.loads(config_path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
         raise AnchorLensError(f"{name} holds no readable config.json, so it is not a model.") from None
     if decoder:
         refuse_unless_decoder(name, config)
     return ModelSource(name, commit, config.get("num_hidden_layers", config.get("n_layer")))
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(folder.glob("tokenizer*"))
+
+
+def _base_of(adapter: Path) -> ModelSource:
+    try:
+        config = json.loads((adapter / ADAPTER_CONFIG).read_bytes())
+        name = config["base_model_name_or_path"]
+        if Path(name).resolve() == adapter.resolve():  # it would be its own base, without end
+            raise ValueError
+        return find_model(name, config.get("revision"))
+    except (ValueError, KeyError, TypeError):
+        raise AnchorLensError(
+            f"The model that {adapter} adapts cannot be found; mend base_model_name_or_path in its {ADAPTER_CONFIG}, "
+            "or for retention name it with --base."
+        ) from None
 
 
 def refuse_unless_decoder(name: str, config: dict[str, Any]) -> None:

@@ -1,8 +1,12 @@
 """Generation and reads that share one cache, for as long as the weights stay as they are."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -13,16 +17,18 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.binding import AnyHook, bind_hooks
 from anchor_lens.hooks.donors import Donation, match_donors
 from anchor_lens.hooks.hook import Hook
-from anchor_lens.hooks.sites import ATTENTION_SITES, check_indices, check_site
+from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, check_indices, check_site
 from anchor_lens.model.adapters import Adapter
 from anchor_lens.model.engines import Engine, SingleEngine, TreeEngine
 from anchor_lens.model.forward import Plan, Reading
 from anchor_lens.model.layout import Request
+from anchor_lens.model.loading import release_memory
 from anchor_lens.model.selfcheck import EngineType, check_promise, check_window
 
 # Later positions are rarely read, and each costs only one token to compute again.
 _RECORDED_STEPS = 16
 _SMALLEST_PASS = 8
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED|Invalid buffer size")
 
 
 @dataclass
@@ -37,10 +43,12 @@ class Continuation:
 class Workspace:
     """Holds one shard's keys and values, and the clean activations seen while generating."""
 
-    def __init__(self, adapter: Adapter, engine_type: EngineType, end_tokens: set[int], sweep: bool) -> None:
-        self._adapter, self._engine_type, self._end_tokens = adapter, engine_type, end_tokens
+    def __init__(self, adapter: Adapter, engine_type: EngineType, tokenizer: Any, sweep: bool) -> None:
+        self._adapter, self._engine_type, self._tokenizer = adapter, engine_type, tokenizer
+        self._end_tokens = adapter.end_tokens() | {tokenizer.eos_token_id}
         resumes = sweep and adapter.skips_blocks and engine_type is TreeEngine
-        self._engine: Engine = TreeEngine(adapter, keep_streams=True) if resumes else engine_type(adapter)
+        self._new_engine = partial(partial(TreeEngine, keep_streams=True) if resumes else engine_type, adapter)
+        self._engine: Engine = self._new_engine()
         self._foreign_hooks = adapter.carries_foreign_hooks()
         self._recorded: dict[tuple[str, tuple[int, ...]], Tensor] = {}
         self._donated: dict[tuple[str, tuple[int, ...], tuple[int, ...]], Tensor] = {}
@@ -108,7 +116,7 @@ class Workspace:
         examples: Sequence[Example],
         site: str,
         at: Span | str,
-        layers: Iterable[int] | int | None = None,
+        layers: Layers = None,
         hooks: Iterable[AnyHook] = (),
     ) -> list[Float[Tensor, "_token _layer ..."]]:
         """For each example, the activations at every token of the span."""
@@ -157,10 +165,11 @@ class Workspace:
         self,
         examples: Sequence[Example],
         sites: Sequence[str],
-        layers: Iterable[int] | int | None,
+        layers: Layers,
         hooks: Iterable[AnyHook],
     ) -> Plan:
         """Validate everything that can be known before the model runs."""
+        refuse_unknown_tokens(self._adapter, self._tokenizer, examples)
         ready = [self._with_donation(h, examples) if isinstance(h, Hook) else h for h in bind_hooks(hooks, examples)]
         typed = [hook for hook in ready if isinstance(hook, Hook)]
         for hook in typed:
@@ -211,24 +220,42 @@ class Workspace:
         slow = [request for request, flag in zip(requests, alone, strict=True) if flag]
         fast = [request for request, flag in zip(requests, alone, strict=True) if not flag]
         readings = {
-            True: iter(SingleEngine(self._adapter).run(slow, plan)),
-            False: iter(self._run_fast(fast, plan) if fast else []),
+            True: iter(self._within_memory(SingleEngine(self._adapter), slow, plan)),
+            False: iter(self._within_memory(self._engine, fast, plan)),
         }
         return [next(readings[flag]) for flag in alone]
 
-    def _run_fast(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
-        while True:
+    def _within_memory(self, engine: Engine, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        """Out of memory, drop this shard's cache and halve its passes. The next shard starts at full size again."""
+        for attempt in count() if requests else ():
             try:
-                return self._engine.run(requests, plan)
-            except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                return engine.run(requests, plan)
+            except (RuntimeError, MemoryError) as error:
+                if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(str(error))):
                     raise
             # Outside the handler, so that the failed pass's tensors are already free.
-            if self._adapter.pass_tokens <= _SMALLEST_PASS:
-                raise AnchorLensError("Out of memory even in the smallest batch; try bfloat16 or a device map.")
-            self._adapter.pass_tokens //= 2
-            message = f"Out of memory; going on with batches of {self._adapter.pass_tokens} tokens."
-            warnings.warn(message, AnchorLensWarning, stacklevel=2)
+            if attempt and engine.pass_tokens <= _SMALLEST_PASS:
+                advice = "shorter prompts" if self._adapter.is_half_precision else "bfloat16"
+                raise AnchorLensError(f"Out of memory even in the smallest batch; try {advice} or a device map.")
+            if engine is self._engine:
+                engine.pass_tokens = max(1, engine.pass_tokens // 2)
+            else:
+                self._engine = self._new_engine()
+            release_memory()
+            size = f"batches of {engine.pass_tokens} tokens" if engine.pass_tokens > 1 else "an empty cache"
+            warnings.warn(f"Out of memory; going on with {size}.", AnchorLensWarning, stacklevel=2)
+        return []
+
+
+def refuse_unknown_tokens(adapter: Adapter, tokenizer: Any, examples: Iterable[Example]) -> None:
+    """A tokenizer may have more tokens than the model has rows. That matters only once a text uses one."""
+    rows = adapter.model.cfg.d_vocab
+    for example in examples:
+        if (token := max(example.ids)) >= rows:
+            raise AnchorLensError(
+                f"The text of {example.label} has the token {tokenizer.decode([token])!r}, number {token}, but the "
+                f"model has rows for only {rows} tokens; use the model's own tokenizer, or leave that token out."
+            )
 
 
 def _required(at: Span | str, example: Example) -> Sequence[int]:

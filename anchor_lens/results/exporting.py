@@ -2,10 +2,15 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from anchor_lens.display import printable
+from anchor_lens.store import replace_file
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NUMBER = re.compile(r"[-+](\d+([.,]\d+)*|\.\d+)([eE][-+]?\d+)?%?", re.ASCII)
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be read as its option
@@ -21,15 +26,20 @@ _LATEX = {
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
+        return f"'{cell}" if is_formula else cell
+
     safe = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = table[name].map(lambda c: f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c)
-    safe.to_csv(path, index=False, float_format="%.9g")
+        safe[name] = table[name].map(as_text)
+    replace_file(path, safe.rename(columns=as_text).to_csv(index=False, float_format="%.9g").encode())
 
 
 def to_markdown(texts: pd.DataFrame) -> str:
     def line(cells: list[str]) -> str:
-        escaped = (re.sub(r"([\\`*_|<>&$~\[]|(?<=\])\()", r"\\\1", " ".join(cell.split())) for cell in cells)
+        escaped = (re.sub(r"([\\`*_|<>&$~\[]|(?<=\])\()", r"\\\1", _one_line(cell)) for cell in cells)
         return f"| {' | '.join(escaped)} |\n"
 
     return line(list(texts.columns)) + "|---" * texts.shape[1] + "|\n" + "".join(map(line, texts.to_numpy().tolist()))
@@ -39,8 +49,12 @@ def to_latex(texts: pd.DataFrame) -> str:
     """A tabular for the package booktabs."""
 
     def line(cells: list[str]) -> str:
-        return " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+        return " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
 
     body = "".join(map(line, texts.to_numpy().tolist()))
     head = f"\\begin{{tabular}}{{{'l' * texts.shape[1]}}}\n\\toprule\n{line(list(texts.columns))}\\midrule\n"
     return f"{head}{body}\\bottomrule\n\\end{{tabular}}\n"
+
+
+def _one_line(cell: str) -> str:
+    return printable(" ".join(cell.split()))

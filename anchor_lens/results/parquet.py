@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.store import damage
+from anchor_lens.store import damage, recover
 
 TABLES_FOLDER = "tables"
 
@@ -23,6 +23,7 @@ def read_tables(names: Iterable[str], folder: Path) -> dict[str, pd.DataFrame]:
 
 
 def require_tables(folder: Path) -> None:
+    recover(folder)
     if not folder.is_dir():
         raise AnchorLensError(f"The run in {folder.parent} has no results yet; repeat its command to finish it.")
     if broken := damage(folder):

@@ -15,8 +15,9 @@ from transformers import Trainer, TrainerCallback
 
 from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt
-from anchor_lens.data.questions import Question, content_hash
+from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.copies import lens_on_copy
 from anchor_lens.model.loading import release_memory, resolve_dtype
 from anchor_lens.results.retention import Retention
@@ -157,7 +158,10 @@ class RetentionCallback(TrainerCallback):
 
     def _measure_copy(self, trackers: list[Tracker], step: int) -> list[Snapshot]:
         model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
-        lens = lens_on_copy(model, self._tokenizer, *self._placement)
+        # A resumed training goes on in the reference's precision, or a change in rounding would pass for forgetting.
+        device, dtype = self._placement
+        dtype = resolve_dtype(next((tracker.dtype for tracker in trackers if tracker.dtype), dtype))
+        lens = lens_on_copy(model, self._tokenizer, device, dtype)
         return [tracker.measure(lens, step) for tracker in trackers]
 
     def _work(self, tracker: Tracker) -> Path:

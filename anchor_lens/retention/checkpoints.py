@@ -1,37 +1,24 @@
 """A run's checkpoints: which there are, at what steps, and how each is loaded."""
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from importlib.util import find_spec
+from dataclasses import replace
 from pathlib import Path
 
-from anchor_lens.data.questions import content_hash
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.source import MissingRevision, ModelSource, find_model
+from anchor_lens.model.source import ADAPTER_CONFIG, MissingRevision, ModelSource, find_model, has_tokenizer
 from anchor_lens.retention.logs.finding import TRAINER_STATE
 from anchor_lens.retention.naming import step_in
 
-ADAPTER_CONFIG = "adapter_config.json"
 Name = str | os.PathLike[str]
 
-
-@dataclass(frozen=True)
-class Checkpoint:
-    label: str
-    model: ModelSource
-    tokenizer: ModelSource
-    lora: Path | None = None
-
-    def fingerprint(self) -> str:
-        adapter = hashlib.sha256()
-        for path in sorted(self.lora.glob("adapter_*")) if self.lora else ():
-            adapter.update(path.read_bytes())
-        words = None if self.tokenizer == self.model else self.tokenizer.fingerprint()
-        return content_hash(self.model.fingerprint(), words, adapter.hexdigest())
+# Where verl puts a step's model: under actor/ unless it fine-tunes, and then by backend. With LoRA only the adapter
+# holds what was learned, so that comes first.
+_MODEL_PLACES = [Path(a, b) for a in ("actor", "") for b in ("lora_adapter", "huggingface", "model/huggingface", "")]
+_TOKENIZER_PLACES = (".", "..", "../huggingface", "../hf_config_and_tokenizer")
+_SHARDS = {"fsdp": ("model_world_size_*_rank_*.pt",), "megatron": ("dist_ckpt/*", "model/dist_ckpt/*", "model/mp_*")}
 
 
 def is_model_folder(path: Path) -> bool:
@@ -39,12 +26,32 @@ def is_model_folder(path: Path) -> bool:
     return has_weights and any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG))
 
 
+def holds_checkpoint(folder: Path) -> bool:
+    """Whether one step's weights are here, loadable or not."""
+    return bool(_model_in(folder) or _unmerged(folder))
+
+
 def saved_steps(folder: Path) -> list[Path]:
     """The folders in a trainer's output that are named by step, even if they are incomplete."""
     named = [child for child in sorted(folder.glob("[!.]*")) if child.is_dir() and step_in(child.name) is not None]
-    # verl keeps the loadable model two levels down.
-    found = [inner if is_model_folder(inner := child / "actor" / "huggingface") else child for child in named]
-    return found if any(map(is_model_folder, found)) else []
+    return named if any(map(holds_checkpoint, named)) else []
+
+
+def _model_in(folder: Path) -> Path | None:
+    places = [folder, *(folder / place for place in _MODEL_PLACES)]
+    return next((place for place in places if is_model_folder(place)), None)
+
+
+def _unmerged(folder: Path) -> str | None:
+    """What to do about verl's shards, if this step has any."""
+    for place in (folder / "actor", folder):
+        for backend, patterns in _SHARDS.items():
+            if any(any(place.glob(pattern)) for pattern in patterns):
+                return (
+                    f"{folder} holds verl's unmerged shards; merge them with `python -m verl.model_merger merge "
+                    f"--backend {backend} --local_dir {place} --target_dir {place / 'huggingface'}`."
+                )
+    return None
 
 
 def unnumbered(folder: Path) -> list[str]:
@@ -55,9 +62,9 @@ def unnumbered(folder: Path) -> list[str]:
 
 def find_checkpoints(
     source: Name | Iterable[Name] | Mapping[int, Name], revisions: Sequence[str], base: Name | None
-) -> dict[int, Checkpoint | str]:
+) -> dict[int, ModelSource | str]:
     """By step, each checkpoint, or else the reason why that step is a gap."""
-    start = None if base is None else find_model(os.fspath(base))
+    start = None if base is None else find_model(base)
     named: list[tuple[int | None, str, str | None]]
     if revisions:
         if not isinstance(source, str):
@@ -66,59 +73,47 @@ def find_checkpoints(
             raise AnchorLensError("These revisions are from several stages, which count their steps apart; pass one's.")
         named = [(step_in(revision), source, revision) for revision in revisions]
     elif isinstance(source, Mapping):
-        named = [(int(step), os.fspath(name), None) for step, name in source.items()]
+        named = [(int(step), str(Path(name).expanduser()), None) for step, name in source.items()]
     else:
         names = [source] if isinstance(source, str | os.PathLike) else list(source)
-        paths = [path for name in names for path in list(map(str, saved_steps(Path(name)))) or [os.fspath(name)]]
-        named = [(_step_of(Path(path)), path, None) for path in paths]
+        folders = {(folder := Path(name).expanduser()).resolve(): folder for name in names}.values()
+        named = [(_step_of(path), str(path), None) for folder in folders for path in saved_steps(folder) or [folder]]
 
-    found: dict[int, Checkpoint | str] = {0: Checkpoint(start.name, start, start)} if start else {}
+    found: dict[int, ModelSource | str] = {0: start} if start else {}
     for step, name, revision in named:
         if step is None and (len(named) > 1 or start):
             raise AnchorLensError(f"{revision or name} has no step in its name, as checkpoint-10 or step512 have.")
         if (step or 0) in found:
             raise AnchorLensError(f"{revision or name} is a second checkpoint at step {step}; pass one run at a time.")
         found[step or 0] = _checkpoint(name, revision, start)
-    if not any(isinstance(checkpoint, Checkpoint) for checkpoint in found.values()):
+    if not any(isinstance(checkpoint, ModelSource) for checkpoint in found.values()):
         raise AnchorLensError(str(next(iter(found.values()), "There are no checkpoints to measure.")))
     return dict(sorted(found.items(), key=lambda entry: entry[0]))
 
 
 def _step_of(folder: Path) -> int | None:
-    if folder.parts[-2:] == ("actor", "huggingface"):
-        return step_in(folder.parents[1].name)
+    inner = {part for place in _MODEL_PLACES for part in place.parts}
+    if folder.name in inner and (outer := next((part for part in folder.parts[::-1] if part not in inner), None)):
+        return step_in(outer)
     try:
         return step_in(folder.name) or int(json.loads((folder / TRAINER_STATE).read_bytes())["global_step"])
     except (OSError, ValueError, KeyError, TypeError):
         return step_in(folder.name)
 
 
-def _checkpoint(name: str, revision: str | None, base: ModelSource | None) -> Checkpoint | str:
-    folder, lora = Path(name), None
-    if not folder.is_dir():
+def _checkpoint(name: str, revision: str | None, base: ModelSource | None) -> ModelSource | str:
+    if not (given := Path(name)).is_dir():
         try:
-            model = find_model(name, revision)
+            return find_model(name, revision)
         except MissingRevision as error:
             return str(error)
-        return Checkpoint(revision or name, model, model)
-    if not is_model_folder(folder):
-        return f"{folder.name} holds no configuration and weights that transformers can load."
-    if (folder / ADAPTER_CONFIG).is_file():
-        model, lora = base or _base_of(folder), folder
-        if not find_spec("peft"):
-            raise AnchorLensError(f"{folder} is a LoRA adapter, which needs peft; install anchor-lens's extra lora.")
-    else:
-        model = find_model(name)
-    with_words = (place for place in (folder, folder.parent) if any(place.glob("tokenizer*")))
-    words = ModelSource(str(place), None, None) if (place := next(with_words, None)) else model if lora else base
-    if words is None:
-        raise AnchorLensError(f"{folder} has no tokenizer; name the model before training with --base.")
-    return Checkpoint(folder.name, model, model if words.name == str(Path(model.name)) else words, lora)
-
-
-def _base_of(adapter: Path) -> ModelSource:
+    if (folder := _model_in(given)) is None:
+        return _unmerged(given) or f"{given.name} holds no configuration and weights that transformers can load."
     try:
-        config = json.loads((adapter / ADAPTER_CONFIG).read_bytes())
-        return find_model(config["base_model_name_or_path"], config.get("revision"))
-    except (ValueError, KeyError, TypeError):
-        raise AnchorLensError(f"The model that {adapter} adapts cannot be found; name it with --base.") from None
+        model = find_model(folder, base=base)
+    except AnchorLensError as error:
+        return str(error)
+    nearby = (ModelSource(str(folder / place), None) for place in _TOKENIZER_PLACES if has_tokenizer(folder / place))
+    if (words := next(nearby, model.base or base)) is None:
+        raise AnchorLensError(f"{folder} has no tokenizer; name the model before training with --base.")
+    return replace(model, tokenizer=None if has_tokenizer(folder) else words)

@@ -23,13 +23,13 @@ def save(
 ) -> None:
     """Write the tables, the figure and the report to a new folder, or over those that were saved there before."""
     result = result if isinstance(result, Retention) else combine_runs(result)
-    with locked(Path(folder), MANIFEST):
-        save_all(result, Path(folder), smoothing)
+    with locked(folder := Path(folder).expanduser(), MANIFEST):
+        save_all(result, folder, smoothing)
 
 
 def load(folder: str | os.PathLike[str]) -> Retention:
     """Read what `save`, `anchor-lens retention` or the callback wrote. No model is needed."""
-    path, tables = Path(folder) / MANIFEST, Path(folder) / TABLES_FOLDER
+    path, tables = (Path(folder).expanduser() / name for name in (MANIFEST, TABLES_FOLDER))
     about = read_versioned(path, FORMAT_VERSION, "retention")
     if about.get("metric") not in METRICS or not isinstance(about.get("runs"), dict):
         raise not_ours(path)
@@ -48,9 +48,9 @@ def save_all(result: Retention, folder: Path, smoothing: float) -> None:
 
 
 def save_tables(result: Retention, folder: Path, smoothing: float = SMOOTHING) -> None:
-    write_manifest(folder, result.metric, dict(result.settings), smoothing)
     with publishing(folder / TABLES_FOLDER) as draft:
         write_tables({name: getattr(result, name) for name in TABLES}, draft)
+        write_manifest(folder, result.metric, dict(result.settings), smoothing)
 
 
 def write_manifest(folder: Path, metric: str, runs: dict[str, object], smoothing: float = SMOOTHING) -> None:
@@ -61,5 +61,4 @@ def write_manifest(folder: Path, metric: str, runs: dict[str, object], smoothing
         "smoothing": smoothing,
         "runs": runs,
     }
-    folder.mkdir(parents=True, exist_ok=True)
     replace_file(folder / MANIFEST, json.dumps(about, indent=2).encode())

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,13 +10,15 @@ import torch
 
 from anchor_lens.data.grades import Grader
 from anchor_lens.data.prompts import Prompt
-from anchor_lens.data.questions import Question, content_hash
+from anchor_lens.data.questions import Question
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.loading import load_bridge, release_memory
+from anchor_lens.model.loading import DTYPES, dtype_name, load_bridge, release_memory, resolve_dtype
+from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.results.retention import Retention
-from anchor_lens.retention.checkpoints import Checkpoint, Name, find_checkpoints, unnumbered
+from anchor_lens.retention.checkpoints import Name, find_checkpoints, unnumbered
 from anchor_lens.retention.logs.reading import run_name
 from anchor_lens.retention.ratios import check_reference, choose_reference
 from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
@@ -69,24 +71,16 @@ def measure(
 
     sources = checkpoints if isinstance(checkpoints, str | os.PathLike | Mapping) else list(checkpoints)
     found = find_checkpoints(sources, revisions, base)
-    usable = {step: entry for step, entry in found.items() if isinstance(entry, Checkpoint)}
+    usable = {step: entry for step, entry in found.items() if isinstance(entry, ModelSource)}
     if reference in found and reference not in usable:
         raise AnchorLensError(f"The reference step cannot be measured: {found[reference or 0]}")
     first = choose_reference(list(usable), reference)
 
-    def load(checkpoint: Checkpoint) -> Lens:
-        # All steps take the reference's precision, or a change in rounding would pass for forgetting.
-        options = (tracker.dtype or dtype, device, device_map, offload_folder, trust_remote_code)
-        bridge, tokenizer = load_bridge(checkpoint.model, *options, checkpoint.tokenizer, checkpoint.lora)
-        return Lens(bridge, tokenizer=tokenizer, name=checkpoint.label)
-
     for step in track(sorted(found, key=lambda step: step != first), "Measuring", "checkpoint"):
+        # All steps take the reference's precision, or a change in rounding would pass for forgetting.
+        loading = Loading(resolve_dtype(tracker.dtype or dtype), device, device_map, offload_folder, trust_remote_code)
         entry = found[step]
-        outcome = (
-            entry
-            if isinstance(entry, str)
-            else _snapshot(tracker, step, entry, load, cache, str(tracker.dtype or dtype))
-        )
+        outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, loading, cache)
         if not isinstance(outcome, str):
             tracker.add(step, outcome)
         elif step == first:
@@ -95,35 +89,30 @@ def measure(
             tracker.add_gap(step, outcome)
     if not isinstance(sources, str | os.PathLike):
         return _finished(tracker, name or "run")
-    for model in unnumbered(Path(sources)):
+    for model in unnumbered(Path(sources).expanduser()):
         tracker.notes.append(f"The model in {model} has no step in its name, and is left out.")
     return _finished(tracker, name or run_name(Path(sources)))
 
 
-def _snapshot(
-    tracker: Tracker,
-    step: int,
-    checkpoint: Checkpoint,
-    load: Callable[[Checkpoint], Lens],
-    cache: Name | None,
-    dtype: str,
-) -> Snapshot | str:
+def _snapshot(tracker: Tracker, step: int, model: ModelSource, loading: Loading, cache: Name | None) -> Snapshot | str:
     """The step's measurements, or why its checkpoint cannot be loaded."""
-    folder = None
+    kept: dict[str, Path] = {}
     if cache is not None:
         knocks_out = tracker.metric == "knowledge" and tracker.is_empty
-        settings = (tracker.study.record(tracker.metric), knocks_out, dtype, version("anchor-lens"))
-        folder = Path(cache) / f"{step}-{content_hash(checkpoint.fingerprint(), *settings)}"
-        if is_done(folder):
-            return Snapshot.load(folder)
+        study = tracker.study.record(tracker.metric) | {"dataset": None}  # its name changes no answer
+        key = content_hash(model.fingerprint(), study, knocks_out, version("anchor-lens"))
+        dtypes = [dtype_name(loading.dtype)] if loading.dtype else DTYPES
+        kept = {dtype: Path(cache).expanduser() / f"{step}-{key}-{dtype}" for dtype in dtypes}
+    if folder := next(filter(is_done, kept.values()), None):
+        return Snapshot.load(folder)
     try:
-        lens = load(checkpoint)
+        bridge, tokenizer = load_bridge(model, loading)
     except AnchorLensError as error:
         return str(error)
-    snapshot = tracker.measure(lens, step)
-    del lens
+    snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=model.name), step)
+    del bridge
     release_memory()
-    if folder:
+    if folder := kept.get(snapshot.dtype):
         snapshot.save(folder)
     return snapshot
 

@@ -1,10 +1,9 @@
 """What is measured at each step, and the form in which it is kept."""
 
-import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,12 @@ import pandas as pd
 
 from anchor_lens.data.answers import resolve_grader
 from anchor_lens.data.grades import Grader
+from anchor_lens.data.grading import GRADERS
 from anchor_lens.data.prompts import Prompt, resolve_prompt
-from anchor_lens.data.questions import Question, Questions, content_hash, fingerprint
+from anchor_lens.data.questions import Question, Questions, questions_hash
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.describing import describe_value, source_hash
+from anchor_lens.fingerprints import content_hash, fingerprint
+from anchor_lens.hooks.describing import describe_value
 from anchor_lens.store import publishing
 
 SAMPLES = 8
@@ -46,6 +47,13 @@ class Study:
             raise AnchorLensError("Two questions share an id, so they could not be followed over the steps.")
         if self.samples < 2 or not 0 < self.temperature < float("inf"):
             raise AnchorLensError("Replay needs at least 2 samples, at a temperature above 0.")
+        _ = self._grader_identity
+
+    @cached_property
+    def _grader_identity(self) -> str:
+        """Taken once, so that whatever a grader remembers while it works does not change it."""
+        name = describe_value(self.grader)
+        return f"{name}@{content_hash([name]) if self.grader in GRADERS.values() else fingerprint(self.grader)}"
 
     def record(self, metric: str) -> dict[str, Any]:
         own: dict[str, dict[str, Any]] = {
@@ -55,9 +63,9 @@ class Study:
         return {
             "dataset": self.questions.name,
             "questions": len(self.questions),
-            "fingerprint": fingerprint(self.questions),
+            "fingerprint": questions_hash(self.questions),
             "prompt": asdict(self.prompt),
-            "grader": _identity(self.grader),
+            "grader": self._grader_identity,
             "seed": self.seed,
             **own[metric],
         }
@@ -81,26 +89,6 @@ class Snapshot:
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":
         return cls(pd.read_parquet(folder / "rows.parquet"), **json.loads((folder / "about.json").read_text()))
-
-
-def _identity(grader: Callable[..., object]) -> str:
-    return f"{describe_value(grader)}@{content_hash(_ingredients(grader, set()))}"
-
-
-def _ingredients(value: Any, seen: set[int]) -> list[str]:
-    """A function's code, and in turn all that it refers to. The version of anchor-lens stands for our own."""
-    if isinstance(value, partial):
-        return [describe_value(value), *_ingredients(value.func, seen)]
-    if not inspect.isfunction(value) or id(value) in seen or value.__module__.startswith("anchor_lens."):
-        return [repr(value) if inspect.ismethod(value) else describe_value(value)]
-    seen.add(id(value))
-    codes, names = [value.__code__], set[str]()
-    for code in codes:
-        names.update(code.co_names)
-        codes += [constant for constant in code.co_consts if inspect.iscode(constant)]
-    used = [value.__globals__[name] for name in sorted(names & value.__globals__.keys())]
-    used += [value.__defaults__, value.__kwdefaults__, *(cell.cell_contents for cell in value.__closure__ or ())]
-    return [source_hash(value), *(text for part in used for text in _ingredients(part, seen))]
 
 
 def make_study(

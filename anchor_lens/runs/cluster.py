@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.source import ModelSource, find_model
-from anchor_lens.runs.job import Loading
+from anchor_lens.model.source import Loading, ModelSource, find_model
 from anchor_lens.runs.stages import StartWorkers
 from anchor_lens.runs.workers import LocalWorker, Task
 

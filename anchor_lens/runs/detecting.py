@@ -10,8 +10,8 @@ from anchor_lens.analyses.detecting.detector import Detector
 from anchor_lens.analyses.detecting.experiment import Provenance, detect
 from anchor_lens.analyses.detecting.storage import DESCRIPTION, DETECTORS_FOLDER
 from anchor_lens.analyses.detecting.transfer import transfer
-from anchor_lens.data.questions import content_hash
 from anchor_lens.errors import UndefinedError
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.results.settings import DetectionSettings
 from anchor_lens.results.tables import Results, noted
 from anchor_lens.runs.layout import Layout

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from anchor_lens.data.questions import fingerprint
+from anchor_lens.data.questions import questions_hash
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.runs.job import Job
 from anchor_lens.runs.manifest import MANIFEST, Manifest, read_manifest
@@ -33,5 +33,5 @@ def _conflicts(manifest: Manifest, job: Job, revisions: Mapping[str, str]) -> It
             if job.loading.dtype not in (None, model.dtype):
                 yield f"{name} in {model.dtype}, not {job.loading.dtype}"
     for questions in job.datasets:
-        if (dataset := manifest.datasets.get(questions.name)) and dataset.fingerprint != fingerprint(questions):
+        if (dataset := manifest.datasets.get(questions.name)) and dataset.fingerprint != questions_hash(questions):
             yield f"other questions from {questions.name} ({dataset.questions} then, {len(questions)} now)"

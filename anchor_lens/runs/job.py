@@ -9,13 +9,14 @@ from typing import Any
 
 from anchor_lens.data.locating import Extractors
 from anchor_lens.data.prompts import PROMPTS, Prompt
-from anchor_lens.data.questions import Questions, content_hash, fingerprint
+from anchor_lens.data.questions import Questions, questions_hash
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, span
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.hooks.attention import knockout_site
 from anchor_lens.hooks.binding import refuse_namesakes
 from anchor_lens.hooks.sites import check_indices, check_vector_site
-from anchor_lens.model.source import ModelSource
+from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.probes.folds import MIN_CLASS
 from anchor_lens.results.settings import SWEEP_LIMIT, DetectionSettings, MeasureSettings, ProbeSettings
 from anchor_lens.runs.choices import Choice
@@ -23,17 +24,6 @@ from anchor_lens.runs.usercode import UserCode
 
 SAMPLED_EXPERIMENTS = ("saliency", "activation_patching", "window_knockout", "head_knockout")
 EXPERIMENTS = ("pathways", "token_patching", "answer_only", "logit_lens", *SAMPLED_EXPERIMENTS, "detection")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Loading:
-    """How models are loaded: `Lens.load`'s options."""
-
-    dtype: str | None = None
-    device: str | None = None
-    device_map: str | dict[str, str | int] | None = None
-    offload_folder: Path | None = None
-    trust_remote_code: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +102,7 @@ class Job:
 
     def default_folder(self) -> Path:
         """Adding to a command finds the same folder, and changing its settings finds another."""
-        identity = content_hash(self.recipe.record(), fingerprint(self.datasets[0]), self.loading.dtype)
+        identity = content_hash(self.recipe.record(), questions_hash(self.datasets[0]), self.loading.dtype)
         return Path("runs") / f"{slug(self.datasets[0].name)}-{identity[:8]}"
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from anchor_lens.analyses.detecting.cases import Cases
-from anchor_lens.data.questions import content_hash
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.runs import files
 from anchor_lens.runs.job import Job
 from anchor_lens.runs.manifest import Cell, Manifest

@@ -10,10 +10,10 @@ from anchor_lens.data.prompts import PROMPTS, Prompt, resolve_prompt
 from anchor_lens.data.questions import Questions
 from anchor_lens.data.readers import load_questions
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.source import find_model
+from anchor_lens.model.source import Loading, find_model
 from anchor_lens.results.settings import DetectionSettings, MeasureSettings, ProbeSettings
 from anchor_lens.runs.choices import Choice
-from anchor_lens.runs.job import EXPERIMENTS, Job, Loading, Recipe
+from anchor_lens.runs.job import EXPERIMENTS, Job, Recipe
 from anchor_lens.runs.usercode import UserCode
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -8,18 +8,19 @@ from pathlib import Path
 
 from anchor_lens.analyses.rows import exclusion_rows
 from anchor_lens.analyses.split import analyse, describe_answers, merged_answers
-from anchor_lens.data.questions import Questions, content_hash, fingerprint
+from anchor_lens.data.questions import Questions, questions_hash
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensWarning, UndefinedError
 from anchor_lens.figures.saving import FIGURES_FOLDER
 from anchor_lens.figures.saving import save as save_figures
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.shards import shard_questions
-from anchor_lens.model.source import ModelSource
+from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.report.page import write_report
 from anchor_lens.results.parquet import TABLES_FOLDER
 from anchor_lens.results.tables import Results, combine, labelled, noted
 from anchor_lens.runs import detecting, files, tasks
-from anchor_lens.runs.job import Job, Loading, slug
+from anchor_lens.runs.job import Job, slug
 from anchor_lens.runs.layout import Layout
 from anchor_lens.runs.manifest import Cell, DatasetRecord, Manifest
 from anchor_lens.runs.results import read_results, write_results
@@ -75,7 +76,7 @@ class Stages:
             if (cell.model, cell.dataset) == (model, questions.name):
                 return cell
         manifest.datasets[questions.name] = DatasetRecord(
-            fingerprint=fingerprint(questions),
+            fingerprint=questions_hash(questions),
             questions=len(questions),
             dropped=dict(questions.dropped),
             notes=list(questions.notes),

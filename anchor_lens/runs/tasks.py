@@ -8,8 +8,9 @@ from anchor_lens import analyses
 from anchor_lens.analyses.measuring import Shard, answer_and_measure, probed_layers
 from anchor_lens.analyses.split import PathwayResult
 from anchor_lens.data.encoding import Encoder
-from anchor_lens.data.questions import Question, content_hash
+from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import dtype_name
 from anchor_lens.results.tables import Results

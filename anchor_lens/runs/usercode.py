@@ -12,9 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from anchor_lens.data.questions import content_hash
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.describing import describe_data
+from anchor_lens.fingerprints import content_hash, fingerprint
 from anchor_lens.hooks.hook import Hook, HookFactory
 
 
@@ -74,9 +73,9 @@ class _TextLoader(importlib.abc.SourceLoader):
 
 
 @cache
-def _data(path: str, source: str) -> list[str]:
+def _data(path: str, source: str) -> str:
     """Taken once, so that what the file's functions later store does not change its identity."""
-    return describe_data(vars(_load(path, source)))
+    return fingerprint({k: v for k, v in vars(_load(path, source)).items() if not k.startswith("__")})
 
 
 @cache

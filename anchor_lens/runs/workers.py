@@ -5,8 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import release_memory
-from anchor_lens.model.source import ModelSource
-from anchor_lens.runs.job import Loading
+from anchor_lens.model.source import Loading, ModelSource
 
 Task = Callable[..., Any]
 """A function whose first argument is a `Lens`."""

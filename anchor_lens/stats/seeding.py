@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anchor_lens.data.questions import content_hash
+from anchor_lens.fingerprints import content_hash
 
 
 def random_stream(seed: int, *purpose: object) -> np.random.Generator:

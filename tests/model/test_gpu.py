@@ -65,10 +65,11 @@ def test_batches_shrink_when_the_memory_really_runs_out(wide, zoo):
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 def test_the_callback_measures_mixed_precision_training_in_float32(zoo, tmp_path):
     questions = al.load_questions("geography", limit=70)
-    watched, plain = (trainer(zoo, tmp_path / name, bf16=True) for name in ("watched", "plain"))
+    # Each is built just before it trains, so that both start from the same random state.
+    (plain := trainer(zoo, tmp_path / "plain", bf16=True)).train()
+    watched = trainer(zoo, tmp_path / "watched", bf16=True)
     watched.add_callback(callback := RetentionCallback(watched, knowledge=questions, every=2, **SETTINGS))
-    for training in (watched, plain):
-        training.train()
+    watched.train()
     torch.testing.assert_close(watched.model.state_dict(), plain.model.state_dict(), rtol=0, atol=0)
     saved = al.retention.measure(tmp_path / "watched", questions, "knowledge", base=zoo.folder("gpt2"), **SETTINGS)
     assert callback.results["knowledge"].steps["kept"].tolist() == saved.steps["kept"].tolist()

@@ -3,7 +3,9 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
+import jaxtyping
 import pytest
 import torch
 import transformers
@@ -46,6 +48,15 @@ def test_a_wrapped_bridge_gives_the_ids_and_activations_of_a_loaded_one(zoo, len
 def test_bad_reads_get_one_sentence(lens, answers, options, message):
     with pytest.raises(al.AnchorLensError, match=message):
         lens.read(answers, **options)
+
+
+def test_a_list_in_place_of_one_name_is_explained(lens, answers, monkeypatch):
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)  # as outside the tests
+    for call in (partial(lens.read, answers), partial(al.analyses.pathways, lens, answers), knockout, al.hook):
+        with pytest.raises(al.AnchorLensError, match="A site is one name"):
+            call(site=["mlp_out", "attn_out"])(lambda x, ctx: x)
+    with pytest.raises(al.AnchorLensError, match="A span is one name"):
+        lens.read(answers, at=["subject", "property"])
 
 
 def test_a_site_that_the_architecture_lacks_is_named(zoo):
@@ -214,6 +225,50 @@ def test_batches_shrink_after_running_out_of_memory(fresh, lens, zoo, monkeypatc
     monkeypatch.setattr(fresh._adapter, "forward", cramped)
     with pytest.warns(al.AnchorLensWarning, match="Out of memory; going on"):
         assert_close(fresh.read(answers, hooks=[knockout()]), lens.read(answers, hooks=[knockout()]))
+
+
+@pytest.mark.filterwarnings("ignore:In half precision")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "failure", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS allocated")]
+)
+def test_running_out_of_memory_once_leaves_no_trace(zoo, monkeypatch, dtype, failure):
+    lens, answers = al.Lens.load(zoo.folder("llama"), dtype=dtype), zoo.answers("llama", 40)
+    lens.check()
+    forward, failures, sizes = lens._adapter.forward, [], []
+
+    def fragile(ids, **inputs):
+        if failures:
+            raise failures.pop()
+        sizes.append(ids.numel())
+        return forward(ids, **inputs)
+
+    monkeypatch.setattr(lens._adapter, "forward", fragile)
+    expected, before = lens.read(answers), sizes.copy()
+    failures.append(failure)
+    with pytest.warns(al.AnchorLensWarning, match="Out of memory; going on"):
+        assert_close(lens.read(answers), expected)
+    sizes.clear()
+    lens.read(answers)
+    assert sizes == before
+    failures += [failure] * 20
+    with pytest.raises(al.AnchorLensError, match="Out of memory even"), pytest.warns(al.AnchorLensWarning):
+        lens.read(answers)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="torch has this switch from 2.9")
+def test_reduced_precision_is_suspended_and_not_left_pinned(lens, answers, monkeypatch):
+    products, seen = (torch.backends.cuda if lens.device.type == "cuda" else torch.backends.mkldnn).matmul, set()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.backends, "fp32_precision", "tf32")
+        lens.read(answers, hooks=[al.hook(lambda x, ctx: seen.add(products.fp32_precision))])
+        assert (seen, products.fp32_precision) == ({"ieee"}, "tf32")
+    assert products.fp32_precision == "none"
+
+
+def test_all_layers_can_be_asked_for_by_that_word(lens, answers):
+    spelt = lens.read(answers, layers="all", hooks=[knockout(layers="all")])
+    assert torch.equal(spelt, lens.read(answers, hooks=[knockout()]))
 
 
 def test_every_end_token_stops_its_own_row(fresh):

@@ -10,7 +10,6 @@ import transformers
 import anchor_lens as al
 from anchor_lens.model.source import MissingRevision, find_model
 from anchor_lens.retention import RetentionCallback, measure, read_log
-from anchor_lens.retention.study import _identity
 from tests.support.training import SETTINGS, trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -98,16 +97,6 @@ def test_a_failed_step_is_a_gap_and_an_early_stop_is_measured(zoo, questions, tm
         2: True,
         3: False,
     }
-
-
-def test_a_graders_identity_follows_what_it_refers_to(monkeypatch):
-    def grader(*arguments):
-        return SETTINGS["grader"](*arguments)
-
-    before = _identity(grader)
-    assert _identity(grader) == before
-    monkeypatch.setitem(SETTINGS, "samples", 4)
-    assert _identity(grader) != before
 
 
 def test_lora_adapters(zoo, questions, tmp_path):
@@ -198,3 +187,25 @@ def test_groups_agrees_with_trl(zoo, tmp_path):
     assert len(set(theirs.values())) > 1
     for source in (tmp_path, tmp_path / "checkpoint-4/trainer_state.json"):
         assert read_log(source, "groups").steps.set_index("step")["value"].to_dict() == pytest.approx(theirs)
+
+
+def test_steps_are_reused_for_an_equal_judge_and_any_spelling_of_the_dtype(zoo, questions, tmp_path, monkeypatch):
+    class Judge:
+        def __init__(self, verdict):
+            self.verdict = verdict
+
+        def __call__(self, *_):
+            return self.verdict
+
+    def steps(judge, **more):
+        options = SETTINGS | {"grader": judge, "cache": tmp_path}
+        return measure({3: zoo.folder("llama")}, questions[:4], "knowledge", **options, **more)
+
+    judges = Judge(True), Judge(True), Judge(False)
+    first = steps(judges[0])
+    monkeypatch.setattr("anchor_lens.retention.measuring.load_bridge", None)
+    for dtype in (None, "float32", torch.float32):
+        same_steps(first, steps(judges[1], dtype=dtype))
+    for judge, dtype in ((judges[2], None), (judges[0], "bfloat16")):
+        with pytest.raises(TypeError, match="not callable"):
+            steps(judge, dtype=dtype)

@@ -54,14 +54,14 @@ class Detector:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Detector":
         """Read a detector's folder, or that of a run which holds one detector."""
-        found = detector_folders(Path(folder))
+        found = detector_folders(Path(folder).expanduser())
         if len(found) > 1:
             raise AnchorLensError(f"{folder} holds several detectors; choose from {', '.join(map(str, found))}.")
         return cls(*read_detector(found[0]))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write safetensors and JSON to a new folder, or over a detector."""
-        folder = Path(folder).resolve()
+        folder = Path(folder).expanduser().resolve()
         ours = {DESCRIPTION, ARRAYS, CHECKSUMS}
         if folder.is_file() or {path.name for path in folder.glob("*")} - ours:
             raise AnchorLensError(f"{folder} holds other files than a detector's; choose another folder.")
@@ -193,7 +193,7 @@ def _listed(source: Any) -> list[str | Question | Answer]:
 def questions_to_score(source: object, columns: Mapping[str, str] | None = None) -> Questions:
     """Any table of questions, with or without gold answers, or a .txt file with one on each line."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".txt" and not columns:
-        text, _ = decode(Path(source).read_bytes(), str(source))
+        text, _ = decode(Path(source).expanduser().read_bytes(), str(source))
         source = [{"id": number, "question": line} for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     return load_questions(source, columns={**(columns or {}), "gold": ""})
 

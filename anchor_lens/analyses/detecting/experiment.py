@@ -24,7 +24,7 @@ from anchor_lens.data.locating import Extractors
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.hooks.sites import layer_choice
+from anchor_lens.hooks.sites import Layers, layer_choice
 from anchor_lens.model.answering import refuse_another_prompt
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import dtype_name
@@ -70,7 +70,7 @@ def detection(
     at: str = "exact_answer",
     keys: str = "exact_question",
     mode: str = MeasureSettings.mode,
-    layers: Iterable[int] | int | None = None,
+    layers: Layers = None,
     folds: int = ProbeSettings.folds,
     probe_c: float = ProbeSettings.probe_c,
     seed: int = MeasureSettings.seed,
