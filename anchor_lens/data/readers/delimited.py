@@ -5,11 +5,12 @@ import io
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from anchor_lens.data.readers.grid import HEADER_SEARCH_LINES, Line, find_header, likeliest_header, read_grid
-from anchor_lens.data.readers.limits import MAX_ROW_CHARACTERS, check_row_count, too_long
+from anchor_lens.data.readers.limits import MAX_ROW_CHARACTERS, MAX_ROWS, check_row_count, too_long
 from anchor_lens.data.readers.rows import Table
 from anchor_lens.errors import AnchorLensError
 
@@ -59,17 +60,22 @@ def _fit(text: str, separator: str, chosen: Mapping[str, str], origin: str) -> t
 
 
 def _lines(text: str, separator: str, origin: str, quoted: bool = True, strict: bool = True) -> Iterator[Line]:
-    reader = csv.reader(
-        io.StringIO(text),
+    stream = io.StringIO(text)
+    parse = partial(
+        csv.reader,
+        stream,
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=strict,
     )
-    where = f"line 1 of {origin}"
+    if strict and text.count("\n") > MAX_ROWS:  # counting rows is far quicker than keeping them
+        with suppress(csv.Error):  # reported below, with its line
+            check_row_count(sum(map(any, parse())) - 1, origin)
+        stream.seek(0)
+    reader, where = parse(), f"line 1 of {origin}"
     try:
         for cells in reader:
-            check_row_count(reader.line_num, origin)
             if (line := Line(where, cells)).filled:
                 yield line
             where = f"line {reader.line_num + 1} of {origin}"

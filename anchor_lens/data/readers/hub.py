@@ -1,5 +1,6 @@
 """Rows of a dataset on the Hugging Face hub, or of a local folder laid out like one."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def _load(wanted: HubDataset, revision: str | None) -> Any:
         options = _csv_as_text(builder) if builder.name == "csv" else {}
         return datasets.load_dataset(wanted.id, wanted.config, split=wanted.split, revision=revision, **options)
     except Exception as error:  # datasets and its HTTP clients share no base class for their errors
-        reason = " ".join(str(error.__cause__ or error).split())[:300].rstrip(".")
+        reason = " ".join(re.sub(r"\[Errno -?\d+\]", "", str(error.__cause__ or error)).split())[:300].rstrip(".")
         if Path(wanted.id).is_dir() or isinstance(error, ValueError):
             raise AnchorLensError(f"{wanted.id} could not be loaded: {reason}.") from error
         raise AnchorLensError(

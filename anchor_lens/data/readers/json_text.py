@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from anchor_lens.data.readers.columns import names_field
 from anchor_lens.data.readers.limits import check_row_count, too_deep
 from anchor_lens.data.readers.memory import rows_of_columns
@@ -13,12 +15,13 @@ from anchor_lens.data.readers.rows import Row, Table
 from anchor_lens.errors import AnchorLensError
 
 _NOT_SPACE = re.compile(r"\S")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
 
 def read_json(text: str, chosen: Mapping[str, str], origin: str) -> Table:
+    check_row_count(_most_items(text), origin)
     documents = list(_documents(text, origin))
     if len(documents) == 1 and (records := _records_inside(documents[0][1], chosen, origin)) is not None:
-        check_row_count(len(records), origin)
         located = [(f"record {number} of {origin}", record) for number, record in enumerate(records, 1)]
     else:
         located = [(f"line {line} of {origin}", document) for line, document in documents]
@@ -28,15 +31,25 @@ def read_json(text: str, chosen: Mapping[str, str], origin: str) -> Table:
     return Table([Row(where, record) for where, record in located])
 
 
+def _most_items(text: str) -> int:
+    """The most values side by side in the outer three levels, where every layout has its rows. Nothing is parsed."""
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    signs = np.frombuffer(unescaped.translate(bytes.maketrans(b"{}", b"[]"), _NOT_STRUCTURE), np.uint8)
+    signs = signs[~np.logical_xor.accumulate(signs == ord('"'))]  # what is outside strings
+    opens, commas = signs == ord("["), signs == ord(",")
+    depth = np.cumsum(opens.astype(np.int8) - (signs == ord("]")), dtype=np.int8)
+    starts = [np.flatnonzero(np.append(opens[(opens | commas) & (depth == level)], True)) for level in (1, 2)]
+    return int(max(len(starts[0]) - 1, *(np.diff(own).max(initial=0) for own in starts)))
+
+
 def _documents(text: str, origin: str) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its first line, so JSON and JSONL need not be told apart."""
     # Numbers stay as they are written: 3.10 is not 3.1.
     decoder = json.JSONDecoder(parse_int=str, parse_float=Decimal, object_pairs_hook=_object, strict=False)
-    line, start, end, count = 1, 0, 0, 0
+    line, start, end = 1, 0, 0
     while following := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, following.start())
-        start, count = following.start(), count + 1
-        check_row_count(count, origin)
+        start = following.start()
         try:
             document, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:

@@ -27,6 +27,7 @@ def read_objects(source: Any, origin: str) -> Table:
 
 def _records(source: Any, origin: str) -> list[Any]:
     if _is_a(source, "pandas", "DataFrame"):
+        check_row_count(len(source), origin)
         if source.columns.has_duplicates:
             repeated = source.columns[source.columns.duplicated()][0]
             raise AnchorLensError(f"{origin} has more than one column named {repeated!r}.")
@@ -53,6 +54,7 @@ def _is_a(source: object, library: str, kind: str) -> bool:
 
 
 def rows_of_columns(columns: Mapping[Any, Sequence[Any]], origin: str) -> list[dict[Any, Any]]:
+    check_row_count(max(map(len, columns.values()), default=0), origin)
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
         raise AnchorLensError(f"The columns of {origin} differ in length: {lengths}.")

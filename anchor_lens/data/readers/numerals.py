@@ -17,11 +17,17 @@ _WITH_DECIMAL_MARK = {
 def decimal_mark(column: Iterable[object]) -> str | None:
     """The column's decimal mark, or None if its cells do not settle it."""
     texts = [_digits(cell) for cell in column if isinstance(cell, str)]
-    shown = {marks[0] for marks in map(_possible_marks, texts) if len(marks) == 1}
+    shown = set(filter(None, map(mark_shown, texts)))
     if len(shown) == 1:
         return shown.pop()
     # 1.520 beside 142 may well be a count. Among others like it, it is a decimal.
     return "." if not shown and all("." in text for text in texts if text) else None
+
+
+def mark_shown(text: str) -> str | None:
+    """The decimal mark, if the text is a number with only one of the two."""
+    marks = _possible_marks(_digits(text))
+    return marks[0] if len(marks) == 1 else None
 
 
 def as_number(value: object, mark: str | None) -> float | None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from anchor_lens.data.readers.cells import as_text
 from anchor_lens.data.readers.grid import Line, find_header, read_grid
-from anchor_lens.data.readers.limits import check_file_size
+from anchor_lens.data.readers.limits import check_file_size, check_row_count
 from anchor_lens.data.readers.rows import Table
 from anchor_lens.errors import AnchorLensError
 
@@ -38,6 +38,9 @@ def _sheets(data: bytes, origin: str) -> tuple[dict[str, list[Line]], dict[str, 
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             check_file_size(sum(part.file_size for part in archive.infolist()), len(data), origin)
+            for part in archive.namelist():
+                if part.startswith("xl/worksheets/"):
+                    check_row_count(archive.read(part).count(b"</row>") - 1, origin)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             notes: dict[str, list[str]] = {sheet.title: [] for sheet in book.worksheets}

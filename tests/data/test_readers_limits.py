@@ -1,0 +1,35 @@
+"""A source with too many rows is refused before they are parsed, and one at the limit is not."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import anchor_lens as al
+from anchor_lens.data.readers import delimited, json_text, limits, workbook
+
+WRITERS = {
+    "a.csv": lambda frame, path: frame.to_csv(path, index=False),
+    "a.tsv.gz": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "list.json": lambda frame, path: frame.to_json(path, orient="records", indent=1),
+    "columns.json": lambda frame, path: frame.to_json(path),
+    "index.json": lambda frame, path: frame.to_json(path, orient="index"),
+    "wrapped.json": lambda frame, path: path.write_text(json.dumps({"data": frame.to_dict("records")})),
+    "a.xlsx": lambda frame, path: frame.to_excel(path, index=False),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_rows_are_counted_first(name, tmp_path, monkeypatch):
+    for module in (limits, delimited):
+        monkeypatch.setattr(module, "MAX_ROWS", 60, raising=False)
+    frame = pd.DataFrame({"question": [f'Is "{n}, [{{\\"\non two lines\\' for n in range(61)], "answer": "a, b"})
+    WRITERS[name](frame[:60], tmp_path / name)
+    assert len(al.load_questions(tmp_path / name)) == 60
+
+    WRITERS[name](frame, tmp_path / name)
+    for module, parser in ((delimited, "read_grid"), (json_text, "_documents"), (workbook, "_lines")):
+        monkeypatch.setattr(module, parser, lambda *_: pytest.fail("The rows were parsed."))
+    with pytest.raises(al.AnchorLensError, match="over the limit of 60 rows"):
+        al.load_questions(tmp_path / name)
