@@ -1,5 +1,6 @@
 """`anchor-lens retention`: tell logs from checkpoints, and bring their runs together."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ from anchor_lens.results.retention import Retention, check_metric, combine_runs,
 from anchor_lens.results.tables import concatenate
 from anchor_lens.retention import folder
 from anchor_lens.retention.checkpoints import is_model_folder, saved_steps
-from anchor_lens.retention.logs.reading import add_scalars, read_log, run_name
+from anchor_lens.retention.logs.finding import existing
+from anchor_lens.retention.logs.reading import add_scalars, check_options, read_log, run_name
 from anchor_lens.retention.naming import step_in
 from anchor_lens.retention.ratios import check_reference
 from anchor_lens.store import locked, read_versioned
@@ -37,6 +39,7 @@ class _Run:
 
 
 def run_command(flags: Mapping[str, Any]) -> Retention:
+    flags = {**flags, "out": Path(os.path.expanduser(flags["out"]))}  # noqa: PTH111 (pathlib raises for an unknown user)
     metric, out = check_metric(flags["metric"]), flags["out"]
     wishes = [name for name in _MEASURING if flags[name] is not None and flags[name] is not False]
     runs = _runs(flags["paths"], metric, bool(wishes), bool(flags["revision"]))
@@ -44,21 +47,20 @@ def run_command(flags: Mapping[str, Any]) -> Retention:
         flag = f"--{wishes[0].replace('_', '-')}"
         raise AnchorLensError(f"{flag} applies to measuring checkpoints, but there are only logs to read.")
     check_reference(metric, flags["reference"])
+    check_options(metric, flags["group_size"], flags["scalar"], flags["scalar_log"])
     for flag in ("name", "scalar_log"):
         if flags[flag] and len(flags[flag]) != len(runs):
             raise AnchorLensError(f"Give --{flag.replace('_', '-')} once for each of the {len(runs)} runs, or never.")
     names = flags["name"] or _distinct_names(runs)
+    logs = [log and existing(log) for log in flags["scalar_log"] or [None] * len(runs)]
 
     with locked(out, folder.MANIFEST):
         marker = out / folder.MANIFEST
         stored = read_versioned(marker, folder.FORMAT_VERSION, "retention").get("metric") if marker.exists() else metric
         if stored != metric:
             raise AnchorLensError(f"{out} holds {stored} retention; choose another --out.")
-        parts = []
         with warnings.catch_warnings(action="ignore", category=AnchorLensWarning):  # they are shown below, by run
-            for run, name, log in zip(runs, names, flags["scalar_log"] or [run.path for run in runs], strict=True):
-                part = _measure(run, name or run.name, flags) if run.checkpoints else _read(run, name, flags)
-                parts.append(add_scalars(part, flags["scalar"] or (), log))
+            parts = [_one(run, name, log, flags) for run, name, log in zip(runs, names, logs, strict=True)]
         result = combine_runs(parts)
         for note in result.notes.to_dict("records"):
             warnings.warn(f"{note['run']}: {note['note']}", AnchorLensWarning, stacklevel=1)
@@ -69,8 +71,9 @@ def run_command(flags: Mapping[str, Any]) -> Retention:
 def _runs(paths: Sequence[str], metric: str, wants_measuring: bool, has_revisions: bool) -> list[_Run]:
     runs: dict[Path, _Run] = {}
     for given in dict.fromkeys(paths):
-        path = Path(given)
-        on_hub = not path.exists() and (is_hub_id(given) or has_revisions)
+        on_hub = not os.path.exists(os.path.expanduser(given)) and (is_hub_id(given) or has_revisions)  # noqa: PTH110, PTH111 (neither raises)
+        path = Path(given) if on_hub else existing(given)
+        given = given if on_hub else str(path)
         if (
             metric == "groups"
             or not (on_hub or is_model_folder(path) or saved_steps(path))
@@ -95,11 +98,18 @@ def _saved_result(path: Path, metric: str) -> Path | None:
     return next((p for p in (path, path / "retention" / metric) if (p / folder.MANIFEST).is_file()), None)
 
 
-def _read(run: _Run, name: str | None, flags: Mapping[str, Any]) -> Retention:
-    metric = flags["metric"]
-    if not (saved := _saved_result(run.path, metric)):
-        return read_log(run.path, metric, name=name, reference=flags["reference"], group_size=flags["group_size"])
-    result = folder.load(saved)
+def _one(run: _Run, name: str | None, log: Path | None, flags: Mapping[str, Any]) -> Retention:
+    scalars = flags["scalar"] or ()
+    if run.checkpoints:
+        return add_scalars(_measure(run, name or run.name, flags), scalars, log or run.path)
+    if saved := _saved_result(run.path, flags["metric"]):
+        return add_scalars(_load(run, saved, name, flags), scalars, log or run.path)
+    options = {key: flags[key] for key in ("metric", "reference", "group_size")}
+    return read_log(run.path, name=name, scalars=scalars, scalar_log=log, **options)
+
+
+def _load(run: _Run, saved: Path, name: str | None, flags: Mapping[str, Any]) -> Retention:
+    metric, result = flags["metric"], folder.load(saved)
     if result.metric != metric or flags["reference"] is not None:
         raise AnchorLensError(
             f"{saved} holds finished {result.metric} retention; to measure checkpoints anew, give --data."

@@ -1,5 +1,6 @@
 """Which files of a trainer's folder hold what."""
 
+import os
 from pathlib import Path
 
 from anchor_lens.errors import AnchorLensError
@@ -9,10 +10,22 @@ TRAINER_STATE = "trainer_state.json"
 _DATA_SUFFIXES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}
 
 
+def existing(given: str | os.PathLike[str]) -> Path:
+    """The path with `~` expanded, if it is there and may be read."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises for an unknown user)
+    try:
+        path.stat()
+        if path.is_dir():
+            next(path.iterdir(), None)
+    except (FileNotFoundError, ValueError):
+        raise AnchorLensError(f"There is no file or folder {path}.") from None
+    except OSError as error:
+        raise AnchorLensError(f"{path} cannot be read: {error.strerror}.") from None
+    return path
+
+
 def log_files(path: Path, metric: str) -> list[Path]:
     """The files to read in turn: `path` itself, or what its folder has for this metric."""
-    if not path.exists():
-        raise AnchorLensError(f"There is no file or folder {path}.")
     if not path.is_dir():
         return [path]
     by_step = _numbered(path) or _numbered(path / "completions")
@@ -37,7 +50,12 @@ def scalar_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     others = [file for file in [*_data_files(path), *sorted(path.glob("*.log"))] if step_in(file.name) is None]
-    return trainer_state(path.parent if path.name == "completions" else path) or others
+    return trainer_state(output_folder(path)) or others or _numbered(path) or _numbered(path / "completions")
+
+
+def output_folder(folder: Path) -> Path:
+    """TRL's output folder, given itself or its `completions`."""
+    return folder.absolute().parent if folder.absolute().name == "completions" else folder
 
 
 def _numbered(folder: Path) -> list[Path]:

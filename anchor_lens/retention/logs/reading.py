@@ -3,34 +3,35 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import pandas as pd
 
+from anchor_lens.data.readers.cells import plain
 from anchor_lens.data.readers.files import stem
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, one_run
-from anchor_lens.results.tables import concatenate
-from anchor_lens.retention.logs.finding import TRAINER_STATE, log_files, scalar_files
-from anchor_lens.retention.logs.record import Record
-from anchor_lens.retention.logs.rollouts import ZERO_STD, Interleaved, TrlTally, VerlTally, ZeroStdTally
+from anchor_lens.retention.logs.evaluation import ZERO_STD, History, history_beside
+from anchor_lens.retention.logs.exports import records_of
+from anchor_lens.retention.logs.finding import TRAINER_STATE, existing, log_files, scalar_files
+from anchor_lens.retention.logs.record import Evidence, Record
+from anchor_lens.retention.logs.rollouts import Interleaved, TrlTally, VerlTally, ZeroStdTally
 from anchor_lens.retention.logs.scalars import read_scalars, with_scalars
 from anchor_lens.retention.logs.stream import HalfWritten, half_written, records
 from anchor_lens.retention.logs.tallies import CountTally, KnowledgeTally, LoggedTally, Tallied, logged_name
+from anchor_lens.retention.logs.tidying import run_key, tidy
 from anchor_lens.retention.naming import step_in
 from anchor_lens.retention.ratios import check_reference, ratio_row
 
-_RUN_COLUMNS = ("run", "run_name", "model")
 _NEEDS = {
     "replay": "holds no retries, so replay cannot be derived from it. Give records of step and kept, "
     "or a model to measure; a trainer's rollouts give the metric groups",
     "knowledge": "does not say which questions were right at each step. "
     "Give records of step, id and correct, or checkpoints to measure",
     "groups": "holds no rewards of rollouts. Give verl's rollout dumps, TRL's completion files, "
-    f"or a {TRAINER_STATE} with {ZERO_STD}",
+    f"or a {TRAINER_STATE} with {ZERO_STD}, which older versions of TRL do not log",
 }
 
 
@@ -64,46 +65,70 @@ def read_log(
     """
     check_metric(metric)
     check_reference(metric, reference)
-    if group_size is not None and group_size < 2:
-        raise AnchorLensError(f"A group needs at least 2 rollouts, not {group_size}.")
+    check_options(metric, group_size, scalars, scalar_log)
     notes: list[str] = []
     files: list[Path] = []
     if isinstance(source, str | os.PathLike):
-        files, origin, default = log_files(Path(source), metric), str(source), run_name(Path(source))
-        rows, scalar_log = partial(_file_records, files, notes), scalar_log or source
+        path = existing(source)
+        files, origin, default = log_files(path, metric), str(path), run_name(path)
+        rows = partial(_file_records, files, notes)
     else:
-        held = source.to_dict("records") if isinstance(source, pd.DataFrame) else list(source)
-        origin, default, rows = "The data", "run", partial(_memory_records, held)
+        held = list(source) if not isinstance(source, pd.DataFrame) else _frame_rows(source)
+        origin, default, rows = "The data", "run", partial(_memory_records, held, notes)
+    make = partial(_tally_for, metric, group_size, history_beside(files[0]) if files else None)
     try:
-        tallies = _tally(rows(), partial(_tally_for, metric, group_size, False), notes)
+        tallies = _tally(tidy(rows(), notes), partial(make, False), notes)
     except Interleaved:
-        tallies = _tally(rows(), partial(_tally_for, metric, group_size, True), notes)
-    if not tallies:
-        raise AnchorLensError(f"{origin} {_NEEDS[metric]}." if next(rows(), None) else f"{origin} has no rows.")
+        tallies = _tally(tidy(rows(), notes), partial(make, True), notes)
+    if not tallies and not next(tidy(rows(), []), None):
+        raise AnchorLensError(" ".join([f"{origin} has no rows.", *notes]))
+    if not tallies and not (scalars and metric == "groups"):
+        advice = " --scalar draws its other numbers." * (metric == "groups")
+        raise AnchorLensError(f"{origin} {_NEEDS[metric]}.{advice}")
+    if group_size and not any(isinstance(tally, TrlTally) for tally in tallies.values()):
+        notes.append("The group size was not used: it applies only to TRL's completion files.")
 
-    runs = []
-    for run, tally in tallies.items():
-        found, settings = tally.finish(reference), {"source": Path(origin).name, "reference": reference}
+    found = {run: tally.finish(reference) for run, tally in tallies.items()}
+    if scalars:
+        if scalar_log or files:
+            logged = _file_scalars(existing(scalar_log or origin), scalars, notes)
+        else:
+            logged = read_scalars(tidy(rows(), notes), _names(scalars), origin, None, notes)
+        for run, own in logged.groupby("run", sort=False) if metric == "groups" else ():
+            if not tallies or (run and not scalar_log and run_key(str(run)) not in map(run_key, tallies)):
+                gaps = pd.DataFrame({"step": own["step"].unique(), "value": float("nan")})
+                found[str(run)] = Tallied(gaps, [f"Only the scalars are shown, since this log {_NEEDS[metric]}."])
+        if "" in found and len(found) > 1 and not scalar_log:
+            logged["run"] = logged["run"].replace("", name or default)
+    runs, settings = [], {"source": Path(origin).name, "reference": reference}
+    for run, tallied in found.items():
         label = f"{name}: {run}" if name and run else name or run or default
-        steps = _with_empty_steps(found.steps, files)
-        runs.append(one_run(metric, label, steps, [*notes, *found.notes], settings, found.examples))
-    result = combine_runs(runs)
+        steps = _with_empty_steps(tallied.steps, files)
+        runs.append(one_run(metric, label, steps, [*notes, *tallied.notes], settings, tallied.examples))
+    result = with_scalars(combine_runs(runs), logged, []) if scalars else combine_runs(runs)
     for note in dict.fromkeys(result.notes.get("note", ())):
         warnings.warn(f"{origin}: {note}", AnchorLensWarning, stacklevel=2)
-    if scalars and scalar_log is None:
-        return with_scalars(result, read_scalars(rows(), _names(scalars), origin))
-    return add_scalars(result, scalars, Path(scalar_log or ""))
+    return result
+
+
+def check_options(metric: str, group_size: int | None, scalars: object, scalar_log: object) -> None:
+    if group_size is not None and metric != "groups":
+        raise AnchorLensError(f"A group size applies to groups, not to {metric}.")
+    if group_size is not None and group_size < 2:
+        raise AnchorLensError(f"A group needs at least 2 rollouts, not {group_size}.")
+    if scalar_log and not scalars:
+        raise AnchorLensError("A scalar log was given, but no scalar to read from it; name one with --scalar.")
 
 
 def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path) -> Retention:
-    if not scalars:
-        return result
     notes: list[str] = []
-    found = read_scalars(_file_records(scalar_files(log), notes), _names(scalars), str(log))
-    for note in notes:
-        warnings.warn(f"{log}: {note}", AnchorLensWarning, stacklevel=3)
-    skipped = pd.DataFrame({"run": next(iter(result.settings)), "note": notes})
-    return with_scalars(replace(result, notes=concatenate([result.notes, skipped]).drop_duplicates()), found)
+    return with_scalars(result, _file_scalars(existing(log), scalars, notes), notes) if scalars else result
+
+
+def _file_scalars(log: Path, scalars: Sequence[str] | str, notes: list[str]) -> pd.DataFrame:
+    files = scalar_files(log)
+    rows, history = tidy(_file_records(files, notes), notes), history_beside(files[0]) if files else None
+    return read_scalars(rows, _names(scalars), str(log), history, notes)
 
 
 def run_name(path: Path) -> str:
@@ -119,8 +144,9 @@ def _names(scalars: Sequence[str] | str) -> list[str]:
 
 def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes: list[str]) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
+    seen = set()
     for record in rows:
-        run = next((record.text(name) for name in _RUN_COLUMNS if record.has(name)), "")
+        seen.add(run := record.run)
         try:
             if tally := tallies.get(run) or make(record):
                 tally.add(record)
@@ -129,17 +155,24 @@ def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes
                     notes.append(
                         f"The last line ({record.where}) has no line end. It was used, but may be half-written."
                     )
-        except AnchorLensError:
+        except AnchorLensError as error:
             if not (record.unended and tallies):
                 raise
-            notes.append(half_written(record.where))
+            notes.append(f"{half_written(record.where)} {error}")
+            seen.discard(run)
+    if tallies and (idle := sorted(seen - {"", *tallies})):
+        notes.append(f"Nothing is logged of this metric for {', '.join(idle)}.")
+    if "" in tallies and len(tallies) > 1:
+        notes.append("The rows that name no run were taken as a run of their own.")
     return tallies
 
 
-def _tally_for(metric: str, group_size: int | None, hold_all_steps: bool, record: Record) -> Tally | None:
+def _tally_for(
+    metric: str, group_size: int | None, history: History | None, hold_all_steps: bool, record: Record
+) -> Tally | None:
     """The tally that the first telling row calls for."""
     columns = record.cells.keys()
-    if logged_name(metric, "candidates") in columns:
+    if {logged_name(metric, "candidates"), logged_name(metric, "value")} & columns:
         return LoggedTally(metric)
     if metric == "replay":
         return CountTally() if {"kept", "candidates"} & columns else None
@@ -148,15 +181,16 @@ def _tally_for(metric: str, group_size: int | None, hold_all_steps: bool, record
     if "score" in columns and {"input", "uid"} & columns:
         return VerlTally(hold_all_steps)
     if {"prompt", "advantage"} <= columns:
-        return TrlTally(group_size)
+        return TrlTally(group_size, history)
     return ZeroStdTally() if ZERO_STD in columns else None
 
 
 def _file_records(files: Sequence[Path], notes: list[str]) -> Iterator[Record]:
     for file in files:
-        step = step_in(file.name)
+        step, evidence = step_in(file.name), Evidence(partial(records, file, []))
         try:
             for record in records(file, notes):
+                record.evidence = evidence
                 if step is not None:
                     record.cells.setdefault("step", step)
                 yield record
@@ -166,11 +200,19 @@ def _file_records(files: Sequence[Path], notes: list[str]) -> Iterator[Record]:
             notes.append(f"{error} It is the last, and was skipped.")
 
 
-def _memory_records(rows: Sequence[object]) -> Iterator[Record]:
+def _frame_rows(frame: pd.DataFrame) -> list[Any]:
+    named_index = [name for name in frame.index.names if name and name not in frame.columns]
+    return (frame.reset_index(named_index) if named_index else frame).to_dict("records")
+
+
+def _memory_records(rows: Sequence[object], notes: list[str]) -> Iterator[Record]:
+    evidence = Evidence(partial(_memory_records, rows, []))
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, Mapping):
             raise AnchorLensError("A log is a path, a DataFrame or dicts; read several paths one by one.")
-        yield Record(f"row {number}", {name: None if cell is pd.NA else cell for name, cell in row.items()})
+        for record in records_of(f"row {number}", ((name, plain(cell)) for name, cell in row.items()), notes):
+            record.evidence = evidence
+            yield record
 
 
 def _with_empty_steps(steps: pd.DataFrame, files: Sequence[Path]) -> pd.DataFrame:

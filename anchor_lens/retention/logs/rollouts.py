@@ -4,20 +4,26 @@ import hashlib
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.retention.logs.evaluation import ZERO_STD, History, overwritten
+from anchor_lens.retention.logs.finding import TRAINER_STATE
 from anchor_lens.retention.logs.record import Record
 from anchor_lens.retention.logs.tallies import Tallied
 from anchor_lens.retention.ratios import StepRow, ratio_row
 
-ZERO_STD = "frac_reward_zero_std"
 _UID = re.compile(r"(.+)_(\d+)_(\d+)")
 _FILTERED = (
     "Every prompt has unequal rewards at every step. A dump made after group filtering (dynamic sampling) reads "
     "1.0 whatever the model does, and so do continuous rewards; to measure groups, dump before the filter."
+)
+_ONLY_0_OR_1 = (
+    f"{ZERO_STD} is only ever 0 or 1. If rewards are scaled over the whole batch, it describes "
+    "batches and not groups, which only the completion files then give."
 )
 
 
@@ -33,6 +39,7 @@ class VerlTally:
         self._open: dict[int, defaultdict[bytes, dict[object, tuple[int, float]]]] = {}
         self._rows: dict[int, StepRow] = {}
         self._sizes: Counter[int] = Counter()
+        self._repeats = 0
 
     def add(self, record: Record) -> None:
         step, score = record.count("step"), record.number("score")
@@ -46,12 +53,16 @@ class VerlTally:
         if step not in self._open and not self._hold_all_steps:
             self._close()
         rollouts = self._open.setdefault(step, defaultdict(dict))[_digest(group)]
+        self._repeats += rollout in rollouts and rollouts[rollout][0] == output
         # A rollout of several outputs counts once, with its last one's score.
         rollouts[rollout] = max(rollouts.get(rollout, (output, score)), (output, score))
 
     def finish(self, reference: int | None) -> Tallied:
         self._close()
-        return _groups_result(list(self._rows.values()), self._sizes)
+        tallied = _groups_result(list(self._rows.values()), self._sizes)
+        if self._repeats:
+            tallied.notes.append(f"{self._repeats} rows repeat a rollout's uid, which counts once with its best score.")
+        return tallied
 
     def _close(self) -> None:
         for step, groups in self._open.items():
@@ -64,39 +75,68 @@ class VerlTally:
 class TrlTally:
     """TRL logs no group id or total reward. But a group's rows are adjacent, and equal rewards have one advantage."""
 
-    def __init__(self, group_size: int | None) -> None:
-        self._given = group_size
+    def __init__(self, group_size: int | None, history: History | None) -> None:
+        self._given, self._history = group_size, history
         self._last: tuple[int, bytes, float] | None = None
-        self._stretches: Counter[int] = Counter()
-        """How often a run of rows with one prompt has each length."""
+        self._stretches: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        """For each step, how often a run of rows with one prompt has each length."""
         self._length = 0
+        self._endings: dict[int, bytes] = {}
         self._changes: defaultdict[int, bytearray] = defaultdict(bytearray)
         """For each row of a step, whether its advantage differs from the row before's."""
 
     def add(self, record: Record) -> None:
-        row = record.count("step"), _digest(str(record.cells["prompt"])), record.number("advantage")
+        row = record.count("step"), _digest(str(record.cells.get("prompt"))), record.number("advantage")
         if self._last is not None and row[:2] != self._last[:2]:
             self._end_stretch()
         self._changes[row[0]].append(self._last is not None and row[2] != self._last[2])
-        self._last, self._length = row, self._length + 1
+        self._last, self._length, self._endings[row[0]] = row, self._length + 1, row[1]
+
+    def evaluated(self) -> set[int]:
+        """The steps whose rows are an evaluation's."""
+        self._end_stretch()
+        return overwritten(self._history or History(), self._endings, self._stretches) if self._endings else set()
 
     def finish(self, reference: int | None) -> Tallied:
-        self._end_stretch()
-        size = self._given or math.gcd(*self._stretches)
-        if any(length % size for length in self._stretches) or (size == 1 and max(self._stretches) > 1):
+        lost = self.evaluated()
+        lengths = {length for step, own in self._stretches.items() if step not in lost for length in own}
+        size = self._given or math.gcd(*lengths)
+        if any(length % size for length in lengths) or (size == 1 and max(lengths) > 1):
             wanted = f"groups of {size}" if self._given else "groups of one size"
             raise AnchorLensError(f"The adjacent rows with equal prompts do not form {wanted}, as TRL writes them.")
         rows = []
-        for step, changes in self._changes.items():
-            mixed = np.frombuffer(changes, bool).reshape(-1, size)[:, 1:].any(axis=1)
-            rows.append(ratio_row(step, int(mixed.sum()), len(changes) // size))
-        tallied = _groups_result(rows, Counter([size]))
-        if not self._given and all(row["candidates"] == 1 for row in rows):
-            tallied.notes.append(f"Each step has one prompt, taken as a group of {size}; if not, give the group size.")
-        return tallied
+        for step in self._changes.keys() - lost:
+            mixed = np.frombuffer(self._changes[step], bool).reshape(-1, size)[:, 1:].any(axis=1)
+            rows.append(ratio_row(step, int(mixed.sum()), mixed.size))
+        notes = _groups_result(rows, Counter([size])).notes
+        if rows and not self._given and all(row["candidates"] == 1 for row in rows):
+            notes.append(f"Each step has one prompt, taken as a group of {size}; if not, give the group size.")
+        if self._history and (unchecked := [s for s in self._changes.keys() - lost if s > self._history.reach]):
+            notes.append(
+                f"No readable {TRAINER_STATE} reaches {named_steps(unchecked)}. "
+                "If TRL evaluated there, the rows are the evaluation's."
+            )
+        return Tallied(pd.DataFrame(rows + self._in_place_of(lost, rows, notes)), notes)
+
+    def _in_place_of(self, lost: set[int], rows: list[StepRow], notes: list[str]) -> list[StepRow]:
+        logged = self._history.groups if self._history else {}
+        compared = [abs(logged[int(row["step"])] - row["value"]) for row in rows if row["step"] in logged]
+        # The two differ where rewards are scaled over the whole batch, or where a step has several batches.
+        taken = lost & logged.keys() if max(compared, default=0) < 1e-3 else set()
+        if taken:
+            notes.append(f"Evaluation overwrote the rows of {named_steps(taken)}, so {TRAINER_STATE} gives the value.")
+            notes += [_ONLY_0_OR_1] if not compared and set(logged.values()) <= {0, 1} else []
+        if lost - taken:
+            notes.append(
+                f"The rows of {named_steps(lost - taken)} appear to be an evaluation's, "
+                f"and no {TRAINER_STATE} has the same measure for that step alone. Each is a gap."
+            )
+        uncounted = dict.fromkeys(("low", "high", "kept", "candidates"), math.nan)
+        return [{"step": step, "value": logged[step] if step in taken else math.nan} | uncounted for step in lost]
 
     def _end_stretch(self) -> None:
-        self._stretches[self._length] += 1
+        if self._last and self._length:
+            self._stretches[self._last[0]][self._length] += 1
         self._length = 0
 
 
@@ -105,25 +145,35 @@ class ZeroStdTally:
 
     def __init__(self) -> None:
         self._values: dict[int, float] = {}
+        self._again: set[int] = set()
 
     def add(self, record: Record) -> None:
-        if ZERO_STD in record.cells:
-            self._values[record.count("step")] = 1 - record.number(ZERO_STD) if record.has(ZERO_STD) else math.nan
+        if record.has(ZERO_STD):
+            step, value = record.count("step"), 1 - record.number(ZERO_STD)
+            if not 0 <= value <= 1:
+                raise AnchorLensError(f"At {record.where}, {ZERO_STD} is {1 - value:g}, but must be from 0 to 1.")
+            if abs(self._values.get(step, value) - value) > 0:
+                self._again.add(step)
+            self._values[step] = value
+        elif ZERO_STD in record.cells:  # in a table, an evaluation's row follows the step's own
+            self._values.setdefault(record.count("step"), math.nan)
 
     def finish(self, reference: int | None) -> Tallied:
-        notes = []
-        if set(self._values.values()) <= {0.0, 1.0}:
-            notes.append(
-                f"{ZERO_STD} is only ever 0 or 1. If rewards are scaled over the whole batch, it describes "
-                "batches and not groups; read the completion files instead."
-            )
+        notes = [_ONLY_0_OR_1] if {v for v in self._values.values() if v == v} <= {0, 1} else []
+        if self._again:
+            notes.append(f"Several values were logged for {named_steps(self._again)}, and the last was used.")
         return Tallied(pd.DataFrame({"step": list(self._values), "value": list(self._values.values())}), notes)
+
+
+def named_steps(steps: Collection[int]) -> str:
+    more = f" and {len(steps) - 10} more" * (len(steps) > 10)
+    return f"step{'s' * (len(steps) > 1)} {', '.join(map(str, sorted(steps)[:10]))}{more}"
 
 
 def _groups_result(rows: list[StepRow], sizes: Counter[int]) -> Tallied:
     if set(sizes) == {1}:
         raise AnchorLensError("Every prompt has a single rollout, so there are no groups whose rewards could differ.")
-    notes = [_FILTERED] if all(row["value"] == 1 for row in rows) else []
+    notes = [_FILTERED] if rows and all(row["value"] == 1 for row in rows) else []
     if len(sizes) > 1:
         usual, count = sizes.most_common(1)[0]
         notes.append(

@@ -18,7 +18,8 @@ from anchor_lens.data.readers.encoding import detect
 from anchor_lens.data.readers.files import GZIP, PARQUET, UNSUPPORTED, ZIP
 from anchor_lens.data.readers.grid import HEADER_SEARCH_LINES
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.retention.logs.record import Record, column_key
+from anchor_lens.retention.logs.exports import names_step, records_of
+from anchor_lens.retention.logs.record import Record
 
 _MAX_LINE = 1 << 26
 _CONSOLE = re.compile(r"\bstep:\d+ - .*")
@@ -40,7 +41,7 @@ def records(path: Path, notes: list[str]) -> Iterator[Record]:
             opening = file.read(1 << 16)
             file.seek(0)
             if opening.startswith(PARQUET) or (path.suffix == ".parquet" and PARQUET.startswith(opening)):
-                yield from _parquet(file, path.name)
+                yield from _parquet(file, path.name, notes)
             elif opening.startswith((ZIP, *UNSUPPORTED)):
                 raise AnchorLensError(f"{path.name} is not a log that can be read; save it as CSV, JSONL or Parquet.")
             else:
@@ -57,7 +58,7 @@ def half_written(where: str) -> str:
     return f"The last line ({where}) is half-written and was skipped, so its step may be incomplete."
 
 
-def _parquet(file: object, origin: str) -> Iterator[Record]:
+def _parquet(file: object, origin: str, notes: list[str]) -> Iterator[Record]:
     try:
         table = pq.ParquetFile(file)
     except (pa.ArrowException, OSError):
@@ -65,7 +66,7 @@ def _parquet(file: object, origin: str) -> Iterator[Record]:
     rows = chain.from_iterable(batch.to_pylist() for batch in table.iter_batches(batch_size=256))
     try:
         for number, row in enumerate(rows, start=1):
-            yield Record(f"row {number} of {origin}", row)
+            yield from records_of(f"row {number} of {origin}", row.items(), notes)
     except (pa.ArrowException, OSError):
         raise AnchorLensError(f"{origin} is a damaged Parquet file.") from None
 
@@ -77,12 +78,12 @@ def _text(file: io.TextIOBase, origin: str, notes: list[str]) -> Iterator[Record
         return
     first, everything = opening[0][1].strip(), chain(opening, lines)
     if first == "{" or re.match(r"\[\s*(\{|$)", first):
-        yield from _json_document("".join(line for _, line in everything), origin)
+        yield from _json_document("".join(line for _, line in everything), origin, notes)
     elif re.match(r'\{\s*("|\})', first):
         yield from _json_lines(everything, origin, notes)
     elif header := _find_header(opening):
         with cells_up_to(_MAX_LINE):
-            yield from _delimited(chain(opening[header[0] :], lines), header[1], origin)
+            yield from _delimited(chain(opening[header[0] :], lines), header[1], origin, notes)
     else:
         yield from _console(everything, origin, notes)
 
@@ -106,42 +107,42 @@ def _json_lines(lines: Lines, origin: str, notes: list[str]) -> Iterator[Record]
         except (ValueError, RecursionError):
             broken = f"line {number} of {origin}"
             continue
-        yield from _objects(cells, f"line {number} of {origin}")
+        yield from _objects(cells, f"line {number} of {origin}", notes)
     if broken:
         notes.append(half_written(broken))
 
 
-def _json_document(text: str, origin: str) -> Iterator[Record]:
+def _json_document(text: str, origin: str, notes: list[str]) -> Iterator[Record]:
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise AnchorLensError(f"{origin} is not whole JSON at line {getattr(error, 'lineno', 1)}.") from None
-    yield from _objects(content, origin)
+    yield from _objects(content, origin, notes)
 
 
-def _objects(content: object, where: str) -> Iterator[Record]:
+def _objects(content: object, where: str, notes: list[str]) -> Iterator[Record]:
     """One object, a list of them, or the entries of a trainer's state."""
     if isinstance(content, dict) and "log_history" not in content:
         nested = content.get("data")  # verl's file logger
-        yield Record(where, {**nested, **content} if isinstance(nested, dict) else content)
+        yield from records_of(where, (nested | content if isinstance(nested, dict) else content).items(), notes)
         return
     entries = content["log_history"] if isinstance(content, dict) else content
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise AnchorLensError(f"At {where}, a JSON object was expected.")
     for number, entry in enumerate(entries, start=1):
-        yield Record(f"entry {number} of {where}", entry)
+        yield from records_of(f"entry {number} of {where}", entry.items(), notes)
 
 
 def _find_header(opening: list[tuple[int, str]]) -> tuple[int, str] | None:
     for index, (_, line) in enumerate(opening):
         for separator in SEPARATORS:
-            names = [column_key(name.strip().strip('"')) for name in line.split(separator)]
-            if "step" in names and len(names) > 1:
+            names = [name.strip().strip('"') for name in line.split(separator)]
+            if len(names) > 1 and any(map(names_step, names)):
                 return index, separator
     return None
 
 
-def _delimited(lines: Lines, separator: str, origin: str) -> Iterator[Record]:
+def _delimited(lines: Lines, separator: str, origin: str, notes: list[str]) -> Iterator[Record]:
     number, line = 0, ""
 
     def texts() -> Iterator[str]:
@@ -158,7 +159,8 @@ def _delimited(lines: Lines, separator: str, origin: str) -> Iterator[Record]:
                 continue
             if "".join(cells[len(names) :]).strip():
                 raise AnchorLensError(f"At {where}, there are more cells than the header has names.")
-            yield Record(where, zip(names, cells + [""] * len(names), strict=False), unended=not line.endswith("\n"))
+            named = zip(names, cells + [""] * len(names), strict=False)
+            yield from records_of(where, named, notes, unended=not line.endswith("\n"), separator=separator)
     except csv.Error as error:
         raise AnchorLensError(f"At line {number} of {origin}, the CSV is broken: {error}.") from None
 

@@ -1,5 +1,6 @@
 """`replay` and `knowledge` from a user's records, one row at a time."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -34,11 +35,13 @@ class CountTally:
     def __init__(self) -> None:
         self._counts: defaultdict[int, dict[str, tuple[int, int]]] = defaultdict(dict)
         self._rows_of_counts: Counter[int] = Counter()
+        self._blanks = 0
 
     def add(self, record: Record) -> None:
         if not (record.has("kept") or record.has("candidates") or record.unended) and any(
             map(record.has, record.cells.keys() - _OF_LESSONS)
         ):
+            self._blanks += "kept" in record.cells
             return  # a row about something else, such as the loss
         step = record.count("step")
         found = self._per_step(record) if "candidates" in record.cells else self._per_lesson(record)
@@ -50,6 +53,7 @@ class CountTally:
     def finish(self, reference: int | None) -> Tallied:
         repeated = sum(rows > 1 for rows in self._rows_of_counts.values())
         notes = [f"{repeated} steps have several rows of counts, which were added up."] if repeated else []
+        notes += [f"{self._blanks} rows have nothing under kept, and were left out."] if self._blanks else []
         return Tallied(pd.DataFrame([replay_row(step, counts) for step, counts in self._counts.items()]), notes)
 
     def _per_step(self, record: Record) -> dict[str, tuple[int, int]]:
@@ -122,8 +126,14 @@ class LoggedTally:
     def add(self, record: Record) -> None:
         own = [name for name in record.cells if name.startswith(self._prefix) and record.has(name)]
         if own:
-            step = record.count("step")
-            self._rows[step] = ratio_row(step, 0, 0) | {n.removeprefix(self._prefix): record.number(n) for n in own}
+            step, row = record.count("step"), {name.removeprefix(self._prefix): record.number(name) for name in own}
+            # An export may hold only some of the columns.
+            counted = (
+                ratio_row(step, int(row["kept"]), int(row["candidates"]))
+                if {"kept", "candidates"} <= row.keys()
+                else {}
+            )
+            self._rows[step] = dict.fromkeys(ratio_row(step, 0, 0), math.nan) | {"step": step} | counted | row
 
     def finish(self, reference: int | None) -> Tallied:
         if reference is not None:
