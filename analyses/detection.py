@@ -7,8 +7,7 @@ import anchor_lens as al
 options = study.parse(__doc__, out="figures/detection")
 datasets, runs = options.data or ["geography", *study.BENCHMARKS], []
 for model in options.model or [study.MEDIUM]:
-    study.run(
-        options, model, [name for name in datasets if name in ("geography", "popqa")], "--costly-detectors", "all"
-    )
-    runs.append(study.run(options, model, datasets, "--experiments", "detection"))
+    if costly := [name for name in datasets if name in ("geography", "popqa")]:
+        study.run(options, model, costly, costly_detectors="all")
+    runs.append(study.run(options, model, datasets, experiments="detection"))
 al.figures.save(runs, options.out, only=["detection", "transfer"])

@@ -9,7 +9,7 @@ options = study.parse(__doc__, out="figures/knockout-modes", limit=600, work="ru
 model, data = (options.model or [study.MEDIUM])[0], (options.data or ["geography"])[:1]
 runs = {
     "zero": study.run(options, model, data),
-    "mask": study.run(options, model, data, "--mode", "mask", "--refusal-prompt", "none", suffix="-mask"),
+    "mask": study.run(options, model, data, suffix="-mask", mode="mask", refusal_prompt=None),
 }
 named = [
     al.Results(curves=run.curves.assign(dataset=run.curves["dataset"] + f", {mode}")) for mode, run in runs.items()

@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from anchor_lens import analyses, figures, hooks, retention
-    from anchor_lens.analyses.detecting.detector import Detector
+    from anchor_lens.analyses.experiment import experiment
     from anchor_lens.data.answers import Answer, Answers
-    from anchor_lens.data.grades import Grade
-    from anchor_lens.data.grading import grade
-    from anchor_lens.data.locating import Extractors
+    from anchor_lens.data.extraction.extractors import Extractors
+    from anchor_lens.data.grading import Grade, grade
     from anchor_lens.data.prompts import Prompt
     from anchor_lens.data.questions import Question, Questions
     from anchor_lens.data.readers import load_questions
     from anchor_lens.data.spans import Span, span
+    from anchor_lens.detection.detector import Detector
     from anchor_lens.errors import AnchorLensError, AnchorLensWarning
     from anchor_lens.hooks import HookContext, hook
     from anchor_lens.model.judge import ModelJudge
     from anchor_lens.model.lens import Lens
     from anchor_lens.model.qa_extractor import QAExtractor
     from anchor_lens.results.tables import Results
-    from anchor_lens.runs.results import Run, load_run
+    from anchor_lens.runs.combined_report import write_report
+    from anchor_lens.runs.folder import Run, load_run
+    from anchor_lens.runs.launch import check, run
 
 __version__ = version("anchor-lens")
 __all__ = [
@@ -46,6 +48,8 @@ __all__ = [
     "Run",
     "Span",
     "analyses",
+    "check",
+    "experiment",
     "figures",
     "grade",
     "hook",
@@ -53,16 +57,18 @@ __all__ = [
     "load_questions",
     "load_run",
     "retention",
+    "run",
     "span",
+    "write_report",
 ]
 
 _SUBPACKAGES = ("analyses", "figures", "hooks", "retention")
 _HOMES = {
-    "analyses.detecting.detector": ("Detector",),
+    "analyses.experiment": ("experiment",),
+    "detection.detector": ("Detector",),
     "data.answers": ("Answer", "Answers"),
-    "data.grades": ("Grade",),
-    "data.grading": ("grade",),
-    "data.locating": ("Extractors",),
+    "data.grading": ("Grade", "grade"),
+    "data.extraction.extractors": ("Extractors",),
     "data.prompts": ("Prompt",),
     "data.questions": ("Question", "Questions"),
     "data.readers": ("load_questions",),
@@ -73,7 +79,9 @@ _HOMES = {
     "model.lens": ("Lens",),
     "model.qa_extractor": ("QAExtractor",),
     "results.tables": ("Results",),
-    "runs.results": ("Run", "load_run"),
+    "runs.combined_report": ("write_report",),
+    "runs.folder": ("Run", "load_run"),
+    "runs.launch": ("check", "run"),
 }
 
 

@@ -4,7 +4,7 @@ import json
 import shutil
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,19 @@ CHECKSUMS = "checksums.json"
 _LOCK = ".lock"
 
 
+class NewerFormat(AnchorLensError):
+    """The file is whole, but a later version wrote it."""
+
+
 @contextmanager
-def locked(folder: Path, marker: str) -> Iterator[None]:
-    """Hold a folder that is new, empty or already has `marker`. A new one that stays empty is removed."""
-    if folder.exists() and not (folder / marker).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise AnchorLensError(f"{folder} is not empty and holds no {marker}; choose another --out.")
+def locked(folder: Path, *markers: str) -> Iterator[None]:
+    """Hold a folder that is new, empty or already has one of the `markers`. A new one that stays empty is removed."""
+    if (
+        folder.exists()
+        and not any((folder / name).exists() for name in markers)
+        and (folder.is_file() or any(folder.glob("[!.]*")))
+    ):
+        raise AnchorLensError(f"{folder} is not empty and holds no {markers[0]}; choose another --out.")
     is_new = not folder.exists()
     lock = FileLock(folder / _LOCK, blocking=False)
     try:
@@ -54,7 +62,7 @@ def read_versioned(path: Path, newest: int, kind: str) -> dict[str, Any]:
         raise not_ours(path) from None
     if is_newer:
         stored = content["format_version"]
-        raise AnchorLensError(f"{path.parent} has format version {stored}; upgrade anchor-lens to open it.")
+        raise NewerFormat(f"{path.parent} has format version {stored}; upgrade anchor-lens to open it.")
     return content
 
 
@@ -76,13 +84,21 @@ def publishing(folder: Path) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
-        checksums = {path.name: file_hash(path) for path in sorted(draft.iterdir())}
+        checksums = {path.name: file_hash(path) for path in sorted(draft.iterdir()) if path.is_file()}
         (draft / CHECKSUMS).write_text(json.dumps(checksums, indent=1))
         if folder.exists():
             folder.rename(outdated)
         draft.rename(folder)
     finally:
         tidy()
+
+
+def replacing(folder: Path, ours: set[str], kind: str) -> AbstractContextManager[Path]:
+    """`publishing` to a folder that a user names, which must hold nothing but the files in `ours`."""
+    folder = folder.expanduser().resolve()
+    if folder.is_file() or {path.name for path in folder.glob("*")} - {*ours, CHECKSUMS}:
+        raise AnchorLensError(f"{folder} holds other files than {kind}; choose another folder.")
+    return publishing(folder)
 
 
 def recover(folder: Path) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import expit
 
 import anchor_lens as al
-from anchor_lens.analyses.claims import groups_claim, tokens_claim, truth_claim
-from anchor_lens.analyses.cohort import Cohort
-from anchor_lens.analyses.gaps import pathway_gaps
-from anchor_lens.analyses.scoring import score
-from anchor_lens.results.settings import ProbeSettings
+from anchor_lens.analyses.pathways.claims import groups_claim, tokens_claim, truth_claim
+from anchor_lens.analyses.pathways.cohort import Cohort, pathway_gaps
+from anchor_lens.analyses.pathways.layer_probes import fit_and_score
+from anchor_lens.analyses.pathways.shards import Measured, Shard
+from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.settings import MeasureSettings
 
 Knockout = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
@@ -30,7 +31,12 @@ KNOCKOUTS: dict[str, Knockout] = {
 def simulated_answers(correct: np.ndarray, relations: np.ndarray) -> al.Answers:
     grades = [al.Grade.CORRECT if right else al.Grade.INCORRECT for right in correct]
     questions = [al.Question(f"q{row}", id=str(row), relation=str(r)) for row, r in enumerate(relations)]
-    return al.Answers(tuple(al.Answer(q, (), {}, "", grade) for q, grade in zip(questions, grades, strict=True)))
+    return al.Answers(
+        tuple(
+            al.Answer(q, (0,), {}, "a", grade).with_spans(exact_question=[0], exact_answer=[0])
+            for q, grade in zip(questions, grades, strict=True)
+        )
+    )
 
 
 def claims_two_groups(knockout: Knockout, seed: int, rows: int = 600, layers: int = 8) -> bool:
@@ -66,12 +72,10 @@ def claims_on_activations(
         "knockout": noise[0] + real_size * noise[1],
         "random_0": clean + noise[2] / 2,
     }
-
-    def read(name: str, layer: int) -> np.ndarray:
-        return arrays[name][layer] if name in arrays else np.zeros(rows)
-
-    scores = score(read, tuple(range(layers)), 1, correct, np.arange(rows), ProbeSettings(), seed)
-    cohort = Cohort(simulated_answers(correct, np.zeros(rows)), scores.probes.layers, scores.clean, scores.cut[0], seed)
+    arrays |= {name: np.zeros((layers, rows)) for name in ("knockout.attention", "random_0.attention")}
+    answers, probed = simulated_answers(correct, np.zeros(rows)), tuple(range(layers))
+    scores = fit_and_score(Measured([Shard(answers, arrays)], probed, MeasureSettings(seed=seed)), ProbeSettings())
+    cohort = Cohort(answers, probed, scores.clean, scores.cut[0], seed)
     tests = tokens_claim(cohort, scores.cut), truth_claim(cohort, scores.cut, scores.shuffled_excess)
     return bool(tests[0]["supported"].any()), bool(tests[1]["supported"].any())
 

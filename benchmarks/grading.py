@@ -6,8 +6,7 @@ from statistics import fmean
 
 from judged import Judged, halves, read_judged
 
-from anchor_lens.data.grades import Grade
-from anchor_lens.data.grading import GRADERS
+from anchor_lens.data.grading import GRADERS, Grade
 
 SOURCES = {"evouna_nq": "NQ", "evouna_tq": "TriviaQA"}
 

@@ -1,17 +1,25 @@
 """The Python in the README and the manual runs. A tiny model with supplied answers stands in for the real one."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
 import anchor_lens as al
-from anchor_lens.runs.usercode import UserCode
 from tests.support.tiny import answered_questions
 from tests.support.training import trainer
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", "docs/hooks.md", "docs/prompts.md", "docs/grading.md", "docs/retention.md", "docs/detection.md"]
+PAGES = [
+    "README.md",
+    "docs/hooks.md",
+    "docs/experiments.md",
+    "docs/prompts.md",
+    "docs/grading.md",
+    "docs/retention.md",
+    "docs/detection.md",
+]
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -26,8 +34,8 @@ def test_the_examples_run(page, lens, zoo, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
-    script = "\n".join([*blocks, "def reached_the_end():\n    return True"])
-    assert UserCode(page, script, "reached_the_end").function()()
+    (tmp_path / "page.py").write_text("\n".join([*blocks, "reached_the_end = True"]))
+    assert runpy.run_path("page.py")["reached_the_end"]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.name)

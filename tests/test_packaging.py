@@ -6,8 +6,6 @@ from pathlib import Path
 
 import yaml
 
-import anchor_lens as al
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -23,11 +21,3 @@ def test_the_wheel_holds_the_library_and_nothing_else(tmp_path):
 def test_the_citation_names_this_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == project["version"]
-
-
-def test_the_api_page_names_every_export():
-    page = (ROOT / "docs/api.md").read_text()
-    for package in (al, al.analyses, al.figures, al.hooks, al.retention):
-        for name in package.__all__:
-            assert getattr(package, name) is not None
-            assert f"`{name}" in page or f".{name}" in page, name

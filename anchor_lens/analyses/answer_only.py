@@ -1,39 +1,44 @@
 """Answer only: take the question out of the prompt, and ask the same probes again."""
 
-from anchor_lens.analyses.cohort import delta_p
-from anchor_lens.analyses.experiment import CONTROL, Examples, Experiment, pathway_curves
-from anchor_lens.analyses.rows import effect_rows
-from anchor_lens.analyses.split import PathwayResult
-from anchor_lens.data.editing import edit_tokens
-from anchor_lens.model.lens import Lens
-from anchor_lens.results.tables import Results
+from anchor_lens import Answer, Lens, experiment, span
+from anchor_lens.analyses import Findings, PathwayResult, Series
+from anchor_lens.hooks import edit_tokens
 
 
-def answer_only(lens: Lens, result: PathwayResult) -> Results:
-    """ΔP by pathway without the question, beside ΔP without the random control's tokens.
+@experiment(
+    label="ΔP without the question (points)",
+    caption="How far the probe moves when the question is taken out, beside the removal of random tokens.",
+    series={"question": Series(), "random": Series("Control: random tokens removed", control=True)},
+    reference=0.0,
+)
+def answer_only(lens: Lens, result: PathwayResult) -> Findings:
+    """Take the question out of the prompt, and see how far the probes move.
 
-    The template stays, so that the answer does not become the attention sink.
+    The rest of the prompt stays, so that the answer does not become the attention sink.
+
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned.
+
+    Returns:
+        ΔP by pathway without the question, beside ΔP without the random control's tokens.
     """
-    experiment = Experiment("answer_only", lens, result)
-    cohort, examples = experiment.cohort, experiment.with_control(experiment.everyone)
 
-    def without(name: str) -> Examples:
-        return {row: edit_tokens(answer, dict.fromkeys(answer.spans[name], ())) for row, answer in examples.items()}
+    def without(answer: Answer, name: str) -> Answer:
+        return edit_tokens(answer, dict.fromkeys(answer.spans[name], ()))
 
-    examples = experiment.keep(
-        examples,
-        (row for row, answer in without("question").items() if all(answer.spans[n] for n in experiment.at.names())),
-        "the probed span lies in the question",
+    findings, probed = Findings(result), span(result.settings.at).names()
+    findings.with_span("random_0")
+    findings.keep(
+        lambda a: all(without(a, "question").spans[n] for n in probed), "the probed span lies in the question"
     )
-    real, random = experiment.logits(without("question")), experiment.logits(without(CONTROL))
-    change = delta_p(cohort.clean, real)
-    return experiment.results(
-        [effect_rows(cohort, "answer_only", real), effect_rows(cohort, "answer_only_random", random)],
-        [
-            *pathway_curves(cohort, "answer_only", "question", change),
-            *pathway_curves(cohort, "answer_only", "random", delta_p(cohort.clean, random)),
-        ],
-        cohort,
-        {"delta_p": change},
-        {},
-    )
+    for condition, series, removed in (
+        ("answer_only", "question", "question"),
+        ("answer_only_random", "random", "random_0"),
+    ):
+        logits = result.logits(lens, [without(answer, removed) for answer in findings.examples])
+        findings.add_rows(condition, logits)
+        findings.add_curve("answer_only", series, result.delta_p(logits))
+        if series == "question":
+            findings.add_gap("delta_p", result.delta_p(logits))
+    return findings

@@ -1,125 +1,274 @@
-"""What the further experiments share: the fitted probes applied to new passes, and their tables."""
+"""The `experiment` decorator, which built-in and users' experiments share, and the builder of their tables."""
 
+import functools
+import inspect
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
 from numpy import ndarray
 
-from anchor_lens.analyses.cohort import Cohort, by_pathway
-from anchor_lens.analyses.control import TOO_FEW, random_name
-from anchor_lens.analyses.gaps import pathway_gaps
-from anchor_lens.analyses.measuring import refuse_another_model
-from anchor_lens.analyses.rows import curve, exclusion_rows
-from anchor_lens.analyses.split import PathwayResult
+from anchor_lens.analyses.pathways.claims import outcome_curves
+from anchor_lens.analyses.pathways.cohort import by_pathway, curve, effect_rows, exclusion_rows, pathway_gaps
+from anchor_lens.analyses.pathways.measurements import TOO_FEW, random_name
+from anchor_lens.analyses.pathways.result import PathwayResult
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.questions import UNSAMPLED
-from anchor_lens.data.spans import span
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.binding import AnyHook
+from anchor_lens.fingerprints import fingerprint
+from anchor_lens.hooks.hook import describe_value
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.shards import shard_examples
-from anchor_lens.model.workspace import Workspace
-from anchor_lens.results.tables import Results, concatenate, results_for
-from anchor_lens.stats.seeding import random_stream
+from anchor_lens.results.charts import OTHER_CAPTIONS, PATHWAY_CHARTS, Chart, chart_rows, check_measure
+from anchor_lens.results.tables import EVERYONE, Results, concatenate, results_for
 
-CONTROL = random_name(0)
-
-Examples = Mapping[int, Answer]
-"""Answers, perhaps edited, by their row in the cohort."""
+Experiment = Callable[..., Results]
+_TAKEN = {*PATHWAY_CHARTS, *OTHER_CAPTIONS, "pathways", "all", "knockout", "random", "log_popularity"}
 
 
-class Experiment:
-    """One experiment on the examples and probes of a pathway analysis."""
+class Findings:
+    """Builds an experiment's tables, for one that has controls or sweeps, or leaves some examples out.
 
-    def __init__(self, name: str, lens: Lens, result: PathwayResult) -> None:
-        if not isinstance(result, PathwayResult):
-            raise AnchorLensError(f"{name} takes the result of pathways(), not a {type(result).__name__}.")
-        self.name, self.lens, self.split = name, lens, result._split
-        self.cohort, self.settings = self.split.cohort, self.split.settings
-        self.at = span(self.settings.at).last()
-        self.everyone: Examples = dict(enumerate(self.cohort.answers))
-        self._exclusions: list[pd.DataFrame] = []
-        answers = self.cohort.answers
-        refuse_another_model(lens, answers, self.split.reference, self.settings, self.cohort.layers, answers.model)
+    Every array or tensor that it takes has a row for each of `result.examples`, with NaN where there is no value.
 
-    def at_layer(self, layer: int | None) -> Cohort:
-        """The cohort under one fixed probe: by default the best in the later half of the layers."""
-        if layer is not None and layer not in self.cohort.layers:
-            raise AnchorLensError(f"There is no probe at layer {layer}; choose from {list(self.cohort.layers)}.")
-        return self.cohort.at_layer(self.split.later_layer if layer is None else layer)
+    Args:
+        result: The pathway analysis, or `result.at_layer()` for a sweep that one probe reads.
+    """
 
-    def keep(self, examples: Examples, kept: Iterable[int], reason: str) -> Examples:
-        """Those of `examples` whose rows are in `kept`. The rest are counted under `reason`."""
-        rows = sorted(set(kept) & set(examples))
-        self._exclusions.append(exclusion_rows(self.name, {reason: len(examples) - len(rows)}))
-        return {row: examples[row] for row in rows}
+    examples: list[Answer]
+    """The examples that have not been left out."""
+    arguments: dict[str, object]
+    """What the tables record of the call, besides its own arguments: put here whatever the experiment chose itself."""
 
-    def with_span(self, examples: Examples, name: str) -> Examples:
-        return self.keep(examples, (row for row, answer in examples.items() if answer.named_span(name)), f"no {name}")
+    def __init__(self, result: PathwayResult) -> None:
+        self.examples, self.arguments = list(result.examples), {}
+        self._result, self._cohort = result, result._cohort
+        self._left_out: list[tuple[str, int]] = []
+        self._effects: list[pd.DataFrame] = []
+        self._curves: list[pd.DataFrame] = []
+        self._gaps: dict[str, ndarray] = {}
+        self._charts: dict[str, Chart] = {}
 
-    def with_control(self, examples: Examples) -> Examples:
-        return self.keep(examples, (row for row, answer in examples.items() if answer.spans[CONTROL]), TOO_FEW)
+    def keep(self, test: Callable[[Answer], object], reason: str) -> None:
+        """Leave some of `examples` out, and count them in the summary.
 
-    def sample(self, examples: Examples, limit: int | None) -> Examples:
+        Args:
+            test: A function that is true for those that stay.
+            reason: What the summary says of the others.
+        """
+        kept = [example for example in self.examples if test(example)]
+        self._left_out.append((reason, len(self.examples) - len(kept)))
+        self.examples = kept
+
+    def with_span(self, *names: str) -> None:
+        """Keep the examples in which some spans were found.
+
+        Args:
+            names: Such as "exact_answer", or "random_0" for those that have a random control.
+        """
+        for name in names:
+            reason = TOO_FEW if name == random_name(0) else f"no {name}"
+            self.keep(functools.partial(Answer.named_span, name=name), reason)
+
+    def sample(self, limit: int | None) -> None:
+        """Keep a seeded sample of `examples`, the same one in every experiment.
+
+        Args:
+            limit: How many at most, or None for all.
+        """
         if limit is not None and limit < 1:
             raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
-        shuffled = random_stream(self.cohort.seed, "sweep").permutation(len(self.everyone)).tolist()
-        return self.keep(examples, [row for row in shuffled if row in examples][:limit], UNSAMPLED)
+        order = self._result.random("sweep").permutation(len(self._result.examples))
+        rows = order[np.isin(order, self._result.rows(self.examples))][:limit].tolist()
+        chosen = {self._result.examples[row].question.id for row in rows}
+        self.keep(lambda example: example.question.id in chosen, UNSAMPLED)
 
-    def shards(self, examples: Examples, sweep: bool = False) -> Iterator[tuple[list[int], list[Answer], Workspace]]:
-        """Each shard's rows and answers, with a cache for all the passes over them."""
-        rows = iter(examples)
-        for answers in track(shard_examples(list(examples.values())), self.name, "shard"):
-            yield [next(rows) for _ in answers], answers, self.lens._workspace(sweep)
+    def add_measure(self, measure: str, values: Any, **columns: Any) -> None:
+        """Add all that a plain experiment gets: rows, curves by pathway beside their control, and adjusted gaps.
 
-    def probe(
-        self, rows: Sequence[int], activations: Sequence[torch.Tensor], layers: Sequence[int]
-    ) -> Float[ndarray, "row layer"]:
-        stacked = torch.cat(list(activations)).flatten(2).numpy()
-        return self.split.probes.at_layers(layers).logits(stacked, self.split.folds[list(rows)])
+        Args:
+            measure: Its name. That of the experiment's function is drawn with the experiment's chart.
+            values: Shaped [example] or [example, layer].
+            columns: What the rows of `effects` shall hold, if not `values` in a column `value`.
+        """
+        values = self._by_layer(values)
+        self.add_rows(measure, **columns or {"value": values})
+        self.add_gap(measure, values)
+        self._curves += outcome_curves(self._cohort, {measure: values})
 
-    def logits(self, examples: Examples, hooks: Sequence[AnyHook] = ()) -> Float[ndarray, "row layer"]:
-        """Every layer's probe on these examples, and NaN for the cohort's others."""
-        logits = np.full(self.cohort.clean.shape, np.nan)
-        for rows, answers, workspace in self.shards(examples):
-            activations = workspace.read(answers, self.settings.site, self.at, self.cohort.layers, hooks)
-            logits[rows] = self.probe(rows, activations, self.cohort.layers)
-        return logits
+    def add_rows(self, condition: str, logits: Any = None, **columns: Any) -> None:
+        """Add to the table `effects` a row for each example and layer that has a value.
 
-    def results(
-        self,
-        effects: Iterable[pd.DataFrame],
-        curves: Iterable[pd.DataFrame],
-        cohort: Cohort,
-        outcomes: Mapping[str, ndarray],
-        arguments: Mapping[str, object],
-        source_hash: str | None = None,
-    ) -> Results:
-        """The experiment's tables, with the raw and adjusted gap between the pathways on each outcome."""
-        condition = {
-            "experiment": [self.name],
-            "arguments": json.dumps(arguments),
-            "source_hash": source_hash,
-        }
+        Args:
+            condition: What was done to the model, as the table shall call it.
+            logits: The probes' log-odds under that condition. Without them, the first of `columns` says which
+                examples were measured.
+            columns: Further columns, each one number or shaped like `logits`.
+        """
+        further = {name: own if np.ndim(own) == 0 else self._by_layer(own) for name, own in columns.items()}
+        if logits is None:
+            logits = np.where(np.isnan(next(iter(further.values()), 0.0)), np.nan, self._cohort.clean)
+        self._effects.append(effect_rows(self._cohort, condition, self._by_layer(logits), **further))
+
+    def add_curve(
+        self, measure: str, series: str, values: Any, *, split: bool = True, per: Any = None, **axes: Any
+    ) -> None:
+        """Add a line of means over the examples, with 95% intervals. A point with under 20 examples is a gap.
+
+        Args:
+            measure: The figure that it belongs to. That named like the function has the experiment's chart.
+            series: Which of that figure's lines it is.
+            values: Shaped [example, layer], or [example, point] with `axes`.
+            split: Whether to draw it for each pathway, or once for all examples.
+            per: Draw the sum of `values` over the sum of these, in place of a mean.
+            axes: For a sweep, the coordinates of its points, such as `patched_layer=range(20)`.
+        """
+        cohort, values = self._cohort, self._array(values) if axes else self._by_layer(values)
+        if axes and (len(cohort.layers) > 1 or any(len(own) != values.shape[1] for own in axes.values())):
+            raise AnchorLensError("A sweep needs Findings(result.at_layer()), and a coordinate for each of its points.")
+        layers = cohort.layers * values.shape[1] if axes else cohort.layers
+        for pathway, members in (by_pathway(cohort.q_anchored) if split else {EVERYONE: np.True_}).items():
+            own = np.where(members, values, np.nan)
+            estimate = cohort.bootstrap.mean(own) if per is None else cohort.bootstrap.ratio(own, self._array(per))
+            self._curves.append(
+                curve(measure, series, layers, estimate, pathway, **{k: list(v) for k, v in axes.items()})
+            )
+
+    def add_gap(self, measure: str, values: Any) -> None:
+        """Test whether the pathways differ, also among answers that the clean probe judged alike.
+
+        Args:
+            measure: What the table `gaps` shall call the values. Its p-values allow for all of an experiment's gaps.
+            values: Shaped [example] or [example, layer].
+        """
+        self._gaps[measure] = self._by_layer(values)
+
+    def add_chart(self, measure: str, chart: Chart) -> None:
+        """Describe a further figure, for curves whose measure is not named like the experiment's function.
+
+        Args:
+            measure: The name that those curves were added under.
+            chart: How to draw them.
+        """
+        self._charts[measure] = chart
+
+    def _array(self, values: Any) -> ndarray:
+        count = len(self._result.examples)
+        try:
+            array = np.array(
+                values.detach().cpu().double() if isinstance(values, torch.Tensor) else values, dtype=float
+            )
+        except (TypeError, ValueError, RuntimeError):
+            raise AnchorLensError(f"An experiment gives numbers, which this {type(values).__name__} is not.") from None
+        if array.ndim not in (1, 2) or len(array) != count:
+            raise AnchorLensError(
+                f"An experiment's values are shaped [example] or [example, layer], with a row for each of the {count} "
+                f"in result.examples, not {list(array.shape)}."
+            )
+        return np.where(np.isinf(array), np.nan, array).reshape(count, -1)
+
+    def _by_layer(self, values: Any) -> ndarray:
+        array = self._array(values)
+        array = array if array.shape[1] == 1 else array[:, self._result.probes._columns(array.shape[1])]
+        return np.broadcast_to(array, self._cohort.clean.shape)
+
+    def _results(self, name: str, source_hash: str | None, finding: str | None = None) -> Results:
+        condition = {"experiment": [name], "arguments": json.dumps(self.arguments, default=describe_value)}
+        texts = pd.DataFrame(condition | {"source_hash": source_hash, "finding": finding})
         tables = {
-            "effects": concatenate(effects),
-            "curves": concatenate(curves),
-            "gaps": pathway_gaps(cohort, outcomes, self.name),
-            "conditions": pd.DataFrame(condition).astype({"source_hash": "string"}),
-            "exclusions": concatenate(self._exclusions),
+            "effects": concatenate(self._effects),
+            "curves": concatenate(self._curves),
+            "gaps": pathway_gaps(self._cohort, self._gaps, name),
+            "conditions": texts.astype({"source_hash": "string", "finding": "string"}),
+            "charts": chart_rows(self._charts),
+            "exclusions": concatenate(exclusion_rows(name, {reason: count}) for reason, count in self._left_out),
         }
-        return results_for(self.cohort.answers.model, self.cohort.answers.dataset, tables)
+        return results_for(self._result.examples.model, self._result.examples.dataset, tables)
 
 
-def pathway_curves(
-    cohort: Cohort, measure: str, series: str, values: Float[ndarray, "row layer"]
-) -> list[pd.DataFrame]:
-    return [
-        curve(measure, series, cohort.layers, cohort.bootstrap.mean(values, members), pathway)
-        for pathway, members in by_pathway(cohort.q_anchored).items()
-    ]
+def experiment(*, label: str, caption: str = "", **style: Any) -> Callable[[Callable[..., Any]], Experiment]:
+    """Turn `function(lens, result, ...)` into an experiment on the examples of a pathway analysis.
+
+    The function returns a number for each of `result.examples`, shaped [example] or [example, layer], over all
+    the model's layers or the probed ones. It gets curves by pathway with intervals and a control, adjusted gaps,
+    a figure and a table under its own name, and a place in the summary and the report. For several lines it may
+    return a dict of such values by name, and for anything richer an `al.analyses.Findings`.
+
+    Args:
+        label: What the values are, for the figure's vertical axis.
+        caption: What the report says below the figure.
+        style: Further arguments of `al.analyses.Chart`, such as `reference=0` or `series`.
+
+    Returns:
+        A decorator. The function that it makes returns `al.Results`. Call it, or give it to
+        `al.run(experiments=[...])`, or name its file in `--experiments`. In a run, its argument `limit`, if it has
+        one, gets the sweep limit.
+
+    Example:
+        @al.experiment(label="Length of the residual stream")
+        def stream_length(lens, result):
+            return lens.read(result.examples, "resid_post").norm(dim=-1)
+
+        al.figures.save(stream_length(lens, result), "figures")
+    """
+    chart = Chart(label, caption, **style)
+
+    def decorate(function: Callable[..., Any]) -> Experiment:
+        name, signature = _own_name(function.__name__), inspect.signature(function)
+        if len(signature.parameters) < 2:
+            raise AnchorLensError(f"Experiment {name!r} must take a lens and the result of pathways().")
+
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Results:
+            (bound := signature.bind(*args, **kwargs)).apply_defaults()
+            (_, lens), (_, result), *own = bound.arguments.items()
+            check_subject(name, lens, result)
+            source_hash = None if function.__module__.startswith("anchor_lens.") else fingerprint(function)
+            findings = _as_findings(name, function(*args, **kwargs), result)
+            for curves in findings._curves:
+                _own_name(curves["measure"].iloc[0])
+            findings.arguments, findings._charts = dict(own) | findings.arguments, {name: chart} | findings._charts
+            return findings._results(name, source_hash)
+
+        vars(run).update(_chart=chart, __signature__=signature.replace(return_annotation=Results))
+        return run
+
+    return decorate
+
+
+def is_experiment(thing: object) -> bool:
+    return inspect.isfunction(thing) and isinstance(vars(thing).get("_chart"), Chart)
+
+
+def check_subject(name: str, lens: Lens, result: object) -> None:
+    if not isinstance(result, PathwayResult):
+        advice = "; a run gives one with run.pathways()" if isinstance(result, Results) else ""
+        raise AnchorLensError(f"{name} takes the result of pathways(), not a {type(result).__name__}{advice}.")
+    result._refuse_another_model(lens)
+
+
+def _own_name(name: str) -> str:
+    if check_measure(name).lower() in _TAKEN:
+        raise AnchorLensError(
+            f"The name {name!r} belongs to a built-in analysis, so their results would mix; rename it."
+        )
+    return name
+
+
+def _as_findings(name: str, returned: Any, result: PathwayResult) -> Findings:
+    if isinstance(returned, Findings):
+        return returned
+    findings = Findings(result)
+    several = {str(key): own for key, own in returned.items()} if isinstance(returned, Mapping) else {name: returned}
+    for series, values in several.items():
+        if isinstance(returned, Mapping):
+            findings.add_rows(f"{name}: {series}", value=values)
+            findings.add_curve(name, series, values)
+            findings.add_gap(series, values)
+        else:
+            findings.add_measure(name, values)
+        lacking = int(np.isnan(findings._by_layer(values)).any(axis=1).sum())
+        findings._left_out.append((f"{series} is not a finite number, at one layer or more", lacking))
+    return findings

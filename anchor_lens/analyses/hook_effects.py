@@ -4,54 +4,55 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from anchor_lens.analyses.cohort import delta_p, flips
-from anchor_lens.analyses.experiment import CONTROL, Experiment, pathway_curves
-from anchor_lens.analyses.rows import curve, effect_rows
-from anchor_lens.analyses.split import PathwayResult
+from anchor_lens.analyses.experiment import Findings, check_subject
+from anchor_lens.analyses.pathways.result import PathwayResult
 from anchor_lens.data.editing import NO_DONOR
 from anchor_lens.fingerprints import fingerprint
-from anchor_lens.hooks.binding import AnyHook, condition_name, listed
-from anchor_lens.hooks.describing import describe_value
-from anchor_lens.hooks.hook import Hook
+from anchor_lens.hooks.hook import AnyHook, Hook, condition_name, describe_value, listed
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.tables import Results
 
 
 def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
-    """How a hook moves every layer's probe. Draw it beside the knockout: `figures.delta_p([result, this])`.
+    """Measure how any hook moves every layer's probe.
 
-    Its ΔP is split by the knockout's pathways, and its flip rate covers the rows that the knockout's does.
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned.
+        hook: A built-in hook, one of your own, or TransformerLens's `(name, function)` pair.
+
+    Returns:
+        Its ΔP, split by the knockout's pathways, and its flip rate on the examples that the knockout's covers.
+        Draw them beside the knockout with `al.figures.delta_p([result, this])`.
     """
     (hook,) = listed([hook])
+    check_subject(name := condition_name(hook), lens, result)
+    findings = Findings(result)
     if isinstance(hook, Hook):
         function = hook.function
         arguments = {**hook.arguments, **{key: getattr(hook, key) for key in ("site", "layers", "touches", "donors")}}
+        findings.with_span(*sorted(hook.touches.names() if hook.touches else ()))
+        hook = hook.matched(findings.examples)
+        if isinstance(donors := hook.donors, Mapping):
+            findings.keep(lambda answer: donors.get(answer.question.id), NO_DONOR)
     else:
         function, arguments = hook[1], {"name": hook[0], "function": hook[1]}
-    name = condition_name(hook)
-    experiment = Experiment(name, lens, result)
-    cohort, examples = experiment.cohort, experiment.everyone
+    findings.arguments = {key: describe_value(value) for key, value in arguments.items()}
 
-    if isinstance(hook, Hook):
-        for needed in sorted(hook.touches.names() if hook.touches else ()):
-            examples = experiment.with_span(examples, needed)
-        hook = hook.matched(list(examples.values()))
-        if isinstance(hook.donors, Mapping):
-            matched = (row for row, answer in examples.items() if hook.donors.get(answer.question.id))
-            examples = experiment.keep(examples, matched, NO_DONOR)
+    source_hash, after = fingerprint(function), result.logits(lens, findings.examples, [hook])
+    paired = np.array([[bool(answer.spans["random_0"])] for answer in result.examples])
+    findings.add_rows(name, after)
+    findings.add_curve("delta_p", name, result.delta_p(after))
+    findings.add_curve("flip_rate", name, np.where(paired, 100 * result.flips(after), np.nan), split=False)
+    findings.add_gap("delta_p", result.delta_p(after))
 
-    after = experiment.logits(examples, [hook])
-    change = delta_p(cohort.clean, after)
-    paired = np.array([[bool(answer.spans[CONTROL])] for answer in cohort.answers])
-    flip_rate = cohort.bootstrap.mean(100 * flips(cohort.clean, after), paired)
-    return experiment.results(
-        [effect_rows(cohort, name, after)],
-        [
-            *pathway_curves(cohort, "delta_p", name, change),
-            curve("flip_rate", name, cohort.layers, flip_rate),
-        ],
-        cohort,
-        {"delta_p": change},
-        {key: describe_value(value) for key, value in arguments.items()},
-        fingerprint(function),
-    )
+    rates, finding = findings._curves[-1].dropna(subset="value"), "too few examples for a flip rate"
+    if len(rates):
+        top = rates.sort_values("value", kind="stable").iloc[-1]
+        cuts = result.curves[(result.curves["measure"] == "flip_rate") & (result.curves["layer"] == top["layer"])]
+        beside = dict(zip(cuts["series"], cuts["value"], strict=True))
+        finding = (
+            f"flips at most {top['value']:.1f}% of verdicts, at layer {top['layer']}, where the knockout flips "
+            f"{beside['knockout']:.1f}% and a random cut {beside['random']:.1f}%"
+        )
+    return findings._results(name, source_hash, finding)

@@ -3,38 +3,36 @@
 import numpy as np
 import torch
 
-from anchor_lens.analyses.curves import outcome_curves
-from anchor_lens.analyses.experiment import Experiment
-from anchor_lens.analyses.rows import effect_rows
-from anchor_lens.analyses.split import PathwayResult
-from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.lens import Lens
-from anchor_lens.results.tables import Results
+from anchor_lens import AnchorLensError, Lens, experiment, span
+from anchor_lens.analyses import Findings, PathwayResult
 
 _ROWS_AT_ONCE = 8
 
 
-def logit_lens(lens: Lens, result: PathwayResult) -> Results:
-    """The probability of the exact answer's first token, unembedding each layer's residual stream before it."""
-    experiment = Experiment("logit_lens", lens, result)
-    cohort = experiment.cohort
-    examples = experiment.with_span(experiment.everyone, "exact_answer")
+@experiment(
+    label="Answer token's probability (%)", caption="The probability of the answer's first token, read from each layer."
+)
+def logit_lens(lens: Lens, result: PathwayResult) -> Findings:
+    """Read the model's coming answer from each layer's residual stream, as if that layer were the last.
 
-    probability = np.full(cohort.clean.shape, np.nan)
-    for rows, answers, workspace in experiment.shards(examples):
-        streams = workspace.read(answers, "resid_post", "before_answer", [*cohort.layers, lens.n_layers - 1])
-        tokens = torch.tensor([answer.ids[answer.spans["exact_answer"][0]] for answer in answers])
-        found = []
-        for stream, token in zip(torch.cat(streams).split(_ROWS_AT_ONCE), tokens.split(_ROWS_AT_ONCE), strict=True):
-            found.append(lens._adapter.unembed(stream).softmax(dim=-1).cpu()[range(len(token)), :, token])
-        by_layer = torch.cat(found)
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned.
+
+    Returns:
+        The probability of the exact answer's first token, by layer and pathway.
+    """
+    findings, probability = Findings(result), np.full(result.clean.shape, np.nan)
+    findings.with_span("exact_answer")
+    for cached, batch in lens.sweep(findings.examples):
+        streams = cached.read(batch, "resid_post", "before_answer", layers=[*result.layers, lens.n_layers - 1])
+        tokens = torch.tensor([answer.ids[answer.spans["exact_answer"][0]] for answer in batch])
+        pieces = zip(streams.split(_ROWS_AT_ONCE), tokens.split(_ROWS_AT_ONCE), strict=True)
+        found = torch.cat([lens.unembed(stream).softmax(dim=-1)[range(len(own)), :, own] for stream, own in pieces])
         # Some architectures scale their logits in ways that the final norm and unembedding miss.
-        actual = torch.stack([row.logprobs[0] for row in workspace.score(answers[:2], "exact_answer")]).exp()
-        if not torch.allclose(by_layer[:2, -1], actual, rtol=0.2 if lens._adapter.is_half_precision else 1e-2):
+        actual = cached.logprob(batch[:2], span("exact_answer").first()).exp()
+        if not torch.allclose(found[:2, -1], actual, rtol=0.2 if lens.dtype.itemsize < 4 else 1e-2):
             raise AnchorLensError(f"The logit lens does not reproduce the output of {lens.name} at its last layer.")
-        probability[rows] = by_layer[:, :-1].numpy()
-
-    unchanged = np.where(np.isnan(probability), np.nan, cohort.clean)
-    outcomes = {"logit_lens": 100 * probability}
-    effects = [effect_rows(cohort, "logit_lens", unchanged, answer_probability=probability)]
-    return experiment.results(effects, outcome_curves(cohort, outcomes), cohort, outcomes, {})
+        probability[result.rows(batch)] = found[:, :-1].numpy()
+    findings.add_measure("logit_lens", 100 * probability, answer_probability=probability)
+    return findings

@@ -3,94 +3,83 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import torch
 from jaxtyping import Float
-from numpy import ndarray
 from scipy.stats import norm
 from torch import Tensor
+from tqdm.auto import tqdm
 
-from anchor_lens.analyses.cohort import Cohort, by_pathway
-from anchor_lens.analyses.experiment import CONTROL, Experiment
-from anchor_lens.analyses.rows import curve, effect_rows
-from anchor_lens.analyses.split import PathwayResult
-from anchor_lens.data.spans import span
-from anchor_lens.display import track
-from anchor_lens.model.gradients import attention_attribution
-from anchor_lens.model.lens import Lens
-from anchor_lens.results.settings import SWEEP_LIMIT
-from anchor_lens.results.tables import Results
+from anchor_lens import Answer, Grade, Lens, experiment, span
+from anchor_lens.analyses import Findings, PathwayResult, Series
 
-_FLOWS = ("saliency_to_answer", "saliency_to_later", "saliency_random")
+_FLOWS = {
+    "to_answer": Series("Exact question to exact answer"),
+    "to_later": Series("Exact question to all later tokens"),
+    "random": Series("Control: random tokens to exact answer", control=True),
+}
 _GRID_POINTS = 60
 
 
-def saliency(
-    lens: Lens, result: PathwayResult, *, probe_layer: int | None = None, limit: int | None = SWEEP_LIMIT
-) -> Results:
-    """|A ⊙ ∂L/∂A| for the loss of the probe at `probe_layer`, as a mean over layers, heads and pairs of tokens.
+@experiment(
+    label="Density",
+    caption="How much the probe's loss depends on attention to the exact question.",
+    series=_FLOWS,
+    x="log_saliency",
+    x_label="log₁₀ saliency",
+    by_dataset=True,
+)
+def saliency(lens: Lens, result: PathwayResult, *, probe_layer: int | None = None, limit: int | None = 150) -> Findings:
+    """Measure how much one probe's loss depends on attention to the question's key words. It must be linear.
 
-    The flows run from the exact question to the exact answer, from it to all later tokens, and from
-    the random control's tokens to the exact answer.
+    A weight's saliency is |A ⊙ ∂L/∂A|, and a flow's is the mean over layers, heads and pairs of tokens.
+
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned.
+        probe_layer: The layer whose probe reads the effect; by default the best in the later half.
+        limit: The size of a seeded sample of the examples, or None for all.
+
+    Returns:
+        By pathway, the density of three flows: from the exact question to the exact answer, from it to all later
+        tokens, and from the random control's tokens to the exact answer.
     """
-    experiment = Experiment("saliency", lens, result)
-    cohort = experiment.at_layer(probe_layer)
-    examples = experiment.with_span(experiment.with_control(experiment.everyone), "exact_answer")
-    examples = experiment.sample(examples, limit)
+    findings = Findings(result := result.at_layer(probe_layer))
+    findings.arguments["probe_layer"] = result.layers[0]
+    findings.with_span("random_0", "exact_answer")
+    findings.sample(limit)
 
-    flows = np.full((len(cohort.answers), len(_FLOWS)), np.nan)
-    for row, answer in track(examples.items(), "Saliency", "example"):
-        strength = probe_attribution(experiment, cohort, row).abs().mean(dim=(0, 1))
-        keys, exact = span(experiment.settings.keys).positions(answer), answer.spans["exact_answer"]
-        pairs = ((keys, exact), (keys, range(len(answer.ids))), (answer.spans[CONTROL], exact))
-        flows[row] = [_mean_flow(strength, *pair) for pair in pairs]
+    flows = np.full((len(result.examples), len(_FLOWS)), np.nan)
+    for answer in tqdm(findings.examples, "Saliency", leave=False, delay=1, disable=None):
+        strength = probe_attribution(lens, result, answer).abs().mean(dim=(0, 1))
+        keys, exact = span(result.settings.keys).positions(answer), answer.spans["exact_answer"]
+        pairs = ((keys, exact), (keys, range(len(answer.ids))), (answer.spans["random_0"], exact))
+        flows[result.rows([answer])] = [_mean_flow(strength, *pair) for pair in pairs]
+    findings.add_rows("saliency", **{f"saliency_{name}": own for name, own in zip(_FLOWS, flows.T, strict=True)})
 
-    unchanged = np.where(np.isnan(flows[:, :1]), np.nan, cohort.clean)
-    with np.errstate(divide="ignore"):
-        logs = np.where(flows > 0, np.log10(flows), np.nan)
-    experiment.keep(examples, np.flatnonzero(~np.isnan(logs).any(axis=1)).tolist(), "a flow of 0 has no logarithm")
-    return experiment.results(
-        [effect_rows(cohort, "saliency", unchanged, **{name: flows[:, [i]] for i, name in enumerate(_FLOWS)})],
-        _densities(cohort, logs),
-        cohort,
-        {f"log_{name}": logs[:, i] for i, name in enumerate(_FLOWS)},
-        {"probe_layer": cohort.layers[0], "limit": limit},
-    )
+    logs = np.log10(np.where(flows > 0, flows, np.nan))
+    findings.keep(lambda answer: not np.isnan(logs[result.rows([answer])]).any(), "a flow of 0 has no logarithm")
+    # Gaussian kernel densities, with one bandwidth (Scott's) so that they compare.
+    known = np.zeros(1) if np.isnan(logs).all() else logs[~np.isnan(logs)]
+    bandwidth = max(known.std() * (len(known) / len(_FLOWS)) ** -0.2, 1e-3)
+    grid = np.linspace(known.min() - 2 * bandwidth, known.max() + 2 * bandwidth, _GRID_POINTS)
+    for name, own in zip(_FLOWS, logs.T, strict=True):
+        findings.add_curve("saliency", name, norm.pdf(grid, own[:, None], bandwidth), log_saliency=grid)
+        findings.add_gap(f"log_saliency_{name}", own)
+    return findings
 
 
-def probe_attribution(experiment: Experiment, cohort: Cohort, row: int) -> Float[Tensor, "layer head query key"]:
+def probe_attribution(lens: Lens, result: PathwayResult, answer: Answer) -> Float[Tensor, "layer head query key"]:
     """The signed attribution for one example, under the probe that never saw it and its true grade."""
-    probes = experiment.split.probes.at_layers(cohort.layers)
-    fold, answer = experiment.split.folds[row], cohort.answers[row]
+    (layer,), fold = result.layers, result.probes.fold(answer)
+    weights, intercepts = result.probes.coefficients(layer)
 
     def loss(activation: Tensor) -> Tensor:
-        logit = activation @ torch.tensor(probes.weights[fold, 0]) + float(probes.intercepts[fold, 0])
-        return torch.nn.functional.softplus(-logit if cohort.correct[row] else logit)
+        logit = activation @ weights[fold] + intercepts[fold]
+        return torch.nn.functional.softplus(-logit if answer.grade is Grade.CORRECT else logit)
 
-    site, position = experiment.settings.site, experiment.at.positions(answer)[0]
-    return attention_attribution(experiment.lens._adapter, answer.ids, site, cohort.layers[0], position, loss)
+    return lens.attribute(answer, result.settings.site, result.settings.at, layer, loss)
 
 
 def _mean_flow(strength: Float[Tensor, "query key"], keys: Sequence[int], queries: Sequence[int]) -> float:
     later = torch.tensor(queries)[:, None] > torch.tensor(keys)
     return float(strength[list(queries)][:, list(keys)][later].mean())
-
-
-def _densities(cohort: Cohort, logs: Float[ndarray, "row flow"]) -> list[pd.DataFrame]:
-    """Gaussian kernel densities over log10 saliency, with one bandwidth (Scott's) so that they compare."""
-    known = logs[~np.isnan(logs)]
-    known = known if len(known) else np.zeros(1)
-    bandwidth = max(known.std() * (len(known) / len(_FLOWS)) ** -0.2, 1e-3)
-    grid = np.linspace(known.min() - 2 * bandwidth, known.max() + 2 * bandwidth, _GRID_POINTS)
-    return [
-        curve(
-            "saliency",
-            name.removeprefix("saliency_"),
-            cohort.layers * len(grid),
-            cohort.bootstrap.mean(norm.pdf(grid, logs[:, [i]], bandwidth), members),
-            pathway,
-            log_saliency=grid,
-        )
-        for i, name in enumerate(_FLOWS)
-        for pathway, members in by_pathway(cohort.q_anchored).items()
-    ]

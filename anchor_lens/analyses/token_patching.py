@@ -2,58 +2,57 @@
 
 import numpy as np
 
-from anchor_lens.analyses.cohort import flips
-from anchor_lens.analyses.control import control_pool
-from anchor_lens.analyses.experiment import CONTROL, Experiment, pathway_curves
-from anchor_lens.analyses.rows import effect_rows
-from anchor_lens.analyses.split import PathwayResult
-from anchor_lens.data.answers import Answer
-from anchor_lens.data.editing import NO_DONOR, choose_donors, edit_tokens, patch_tokens
-from anchor_lens.model.lens import Lens
-from anchor_lens.results.tables import Results
-from anchor_lens.stats.seeding import random_stream
+from anchor_lens import Answer, Grade, Lens, experiment
+from anchor_lens.analyses import Findings, PathwayResult, Series, control_pool
+from anchor_lens.hooks import choose_donors, edit_tokens, patch_tokens
 
 
-def token_patching(lens: Lens, result: PathwayResult) -> Results:
-    """How often the swap flips the probe, by pathway, beside a swap of as many other question tokens.
+@experiment(
+    label="Verdicts flipped (%)",
+    caption="How often another example's exact question flips the probe, beside a swap of other tokens.",
+    series={"exact_question": Series(), "random": Series("Control: other tokens swapped", control=True)},
+    y_limits=(-2.0, 102.0),
+)
+def token_patching(lens: Lens, result: PathwayResult) -> Findings:
+    """Swap the question's key words for those of another question, keep the answer, and ask the probes again.
 
     Only right answers are patched, and at each layer only those that its probe calls right count.
+
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned.
+
+    Returns:
+        How often the swap flips the probe, by pathway, beside a swap of as many other tokens of the question.
     """
-    experiment = Experiment("token_patching", lens, result)
-    cohort, keys = experiment.cohort, experiment.settings.keys
-    examples = experiment.keep(experiment.everyone, np.flatnonzero(cohort.correct).tolist(), "a wrong answer")
-    examples = experiment.with_control(examples)
+    findings, keys = Findings(result), result.settings.keys
+    findings.keep(lambda answer: answer.grade is Grade.CORRECT, "a wrong answer")
+    findings.with_span("random_0")
 
-    patched, controls = {}, {}
-    for row, donor in enumerate(choose_donors(cohort.answers, keys, seed=cohort.seed)):
-        if row in examples and donor and (control := _swap_other_tokens(experiment, examples[row], donor)):
-            patched[row], controls[row] = patch_tokens([examples[row]], [donor], keys)[0], control
-    experiment.keep(examples, patched, NO_DONOR)
-    fitting = (row for row, answer in patched.items() if len(answer.ids) <= lens.context_length)
-    kept = experiment.keep(patched, fitting, "longer than the model's context")
+    donors, pairs = choose_donors(result.examples, keys, seed=result.settings.seed), {}
+    for answer, row in zip(findings.examples, result.rows(findings.examples).tolist(), strict=True):
+        if (donor := donors[row]) and (control := _swap_other_tokens(lens, result, answer, donor)):
+            pairs[answer.question.id] = patch_tokens([answer], [donor], keys)[0], control
+    findings.keep(lambda a: a.question.id in pairs, "no donor of the same relation with another answer")
+    findings.keep(lambda a: len(pairs[a.question.id][0].ids) <= lens.context_length, "longer than the model's context")
 
-    real, random = (
-        np.where(cohort.clean > 0, experiment.logits({row: edited[row] for row in kept}), np.nan)
-        for edited in (patched, controls)
-    )
-    flipped = 100 * flips(cohort.clean, real)
-    return experiment.results(
-        [effect_rows(cohort, "token_patching", real), effect_rows(cohort, "token_patching_random", random)],
-        [
-            *pathway_curves(cohort, "token_patching", "exact_question", flipped),
-            *pathway_curves(cohort, "token_patching", "random", 100 * flips(cohort.clean, random)),
-        ],
-        cohort,
-        {"flip_rate": flipped},
-        {},
-    )
+    for arm, (condition, series) in enumerate(
+        [("token_patching", "exact_question"), ("token_patching_random", "random")]
+    ):
+        edited = [pairs[answer.question.id][arm] for answer in findings.examples]
+        logits = np.where(result.clean > 0, result.logits(lens, edited), np.nan)
+        findings.add_rows(condition, logits)
+        findings.add_curve("token_patching", series, 100 * result.flips(logits))
+        if series == "exact_question":
+            findings.add_gap("flip_rate", 100 * result.flips(logits))
+    return findings
 
 
-def _swap_other_tokens(experiment: Experiment, answer: Answer, donor: Answer) -> Answer | None:
+def _swap_other_tokens(lens: Lens, result: PathwayResult, answer: Answer, donor: Answer) -> Answer | None:
     """Each control token becomes a different one, drawn from the donor's other question tokens."""
-    pool = {donor.ids[at] for at in control_pool(donor, experiment.settings.keys, experiment.lens.tokenizer)}
-    stream = random_stream(experiment.cohort.seed, "token control", answer.question.id)
-    choices = {at: sorted(pool - {answer.ids[at]}) for at in answer.spans[CONTROL]}
+    pool = {donor.ids[at] for at in control_pool(donor, result.settings.keys, lens.tokenizer)}
+    stream = result.random("token control", answer.question.id)
+    choices = {at: sorted(pool - {answer.ids[at]}) for at in answer.spans["random_0"]}
     if not all(choices.values()):
         return None
     return edit_tokens(answer, {at: [int(stream.choice(tokens))] for at, tokens in choices.items()})

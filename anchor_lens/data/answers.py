@@ -1,24 +1,38 @@
 """An answer, and a set of them that remembers what it left out."""
 
+import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import overload
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import Any, overload
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from anchor_lens.data.grades import Grade, Grader
-from anchor_lens.data.grading import GRADERS
-from anchor_lens.data.marking import highlights, marked_html
+from anchor_lens.data.grading import GRADERS, Grade, Grader, is_refusal
 from anchor_lens.data.questions import Question
-from anchor_lens.data.spans import Example
-from anchor_lens.display import ROWS_SHOWN, html_table, html_text
+from anchor_lens.data.spans import Example, spans_from_json, spans_to_json
+from anchor_lens.display import ROWS_SHOWN, consecutive, html_table, html_text
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.store import damage, read_versioned, recover, replacing
+
+FORMAT_VERSION = 1
+ANSWERS_FILE, _DESCRIPTION = "examples.parquet", "answers.json"
+_COLOURS = {"exact_question": "#cfe6f7", "exact_answer": "#ffe0b0"}
+_HIGHLIGHTED = ("question", "exact_question", "random_0", "exact_answer")
 
 
 @dataclass(frozen=True)
 class Answer(Example):
-    """A graded answer. `ids` holds the prompt and the answer, without the token that ended it."""
+    """One answer to a `question`: its `text`, its `grade`, and the tokens that the model saw and wrote.
+
+    `ids` holds the prompt and the answer, without the token that ended it. `spans` gives the positions in `ids`
+    of each named part, such as `exact_answer`. `Lens.answer` and `Lens.encode` make these.
+    """
 
     text: str
     grade: Grade
@@ -46,7 +60,7 @@ def resolve_grader(grader: Grader | str) -> Grader:
 def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
     """Call a built-in or a user's grader, and insist on a verdict that means something."""
     if not question.gold:
-        raise AnchorLensError(f"Question {question.id!r} has no gold answer to grade against.")
+        return Grade.EMPTY if not text.strip() else Grade.ABSTAINED if is_refusal(text) else Grade.UNGRADED
     verdict: object = grader(text, question.gold, question.text)
     if isinstance(verdict, str) and verdict in set(Grade):
         return Grade(verdict)
@@ -59,13 +73,19 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
 
 @dataclass(frozen=True, repr=False)
 class Answers(Sequence[Answer]):
-    """One model's answers to one set of questions."""
+    """One model's answers to one set of questions, as a sequence of `Answer`s.
+
+    Args:
+        rows: The answers.
+        model: What results call the model.
+        dataset: What results call the questions.
+        excluded: For each question that was left out, by its id, the reason.
+    """
 
     rows: tuple[Answer, ...]
     model: str = "model"
     dataset: str = "questions"
     excluded: Mapping[str, str] = field(default_factory=dict)
-    """Why each question that is not here was left out, by its id."""
 
     @overload
     def __getitem__(self, index: int) -> Answer: ...
@@ -93,7 +113,14 @@ class Answers(Sequence[Answer]):
         return html_table(repr(self)[1:-1], ["Question and answer, with the exact spans", "Gold", "Grade"], rows)
 
     def without(self, objection: Callable[[Answer], str | None]) -> "Answers":
-        """Leave out each answer for which `objection` gives a reason, and record that reason."""
+        """Leave some answers out, and record why in `excluded`.
+
+        Args:
+            objection: From an answer to the reason for leaving it out, or to None to keep it.
+
+        Returns:
+            The answers that are kept.
+        """
         judged = [(answer, objection(answer)) for answer in self]
         return replace(
             self,
@@ -102,7 +129,14 @@ class Answers(Sequence[Answer]):
         )
 
     def with_span(self, *names: str) -> "Answers":
-        """The answers in which all these spans were found. The others are recorded in `excluded`."""
+        """Keep the answers in which some spans were found. The others are recorded in `excluded`.
+
+        Args:
+            names: The spans, such as "exact_question".
+
+        Returns:
+            The answers that have them all.
+        """
 
         def first_missing(answer: Answer) -> str | None:
             spans = {name: answer.named_span(name) for name in names}
@@ -111,7 +145,14 @@ class Answers(Sequence[Answer]):
         return self.without(first_missing)
 
     def regrade(self, grader: Grader | str) -> "Answers":
-        """The same answers under another grader. A truncated answer stays ungraded."""
+        """Grade the same answers again, without the model. One that was cut off stays `truncated`.
+
+        Args:
+            grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
+
+        Returns:
+            The answers with their new grades.
+        """
         judge = resolve_grader(grader)
         regraded = (
             a if a.grade is Grade.TRUNCATED else replace(a, grade=apply_grader(judge, a.text, a.question)) for a in self
@@ -119,7 +160,7 @@ class Answers(Sequence[Answer]):
         return replace(self, rows=tuple(regraded))
 
     def to_frame(self) -> pd.DataFrame:
-        """A row per answer, with the reason for any missing exact span."""
+        """Returns a table with a row for each answer, which gives the reason for any missing exact span."""
         columns: dict[str, Callable[[Answer], object]] = {
             "model": lambda _: self.model,
             "dataset": lambda _: self.dataset,
@@ -140,6 +181,72 @@ class Answers(Sequence[Answer]):
         frame = pd.DataFrame({name: [value(a) for a in self] for name, value in columns.items()})
         return frame.astype({"popularity": float})
 
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Store the answers with their token ids and spans, so that they need not be generated again.
+
+        Args:
+            folder: A new folder, or one that holds saved answers, which are replaced.
+        """
+        with replacing(Path(folder), {_DESCRIPTION, ANSWERS_FILE}, "saved answers") as draft:
+            about = {"format_version": FORMAT_VERSION, "model": self.model, "dataset": self.dataset}
+            (draft / _DESCRIPTION).write_text(json.dumps(about, indent=1))
+            write_answers(self, draft)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Answers":
+        """Open answers that `save` stored. No model is needed.
+
+        Args:
+            folder: The folder that was given to `save`.
+
+        Returns:
+            The answers as they were.
+        """
+        recover(folder := Path(folder).expanduser())
+        about = read_versioned(folder / _DESCRIPTION, FORMAT_VERSION, "saved answers'")
+        if broken := damage(folder):
+            raise AnchorLensError(f"{folder / broken} is damaged or was edited.")
+        return read_answers(folder, about["model"], about["dataset"])
+
 
 def as_answers(answers: Iterable[Answer], model: str) -> Answers:
     return replace(answers, model=model) if isinstance(answers, Answers) else Answers(tuple(answers), model)
+
+
+def write_answers(answers: Answers, folder: Path) -> None:
+    rows = [
+        vars(a) | {"question": json.dumps(vars(a.question)), "spans": json.dumps(spans_to_json(a.spans))}
+        for a in answers
+    ]
+    table = pa.Table.from_pylist(rows, metadata={"excluded": json.dumps(answers.excluded)})
+    pq.write_table(table, folder / ANSWERS_FILE)
+
+
+def read_answers(folder: Path, model: str, dataset: str) -> Answers:
+    def answer(row: dict[str, Any]) -> Answer:
+        row |= {name: tuple(row[name]) for name in ("ids", "logprobs", "logits", "tokens")}
+        row |= {"question": Question(**json.loads(row["question"])), "spans": spans_from_json(json.loads(row["spans"]))}
+        row["grade"] = Grade(row["grade"])
+        return Answer(**row)
+
+    table = pq.read_table(folder / ANSWERS_FILE)
+    excluded = json.loads(table.schema.metadata[b"excluded"])
+    return Answers(tuple(map(answer, table.to_pylist())), model, dataset, excluded)
+
+
+def marked_html(example: Example, tokens: Sequence[str], reply: str, start: int = 0) -> str:
+    """The tokens from a position on, with the exact spans coloured. An edited answer has none, and is shown plain."""
+    colours = {at: colour for name, colour in _COLOURS.items() for at in example.spans[name]}
+    runs = groupby(range(start, len(tokens)), colours.get)
+    marked = "".join(html_text("".join(tokens[at] for at in run), colour) for colour, run in runs)
+    return marked or html_text(f"{example.question.text}\n{reply}")
+
+
+def highlights(example: Example, tokens: Sequence[str]) -> str:
+    """As JSON, the ranges of characters that some spans cover in the joined tokens, less a leading space."""
+    edges = [0, *accumulate(map(len, tokens))]
+
+    def covered(run: list[int]) -> list[int]:
+        return [edges[run[0] + 1] - len(tokens[run[0]].lstrip()), edges[run[-1] + 1]]
+
+    return json.dumps({n: list(map(covered, consecutive(example.spans.get(n, ())))) for n in _HIGHLIGHTED if tokens})

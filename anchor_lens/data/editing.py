@@ -14,9 +14,14 @@ NO_DONOR = "no donor of the same relation with another answer"
 
 
 def edit_tokens(answer: AnyExample, edits: Mapping[int, Sequence[int]]) -> AnyExample:
-    """Replace the token at each given position by any number of tokens, which inherit its spans.
+    """Replace or remove some of an answer's tokens. Its spans move to match.
 
-    The question, text and grade stay the original's. The log-probabilities no longer hold, and go.
+    Args:
+        answer: An answer or an encoded text.
+        edits: For each position, the token ids that take its place: any number, or none. They inherit its spans.
+
+    Returns:
+        A copy with the original's question, text and grade, and without log-probabilities, which no longer hold.
     """
     ids: list[int] = []
     moved = []
@@ -34,10 +39,18 @@ def edit_tokens(answer: AnyExample, edits: Mapping[int, Sequence[int]]) -> AnyEx
 
 
 def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span | str = "exact_question") -> Answers:
-    """Each answer with its span's tokens swapped for those of the donor in the same place in `donors`.
+    """Swap a span's tokens for those of other answers, as if another question had led to the same answer.
 
     Spans with as many separate pieces are swapped piece for piece. Otherwise the donor's tokens
     replace the span's one for one from the end, and its first token takes up the difference.
+
+    Args:
+        answers: The answers to change.
+        donors: For each, the answer whose tokens it gets.
+        at: The span to swap.
+
+    Returns:
+        The changed answers, with every span moved to match.
     """
     if len(answers) != len(donors):
         raise AnchorLensError(f"patch_tokens needs one donor per answer, not {len(donors)} for {len(answers)}.")
@@ -63,9 +76,16 @@ def _patched(answer: AnyExample, donor: Example, at: Span) -> AnyExample:
 def choose_donors(
     answers: Sequence[AnyExample], at: Span | str = "exact_question", *, same_length: bool = False, seed: int = 0
 ) -> list[AnyExample | None]:
-    """For each answer, another of the same relation with other tokens and no gold answer in common.
+    """Pair each answer with another that asks for the same relation, and has no gold answer in common with it.
 
-    With `same_length`, swapping its tokens in moves no position.
+    Args:
+        answers: The answers, among which the donors are chosen too.
+        at: The span in which the two must differ.
+        same_length: Whether the span must be as long in both, so that swapping it moves no position.
+        seed: Which of the possible donors each gets.
+
+    Returns:
+        Each answer's donor, or None where there is none.
     """
 
     def kind(answer: Example) -> tuple[object, ...]:
@@ -91,6 +111,15 @@ def choose_donors(
 def swap_questions(
     answers: Sequence[AnyExample], at: Span | str = "exact_question", seed: int = 0
 ) -> list[AnyExample | None]:
-    """Donors for activation patching: each answer after another question, in the same positions."""
+    """Make donors for activation patching: each answer after another question of the same relation and length.
+
+    Args:
+        answers: The answers, among which the other questions are chosen too.
+        at: The span to swap.
+        seed: Which of the possible questions each gets.
+
+    Returns:
+        For each answer its changed copy, or None where no other question fits.
+    """
     donors = choose_donors(answers, at, same_length=True, seed=seed)
     return [donor and _patched(answer, donor, span(at)) for answer, donor in zip(answers, donors, strict=True)]

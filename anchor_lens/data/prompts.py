@@ -42,18 +42,24 @@ class Reply:
 
 @dataclass(frozen=True)
 class Prompt:
-    """A template with `{question}` and perhaps `{context}`. Any other braces are plain text."""
+    """How a question is put to a model, and where its reply ends.
+
+    Args:
+        template: Text with `{question}` and perhaps `{context}`. Any other braces are plain text.
+        chat: Whether to send the filled template as the user's message, in the model's own chat template.
+        thinking: Whether to switch on the chat template's think block.
+        stop: Strings that end the answer.
+        max_new_tokens: A longer reply is graded `truncated`.
+        date: What a chat template is told when it asks for today's date.
+    """
 
     template: str
     _: KW_ONLY
     chat: bool = False
-    """Send the filled template as the user's message, in the model's own chat template."""
     thinking: bool = False
-    """Switch on the chat template's think block."""
     stop: Sequence[str] = ("\n",)
     max_new_tokens: int = 32
     date: str = "2025-01-01"
-    """What a chat template is told when it asks for today's date."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
@@ -69,13 +75,28 @@ class Prompt:
 
     @classmethod
     def few_shot(cls, examples: Sequence[tuple[str, str]] = _EXAMPLES, instruction: str = _INSTRUCTION) -> "Prompt":
-        """`Q: …\\nA: …` examples and then the question, stopped at the line's end."""
+        """Make a prompt that shows some answered questions first.
+
+        Args:
+            examples: Pairs of a question and its answer.
+            instruction: A sentence above them, or "" for none.
+
+        Returns:
+            A prompt of `Q:` and `A:` lines, whose answer ends with its line.
+        """
         shots = "".join(f"Q: {question}\nA: {answer}\n\n" for question, answer in examples)
         return cls((f"{instruction}\n\n" if instruction else "") + shots + "Q: {question}\nA:")
 
     @classmethod
     def with_refusal(cls, examples: Sequence[tuple[str, str]] = _REFUSAL_EXAMPLES) -> "Prompt":
-        """A few-shot prompt that permits "I don't know"."""
+        """Make a few-shot prompt that permits "I don't know".
+
+        Args:
+            examples: Pairs of a question and its answer, some of which should be that phrase.
+
+        Returns:
+            A prompt to pass as `refusal_prompt`.
+        """
         return cls.few_shot(examples, f'Answer each question. If you do not know the answer, say "{REFUSAL}".')
 
     def _fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:

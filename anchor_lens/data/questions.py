@@ -1,7 +1,7 @@
 """A question, and a set of them that remembers what it left out."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import overload
@@ -15,7 +15,20 @@ UNSAMPLED = "not in the sample"
 
 @dataclass(frozen=True)
 class Question:
-    """One question and its accepted answers. Without an `id`, it gets a hash of its content."""
+    """One question, and what is known about it.
+
+    Args:
+        text: The question.
+        gold: Its accepted answer, or several. Without any, its answer is `ungraded`.
+        id: What tables call it; by default a hash of its content.
+        subject: What it asks about, as written in `text`. Questions on one subject stay in one fold.
+        relation: The kind of fact, such as "capital".
+        popularity: How well known the subject is, on any positive scale.
+        context: A passage, for prompts that show one.
+        prediction: An answer generated elsewhere, which is scored in place of generating one.
+        exact_question: Pieces of `text` to use as its key words, in place of the extractor's.
+        exact_answer: The piece of `prediction` to use as its key words, in place of the extractor's.
+    """
 
     text: str
     gold: Sequence[str] = ()
@@ -25,13 +38,9 @@ class Question:
     relation: str | None = None
     popularity: float | None = None
     context: str | None = None
-    """A passage, for prompts that show one."""
     prediction: str | None = None
-    """An answer generated elsewhere."""
     exact_question: Sequence[str] = ()
-    """Pieces of `text` to use as the exact question, in place of the extractor's."""
     exact_answer: str | None = None
-    """The piece of `prediction` to use as the exact answer, in place of the extractor's."""
 
     def __post_init__(self) -> None:
         for name in ("gold", "exact_question"):
@@ -44,7 +53,7 @@ class Question:
 
 @dataclass(frozen=True, repr=False)
 class Questions(Sequence[Question]):
-    """A named set of questions."""
+    """A named sequence of `Question`s that remembers what was left out of it. `al.load_questions` makes one."""
 
     rows: tuple[Question, ...]
     name: str = "questions"
@@ -73,14 +82,29 @@ class Questions(Sequence[Question]):
         return html_table(repr(self)[1:-1], ["Question", "Gold", "Subject"], rows)
 
     def sample(self, limit: int, seed: int = 0) -> "Questions":
-        """A seeded sample, in the source's order. A smaller one is part of a larger one."""
+        """Draw a random sample. A smaller one is part of a larger one with the same seed.
+
+        Args:
+            limit: How many questions at most.
+            seed: Which sample.
+
+        Returns:
+            Those questions, in their order here.
+        """
         if limit < 1:
             raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
         ranked = sorted(range(len(self)), key=lambda row: content_hash(seed, self.rows[row].id))
         return self._keeping((self.rows[row] for row in sorted(ranked[:limit])), UNSAMPLED)
 
     def most_popular(self, share: float) -> "Questions":
-        """The given share of questions with the best-known subjects, and any tied with the last."""
+        """Keep the questions with the best-known subjects.
+
+        Args:
+            share: How many, from 0 to 1, of those that have a `popularity`.
+
+        Returns:
+            Those questions, and any that are tied with the last.
+        """
         if not 0 < share <= 1:
             raise AnchorLensError(f"The most popular share must be above 0 and at most 1, not {share}.")
         rated = self._keeping((q for q in self if q.popularity is not None), "no popularity")
@@ -98,3 +122,13 @@ class Questions(Sequence[Question]):
 
 def questions_hash(questions: Iterable[Question]) -> str:
     return content_hash([vars(question) for question in questions])
+
+
+def in_distinct_rounds(questions: Sequence[Question]) -> list[dict[str, int]]:
+    """The rows by question id, split so that a question asked twice falls into two rounds."""
+    rounds: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    seen: Counter[str] = Counter()
+    for row, question in enumerate(questions):
+        rounds[seen[question.id]][question.id] = row
+        seen[question.id] += 1
+    return list(rounds.values())

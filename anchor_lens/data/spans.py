@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
@@ -34,7 +34,14 @@ class Example:
     spans: Mapping[str, Positions] = field(repr=False)
 
     def with_spans(self: _Self, **spans: Iterable[int]) -> _Self:
-        """A copy with further named spans, which hooks and reads can then use."""
+        """Name further stretches of tokens, which hooks and reads can then use.
+
+        Args:
+            spans: For each new name, its positions in `ids`.
+
+        Returns:
+            A copy with those spans added.
+        """
         added = {name: at if isinstance(at, Positions) else Positions(at) for name, at in spans.items()}
         for name, at in added.items():
             if at and not 0 <= at[0] <= at[-1] < len(self.ids):
@@ -42,6 +49,14 @@ class Example:
         return replace(self, spans={**self.spans, **added})
 
     def named_span(self, name: str) -> Positions:
+        """Look a span up, with a helpful error if there is none of that name.
+
+        Args:
+            name: Such as "exact_answer".
+
+        Returns:
+            Its positions in `ids`. If it was not found they are empty, and their `reason` says why.
+        """
         if name in self.spans:
             return self.spans[name]
         if name in ANSWER_SPANS:
@@ -50,6 +65,7 @@ class Example:
 
     @property
     def label(self) -> str:
+        """How messages refer to this example."""
         return f"question {self.question.id!r}"
 
 
@@ -60,7 +76,7 @@ AnyExample = TypeVar("AnyExample", bound=Example)
 class Span:
     """A recipe for positions: a name, or a combination of spans. Start one with `span`."""
 
-    _operation: Literal["name", "|", "-", "&", "first", "last", "after"]
+    _operation: Literal["name", "every token", "|", "-", "&", "first", "last", "after"]
     _operands: tuple["Span", ...] = ()
     _name: str = ""
 
@@ -74,30 +90,37 @@ class Span:
         return Span("&", (self, span(other)))
 
     def first(self) -> "Span":
-        """The span's first token."""
+        """Returns a span of this one's first token."""
         return Span("first", (self,))
 
     def last(self) -> "Span":
-        """The span's last token."""
+        """Returns a span of this one's last token."""
         return Span("last", (self,))
 
     def after(self) -> "Span":
-        """Every token after the span's last."""
+        """Returns a span of every token after this one's last."""
         return Span("after", (self,))
 
     def __repr__(self) -> str:
-        if self._operation == "name":
-            return self._name
+        if not self._operands:
+            return self._name or self._operation
         if len(self._operands) == 2:
             return f"({self._operands[0]} {self._operation} {self._operands[1]})"
         return f"{self._operands[0]}.{self._operation}()"
 
     def names(self) -> set[str]:
-        """The named spans that this one is built from."""
+        """Returns the names of the spans that this one is built from."""
         return {self._name} if self._operation == "name" else set().union(*(s.names() for s in self._operands))
 
     def positions(self, example: Example) -> Sequence[int]:
-        """Where the span lies in `example`. A combination may be empty, but a named span may not."""
+        """Find the span's tokens. A named span that was not found is an error, but a combination may be empty.
+
+        Args:
+            example: An answer or an encoded text.
+
+        Returns:
+            The positions in its `ids`, in rising order.
+        """
         if self._operation == "name":
             found = example.named_span(self._name)
             if not found:
@@ -106,6 +129,8 @@ class Span:
                     f"leave such answers out with answers.with_span({self._name!r})."
                 )
             return found
+        if self._operation == "every token":
+            return range(len(example.ids))
         left, *others = (operand.positions(example) for operand in self._operands)
         match self._operation:
             case "first":
@@ -123,10 +148,27 @@ class Span:
 
 
 def span(name: Span | str) -> Span:
-    """A named span, ready to combine: `span("question") - "subject"`, `span("subject").after()`."""
+    """Refer to a stretch of tokens by its name, so that it can be combined with others.
+
+    Args:
+        name: Such as "question", "subject", "exact_question" or "exact_answer".
+
+    Returns:
+        A span that takes `|`, `&` and `-`, as in `span("question") - "subject"`, and `first`, `last` and `after`.
+    """
     if not isinstance(name, Span | str):
         raise AnchorLensError(f"A span is one name, not {name!r}; join several as al.span('a') | 'b'.")
     return name if isinstance(name, Span) else Span("name", (), name)
+
+
+EVERY_TOKEN = Span("every token")
+
+
+def span_from_json(stored: Mapping[str, Any] | str) -> Span | str:
+    """A name, or the combination that `dataclasses.asdict` took apart."""
+    if isinstance(stored, str):
+        return stored
+    return Span(stored["_operation"], tuple(span(span_from_json(s)) for s in stored["_operands"]), stored["_name"])
 
 
 def spans_to_json(spans: Mapping[str, Positions]) -> dict[str, list[int] | str]:

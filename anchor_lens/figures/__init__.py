@@ -1,33 +1,33 @@
-"""A result in, a matplotlib Figure out. Each function is named after the measure that it draws."""
+"""A result in, a matplotlib figure out. `chart` draws any measure, and `save` draws all that a result allows."""
 
+from anchor_lens.figures.curves import chart, figure_of
 from anchor_lens.figures.detectors import detection, transfer
-from anchor_lens.figures.experiments import (
-    activation_patching,
-    answer_only,
-    head_knockout,
-    logit_lens,
-    patching_logprob,
-    saliency,
-    token_patching,
-    window_knockout,
-)
-from anchor_lens.figures.pathways import (
-    accuracy,
-    delta_p,
-    flip_rate,
-    idk_probability,
-    idk_rate,
-    popularity,
-    probe_auc,
-    stability,
-)
-from anchor_lens.figures.saving import save
+from anchor_lens.figures.files import save
 from anchor_lens.figures.training import retention
+
+accuracy = figure_of("accuracy")
+activation_patching = figure_of("activation_patching")
+answer_only = figure_of("answer_only")
+delta_p = figure_of("delta_p")
+flip_rate = figure_of("flip_rate", optional_controls=False)
+head_knockout = figure_of("head_knockout", optional_controls=False)
+idk_probability = figure_of("idk_probability")
+idk_rate = figure_of("idk_rate")
+logit_lens = figure_of("logit_lens")
+patching_logprob = figure_of("patching_logprob", optional_controls=False)
+patching_map = figure_of("patching_map", "Draw a causal trace as a heat map.", optional_controls=False)
+popularity = figure_of("popularity")
+probe_auc = figure_of("probe_auc", optional_controls=False)
+saliency = figure_of("saliency")
+stability = figure_of("stability", optional_controls=False)
+token_patching = figure_of("token_patching")
+window_knockout = figure_of("window_knockout")
 
 __all__ = [
     "accuracy",
     "activation_patching",
     "answer_only",
+    "chart",
     "delta_p",
     "detection",
     "flip_rate",
@@ -36,6 +36,7 @@ __all__ = [
     "idk_rate",
     "logit_lens",
     "patching_logprob",
+    "patching_map",
     "popularity",
     "probe_auc",
     "retention",

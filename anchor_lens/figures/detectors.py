@@ -7,19 +7,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from anchor_lens.figures.panels import Source, UserAxes, add_legend, grid, table_of
-from anchor_lens.figures.style import (
+from anchor_lens.figures.panels import (
     COLOURS,
-    DASH_DOTTED,
-    DASHED,
-    DOTTED,
     NEUTRAL,
     RC,
+    Source,
+    UserAxes,
     add_gridlines,
+    add_legend,
+    grid,
+    parts_of,
     plain,
     short_names,
+    table_of,
 )
-from anchor_lens.results.tables import Results
+from anchor_lens.results.charts import DASHES
 
 _KINDS = {
     "ours": COLOURS[1],
@@ -28,12 +30,26 @@ _KINDS = {
     "baseline": NEUTRAL,
     "control": "#999999",
 }
-_CURVES = {"combined": "-", "probe": "-", "mixture": DASHED, "min_probability": DASH_DOTTED, "shuffled": DOTTED}
+_CURVES = {
+    "combined": "solid",
+    "probe": "solid",
+    "mixture": "dashed",
+    "min_probability": "dash-dotted",
+    "shuffled": "dotted",
+}
 
 
 def detection(source: Source, *, axes: UserAxes = None) -> Figure:
-    """For each model and dataset a row of four panels: AUC, its gain, calibration, and accuracy by coverage."""
-    source = source if isinstance(source, Results) else list(source)
+    """Draw the comparison of detectors.
+
+    Args:
+        source: What `al.analyses.detection` returned, or a run with that experiment, or a list of those.
+        axes: Your own matplotlib axes, one for each panel.
+
+    Returns:
+        A figure with four panels for each model and dataset: AUC, its gain, calibration, and accuracy by coverage.
+    """
+    source = parts_of(source)
     table = table_of(source, "detection", ["method"])
     curves = table_of(source, "detection_coverage", ["method", "coverage"], required=False)
     cells, names = list(table.groupby(["model", "dataset"], sort=False)), short_names(list(table["model"].unique()))
@@ -65,7 +81,15 @@ def detection(source: Source, *, axes: UserAxes = None) -> Figure:
 
 
 def transfer(source: Source, *, axes: UserAxes = None) -> Figure:
-    """The AUC of training on one dataset and testing on another, in a panel per model and detector."""
+    """Draw the AUC of detectors that are fitted on one dataset and tested on another.
+
+    Args:
+        source: What `al.analyses.detection` returned for several datasets, or such a run, or a list of those.
+        axes: Your own matplotlib axes, one for each panel.
+
+    Returns:
+        A figure with a matrix for each model and detector.
+    """
     table = table_of(source, "transfer", ["trained_on", "method"])
     cells, names = list(table.groupby(["model", "method"], sort=False)), short_names(list(table["model"].unique()))
     with matplotlib.rc_context(RC):
@@ -93,7 +117,7 @@ def _coverage(ax: Axes, curves: pd.DataFrame, table: pd.DataFrame) -> None:
     kinds = dict(zip(table["method"], table["kind"], strict=True))
     for method, dashes in _CURVES.items():
         own = curves[curves["method"] == method]
-        ax.plot(own["coverage"], own["accuracy"], color=_KINDS[kinds[method]], linestyle=dashes, label=method)
+        ax.plot(own["coverage"], own["accuracy"], color=_KINDS[kinds[method]], linestyle=DASHES[dashes], label=method)
     ax.set(xlabel="Share of answers kept", ylabel="Their accuracy", xlim=(0, 1), ylim=(0, 1.02))
     add_gridlines(ax)
     ax.legend(fontsize=7, handlelength=2)

@@ -1,8 +1,9 @@
-"""The frame of every figure: a grid of panels, and one legend below."""
+"""What all figures share: colours and type, a grid of panels, and one legend below."""
 
 import math
 from collections.abc import Iterable, Sequence
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,51 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.figures.style import plain, short_names
 from anchor_lens.results.tables import Results, concatenate
+
+# Okabe and Ito's palette, which stays distinct under the common colour deficiencies.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+NEUTRAL = "#333333"
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+
+RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 2.8,
+    # Journals reject the default Type 3 fonts.
+    "pdf.fonttype": 42,
+}
+
+
+def add_gridlines(ax: Axes) -> None:
+    """Styled here, since `RC` does not reach axes that the user made."""
+    ax.grid(axis="y", color="#E6E6E6", linewidth=0.6)
+    ax.set_axisbelow(True)
+
+
+def plain(text: str) -> str:
+    """Keep matplotlib from reading a user's dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def short_names(models: list[str]) -> dict[str, str]:
+    """Each model's name without its owner or folder, unless two would then look alike."""
+    short = [model.rstrip("/").rsplit("/", 1)[-1] for model in models]
+    return dict(zip(models, short if len(set(short)) == len(models) else models, strict=True))
+
 
 Source = Results | Iterable[Results]
 """A result or a loaded run, or several to draw together."""
 UserAxes = Axes | Sequence[Axes] | np.ndarray | None
 
-READ_BY = "read by"
-
 _PANEL_INCHES = (3.5, 2.7)
 _MIN_WIDTH = 5.2
 _MAX_COLUMNS = 3
-_FURTHER_AXES = ("patched_layer", "head", "log_saliency")
+_USUAL_COLUMNS = ("model", "dataset", "measure", "value", "low", "high", "n")
 
 
 class _NotebookFigure(Figure):
@@ -37,7 +70,7 @@ class _NotebookFigure(Figure):
 
 def table_of(source: Source, name: str, keys: Sequence[str], required: bool = True) -> pd.DataFrame:
     """One table of all the results, in which `keys` tell a model and dataset's rows apart."""
-    table = concatenate(getattr(part, name) for part in _parts(source))
+    table = concatenate(getattr(part, name) for part in parts_of(source))
     if table.empty and required:
         raise AnchorLensError(f"These results hold no {name} table; run the experiment that makes it.")
     return table if table.empty else _unmixed(table, keys)
@@ -45,16 +78,20 @@ def table_of(source: Source, name: str, keys: Sequence[str], required: bool = Tr
 
 def points_of(source: Source, measure: str) -> pd.DataFrame:
     """The rows of `curves` that the figure of this name draws."""
-    curves = concatenate(part.curves for part in _parts(source))
+    curves = concatenate(part.curves for part in parts_of(source))
     if curves.empty or measure not in set(curves["measure"]):
         raise AnchorLensError(f"These results hold no {measure} curves; run the experiment that measures them.")
     points = curves[curves["measure"] == measure]
-    points = points.drop(columns=[c for c in _FURTHER_AXES if c in points and points[c].isna().all()])
-    return _unmixed(points, [c for c in ("series", "pathway", "layer", *_FURTHER_AXES) if c in points])
+    axes = [column for column in points.columns if column not in _USUAL_COLUMNS]
+    points = points.drop(columns=[column for column in axes if points[column].isna().all()])
+    return _unmixed(points, [column for column in axes if column in points])
 
 
-def _parts(source: Source) -> Iterable[Results]:
-    return [source] if isinstance(source, Results) else source
+def parts_of(source: object, kinds: tuple[type, ...] = (Results,)) -> list[Any]:
+    parts = list(source) if isinstance(source, Iterable) else [source]
+    if strangers := [type(part).__name__ for part in parts if not isinstance(part, kinds)]:
+        raise AnchorLensError(f"A figure is drawn from the results of analyses or runs, not from a {strangers[0]}.")
+    return parts
 
 
 def _unmixed(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
@@ -64,16 +101,16 @@ def _unmixed(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 
 def panels(
-    points: pd.DataFrame, by_dataset: bool, axes: UserAxes, stretch: float = 1.0, probe_role: str = READ_BY
+    points: pd.DataFrame, by_dataset: bool, axes: UserAxes, probe_role: str, **shape: Any
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A titled panel for each model, or for each model and dataset, with its points."""
     names = short_names(list(points["model"].unique()))
     keys = ["dataset", "model"] if by_dataset else ["model"]
     groups = [group for _, group in points.groupby(keys, sort=False)]
-    figure, chosen = grid(len(groups), axes, stretch)
+    figure, chosen = grid(len(groups), axes, **shape)
     for ax, group in zip(chosen, groups, strict=True):
         title = names[group["model"].iloc[0]] + (f" on {group['dataset'].iloc[0]}" if by_dataset else "")
-        if any(column in group for column in _FURTHER_AXES):
+        if probe_role:
             title += f"\n{probe_role} the probe at layer {group['layer'].iloc[0]}"
         ax.set_title(plain(title))
     return figure, list(zip(chosen, groups, strict=True))

@@ -15,12 +15,12 @@ from matplotlib.ticker import MaxNLocator
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.figures.lines import isolated
-from anchor_lens.figures.panels import UserAxes, add_legend, grid
-from anchor_lens.figures.style import COLOURS, DASH_DOTTED, DASHED, DOTTED, NEUTRAL, RC, add_gridlines, plain
+from anchor_lens.figures.panels import COLOURS, NEUTRAL, RC, UserAxes, add_gridlines, add_legend, grid, plain
+from anchor_lens.results.charts import DASHES
 from anchor_lens.results.retention import METRICS, Retention, combine_runs
 
 SMOOTHING = 0.025
-_DASHES: tuple[Any, ...] = ("-", DASHED, DOTTED, DASH_DOTTED, (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
+_DASHES: tuple[Any, ...] = (*DASHES.values(), (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
 _UNIT = (-0.02, 1.02)
 _REPLAY_LINES = {"no_lesson": "Control: no lesson", "other_lesson": "Control: another's lesson"}
 
@@ -69,11 +69,16 @@ def retention(
     controls: bool = True,
     axes: UserAxes = None,
 ) -> Figure:
-    """A panel for each metric, and then for its further measures and logged scalars.
+    """Draw retention against training steps.
 
     Args:
+        source: What `al.retention` read, measured or loaded, or a list of those.
         smoothing: The width of a centred Gaussian, as a share of a run's steps. 0 draws the raw values alone.
         controls: False leaves only the ratio itself and the scalars.
+        axes: Your own matplotlib axes, one for each panel.
+
+    Returns:
+        A figure with a panel for each metric, and then for its further measures and logged scalars.
     """
     parts = [source] if isinstance(source, Retention) else list(source)
     if not parts or not all(isinstance(part, Retention) for part in parts):

@@ -1,6 +1,6 @@
 """The hook decorator and the built-in hooks."""
 
-from anchor_lens.data.editing import patch_tokens, swap_questions
+from anchor_lens.data.editing import choose_donors, edit_tokens, patch_tokens, swap_questions
 from anchor_lens.hooks.activations import (
     mean_ablate,
     patch_answer,
@@ -15,6 +15,8 @@ from anchor_lens.hooks.hook import hook
 
 __all__ = [
     "HookContext",
+    "choose_donors",
+    "edit_tokens",
     "hook",
     "knockout",
     "mean_ablate",

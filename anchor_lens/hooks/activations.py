@@ -16,7 +16,11 @@ Vectors = Float[Tensor, " d_model"] | Float[Tensor, "layer d_model"]
 
 @hook(site="resid_pre", touches=lambda at: at)
 def patch_span(x: Activation, ctx: HookContext, at: Span | str) -> Activation:
-    """Copy the activations at a span from `donors`."""
+    """Copy the activations at a span from `donors`.
+
+    Args:
+        at: The span.
+    """
     return ctx.from_donors(x)
 
 
@@ -34,15 +38,21 @@ def patch_answer(x: Activation, ctx: HookContext) -> Activation:
 
 @hook(site="mlp_out", touches=lambda at: at)
 def zero_ablate(x: Activation, ctx: HookContext, at: Span | str = "exact_question") -> Activation:
-    """Set the activations at a span to zero."""
+    """Set the activations at a span to zero.
+
+    Args:
+        at: The span.
+    """
     return _within(at, x, torch.zeros_like(x), ctx)
 
 
 @hook(site="mlp_out", touches=lambda at: at)
 def mean_ablate(x: Activation, ctx: HookContext, mean: Vectors, at: Span | str = "exact_question") -> Activation:
-    """Set them to `mean`, such as `lens.read(answers, site, at, pool="mean").mean(dim=0)`.
+    """Set the activations at a span to a mean. You give it, so that no result depends on its batch.
 
-    The mean is given, not taken from the batch, so that no result depends on its batch.
+    Args:
+        mean: One vector, or one for each layer, such as `lens.read(answers, site, at, pool="mean").mean(dim=0)`.
+        at: The span.
     """
     return _within(at, x, _vector(mean, x, ctx), ctx)
 
@@ -51,7 +61,13 @@ def mean_ablate(x: Activation, ctx: HookContext, mean: Vectors, at: Span | str =
 def steer(
     x: Activation, ctx: HookContext, direction: Vectors, at: Span | str = "exact_question", scale: float = 1.0
 ) -> Activation:
-    """Add `scale` times a direction: one vector for all layers, or a row for each layer of the model."""
+    """Add a vector to the activations at a span.
+
+    Args:
+        direction: One vector, such as `result.probes.direction(layer)`, or one for each of the model's layers.
+        at: The span.
+        scale: What the vector is multiplied by.
+    """
     return _within(at, x, x + scale * _vector(direction, x, ctx), ctx)
 
 

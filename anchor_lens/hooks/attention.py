@@ -55,10 +55,14 @@ def knockout(
     heads: Iterable[int] | int | None = None,
     mode: KnockoutMode = "zero",
 ) -> Float[Tensor, "batch head pos key"]:
-    """Cut attention to `keys`, from `queries` or from every later token, in the given query heads.
+    """Cut attention to a span, so that later tokens cannot read it. Its own tokens still see themselves.
 
-    `zero` sets the weights to 0 after the softmax. `mask` sets the scores to −∞ before it, so that
-    rows renormalise; only `mask` is airtight.
+    Args:
+        keys: The span that is attended to.
+        queries: The span that attends; by default every later token.
+        heads: The query heads; by default all.
+        mode: `zero` sets the weights to 0 after the softmax. `mask` sets the scores to −∞ before it, so that rows
+            renormalise. Only `mask` is airtight.
     """
     if ctx.site != knockout_site(mode):
         raise AnchorLensError(f"A {mode} knockout acts at {knockout_site(mode)}, not at {ctx.site}.")
@@ -77,7 +81,15 @@ def reweight_attention(
     heads: Iterable[int] | int | None = None,
     renormalise: bool = False,
 ) -> Float[Tensor, "batch head pos key"]:
-    """Multiply the weights that `knockout` would cut by `factor`, and optionally restore each row's sum."""
+    """Strengthen or weaken attention to a span.
+
+    Args:
+        factor: What its weights are multiplied by.
+        keys: The span that is attended to.
+        queries: The span that attends; by default every later token.
+        heads: The query heads; by default all.
+        renormalise: Whether each query's weights are then scaled back to their former sum.
+    """
     if ctx.site != "pattern" or factor < 0:
         raise AnchorLensError("reweight_attention acts at pattern, with a factor of 0 or more.")
     scaled = torch.where(_edges(ctx, keys, queries, heads, x.shape[1]), x * factor, x)

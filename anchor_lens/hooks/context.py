@@ -1,7 +1,8 @@
-"""What a hook is told about the tensor in its hands."""
+"""What a hook is told about the tensor in its hands, and about the donors whose activations it may borrow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -9,8 +10,43 @@ from torch import Tensor
 
 from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.donors import Donation
 from anchor_lens.hooks.sites import ATTENTION_SITES
+
+Donors = (
+    Example
+    | Sequence[Example | None]
+    | Mapping[str, Example | None]
+    | Callable[[Sequence[Any]], Sequence[Example | None]]
+)
+"""One donor for all, one per answer in order, one per question id, or a function that chooses them."""
+
+
+def match_donors(donors: Donors, examples: Sequence[Any]) -> Mapping[str, Example | None]:
+    """The donor of each question id, or None where it has none."""
+    if isinstance(donors, Mapping):
+        return donors
+    chosen = [donors] * len(examples) if isinstance(donors, Example) else donors
+    chosen = chosen(examples) if callable(chosen) else chosen
+    if len(chosen) != len(examples):
+        raise AnchorLensError(f"A hook needs one donor per answer, not {len(chosen)} for {len(examples)}.")
+    matched: dict[str, Example | None] = {}
+    for example, donor in zip(examples, chosen, strict=True):
+        if matched.setdefault(example.question.id, donor) != donor:
+            raise AnchorLensError(f"Two different donors were given for {example.label}.")
+    return matched
+
+
+@dataclass(frozen=True)
+class Donation:
+    """The donors' clean activations at one span, by the id of the question that receives them."""
+
+    span: Span
+    activations: Mapping[str, Float[Tensor, "_token _layer ..."]]
+
+    def for_position(self, example: Example, position: int, layer: int) -> Float[Tensor, "..."]:
+        """Spans line up at their last tokens. A shorter donor's first token covers the rest."""
+        given, own = self.activations[example.question.id], self.span.positions(example)
+        return given[max(0, len(given) - len(own) + own.index(position)), layer]
 
 
 @dataclass(frozen=True)
@@ -51,6 +87,7 @@ class HookContext:
 
     @property
     def examples(self) -> Sequence[Example]:
+        """The example in each row of the hooked tensor, with its `question`, `ids` and `spans`."""
         return self._rows.examples
 
     @property
@@ -60,20 +97,42 @@ class HookContext:
 
     @property
     def key_positions(self) -> Int[Tensor, " key"]:
+        """The position of each token on attention's `key` axis."""
         return torch.arange(self._rows.n_keys, device=self._device)
 
     def mask(self, name: Span | str) -> Bool[Tensor, "batch pos"]:
-        """Which tokens on the `pos` axis (attention's queries) lie in the span."""
+        """Find a span on the hooked tensor's `pos` axis, which at attention holds the queries.
+
+        Args:
+            name: A span's name, or a combination of spans.
+
+        Returns:
+            A tensor [batch, pos] that is true within the span.
+        """
         positions = self._rows.positions
         inside = self._rows.membership(span(name)).gather(1, positions.clamp(min=0))
         return (inside & (positions >= 0)).to(self._device)
 
     def key_mask(self, name: Span | str) -> Bool[Tensor, "batch key"]:
-        """Which tokens on attention's `key` axis lie in the span."""
+        """Find a span on attention's `key` axis.
+
+        Args:
+            name: A span's name, or a combination of spans.
+
+        Returns:
+            A tensor [batch, key] that is true within the span.
+        """
         return self._rows.membership(span(name)).to(self._device, copy=True)
 
     def from_donors(self, x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
-        """A copy of `x` in which the span that the hook touches holds its donors' clean activations."""
+        """Patch in the clean activations of the hook's `donors`.
+
+        Args:
+            x: The hooked tensor.
+
+        Returns:
+            A copy in which the span that the hook `touches` is the donors'.
+        """
         if self._donation is None:
             raise AnchorLensError("This hook copies from donors, so call it with donors=....")
         patched = x.clone()

@@ -1,22 +1,37 @@
-"""The `hook` decorator, which built-in hooks and users' hooks share."""
+"""The `hook` decorator, which built-in hooks and users' hooks share, and the names that results give to hooks."""
 
 import functools
+import hashlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints, overload
 
+import numpy as np
 from jaxtyping import AbstractArray, Float, jaxtyped
 from torch import Tensor
+from torch.nn import Module
 
 from anchor_lens.data.spans import Example, Span, span
+from anchor_lens.display import number_ranges
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.hooks.context import HookContext
-from anchor_lens.hooks.describing import describe_value
-from anchor_lens.hooks.donors import Donation, Donors, match_donors
+from anchor_lens.fingerprints import content_hash, fingerprint
+from anchor_lens.hooks.context import Donation, Donors, HookContext, match_donors
 from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, as_indices, check_site, means_all
+
+_SHARED = ("site", "layers", "donors")
+_SHARED_ARGUMENTS = """Every hook also takes:
+    site: Where in a layer it acts, in place of its usual site, such as "mlp_out" or "resid_post".
+    layers: The layers in which it acts; by default all.
+    donors: For a hook that copies activations, whose: one answer, a list with one for each answer, a mapping from
+        question ids, or a function from the answers to such a list.
+
+Returns:
+    A hook, to pass in the `hooks` of `Lens.read`, `Lens.answer`, `al.analyses.pathways` and others."""
 
 HookFunction = Callable[..., Tensor | None]
 SiteRule = str | Callable[..., str]
@@ -57,7 +72,7 @@ class Hook:
         return self.function, self.arguments, self.site, self.layers, self.touches, self.donors
 
     def matched(self, examples: Sequence[Example]) -> "Hook":
-        """The hook with its donors tied to question ids, so that it holds for any part of `examples`."""
+        """A copy whose donors are listed by question id, so that it also works on any part of `examples`."""
         return self if self.donors is None else replace(self, donors=match_donors(self.donors, examples))
 
     def apply(self, x: Float[Tensor, "*shape"], ctx: HookContext) -> Float[Tensor, "*shape"]:
@@ -112,7 +127,7 @@ class HookFactory:
         parameters = list(inspect.signature(function).parameters.values())
         if len(parameters) < 2:
             raise AnchorLensError(f"Hook {function.__name__!r} must take the activation and a context.")
-        if reserved := {"site", "layers", "donors"} & {parameter.name for parameter in parameters[2:]}:
+        if reserved := set(_SHARED) & {parameter.name for parameter in parameters[2:]}:
             raise AnchorLensError(f"Hook {function.__name__!r} cannot name an argument {reserved.pop()!r}.")
         self.function = function
         self._own_signature = inspect.Signature(parameters[2:])
@@ -121,6 +136,14 @@ class HookFactory:
         self._touches, self._donors = touches, donors
         self.span_arguments: tuple[str, ...] | None = None
         functools.update_wrapper(self, function, updated=())
+        self.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{_SHARED_ARGUMENTS}".strip()
+        # What `help` and editors show: the arguments of a call, and not those that the engine passes.
+        shared = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in _SHARED]
+        own = sorted([*parameters[2:], *shared], key=lambda parameter: parameter.kind)
+        self.__signature__ = inspect.Signature(own, return_annotation=Hook)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "HookFactory":
+        return self  # having this method makes `help` treat the object as a function
 
     def __call__(
         self,
@@ -188,12 +211,77 @@ def hook(
     """Turn `function(x, ctx, ...)` into a hook. It returns the new `x`, or edits `x` in place.
 
     Args:
+        function: The function, when the decorator is used without brackets.
         site: Where it acts, unless a call chooses another site.
         touches: A promise that it acts position by position and changes only this span, which lets
             the engine batch and reuse work. Without it, the hook gets one whole example at a time.
         donors: Whose activations `ctx.from_donors` gives, unless a call chooses others.
 
     `site` and `touches` may each be a function of the hook's own arguments, which it receives by name.
+
+    Returns:
+        A function of the remaining arguments, which makes the hook.
+
+    Example:
+        @al.hook(site="mlp_out", touches="subject")
+        def dampen(x, ctx, factor=0.5):
+            return torch.where(ctx.mask("subject")[..., None], x * factor, x)
+
+        lens.read(answers, hooks=[dampen(factor=0.2, layers=range(4))])
     """
     decorate = functools.partial(HookFactory, site=site, touches=touches, donors=donors)
     return decorate if function is None else decorate(function)
+
+
+PlainHook = tuple[str | Callable[[str], bool], Callable[..., Any]]
+"""TransformerLens's own `(name, function)` pair."""
+AnyHook = Hook | HookFactory | PlainHook
+
+
+def listed(hooks: Iterable[AnyHook] | Hook | HookFactory) -> list[Hook | PlainHook]:
+    """The hooks as a list, giving any that was not called its default arguments."""
+    given = [hooks] if isinstance(hooks, Hook | HookFactory) else hooks
+    bound = [hook() if isinstance(hook, HookFactory) else hook for hook in given]
+    for hook in bound:
+        if not isinstance(hook, Hook) and not (isinstance(hook, tuple) and len(hook) == 2):
+            raise AnchorLensError(f"{hook!r} is no hook; decorate it with @hook, or list a (name, function) pair.")
+    return bound
+
+
+def bind_hooks(hooks: Iterable[AnyHook], examples: Sequence[Example]) -> list[Hook | PlainHook]:
+    """Match each example with its donor now, because shards will separate them."""
+    return [hook.matched(examples) if isinstance(hook, Hook) else hook for hook in listed(hooks)]
+
+
+def condition_name(hook: Hook | PlainHook) -> str:
+    """What the tables call a typed hook or a plain `(name, function)` pair."""
+    if isinstance(hook, tuple):
+        return f"{describe_value(hook[1])} at {describe_value(hook[0])}"
+    return repr(hook)
+
+
+def refuse_namesakes(hooks: Iterable[Hook | PlainHook]) -> None:
+    for name, count in Counter(map(condition_name, hooks)).items():
+        if count > 1:
+            raise AnchorLensError(f"Two hooks are both called {name}, so their results would mix; rename one.")
+
+
+def describe_value(value: object) -> str:
+    """Like `repr`, but an array gives a digest of all its numbers and a function gives its name."""
+    if isinstance(value, Tensor):
+        value = value.detach().cpu().double().numpy()
+    if isinstance(value, np.ndarray):
+        return f"<array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:8]}>"
+    if isinstance(value, Example):
+        return f"<example {content_hash(value.ids)[:8]}>"
+    if isinstance(value, partial):
+        given = [*map(describe_value, value.args), *(f"{k}={describe_value(v)}" for k, v in value.keywords.items())]
+        return f"{describe_value(value.func)}({', '.join(given)})"
+    if isinstance(value, list | tuple | range) and all(type(item) is int and item >= 0 for item in value):
+        return f"[{number_ranges(value)}]"
+    if isinstance(value, Mapping | Sequence) and not isinstance(value, str | range):
+        parts = [describe_value(item) for item in (value.items() if isinstance(value, Mapping) else value)]
+        return f"[{', '.join(parts)}]" if len(parts) <= 8 else f"<{len(parts)} items {content_hash(parts)[:8]}>"
+    if isinstance(value, Module | Set) or " at 0x" in repr(value):  # their repr hides the contents, or varies
+        return str(getattr(value, "__name__", None) or f"<{type(value).__name__} {fingerprint(value)[:8]}>")
+    return str(getattr(value, "__name__", None) or repr(value))

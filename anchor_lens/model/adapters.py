@@ -13,8 +13,7 @@ from transformers import GenerationConfig
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import SITES
-from anchor_lens.model.precision import full_precision
-from anchor_lens.model.products import Products, replaced_forwards
+from anchor_lens.model.engine.arithmetic import Products, full_precision, replaced_forwards
 from anchor_lens.model.source import refuse_unless_decoder
 
 Edit = Callable[[Tensor], Tensor | None]
@@ -251,6 +250,6 @@ def adapt(model: Any) -> Adapter:
     if any(kind.__name__ == "HookedTransformer" for kind in type(model).__mro__):
         return HookedAdapter(model)
     raise AnchorLensError(
-        f"Lens wraps a TransformerBridge or a HookedTransformer, not a {type(model).__name__}; "
+        f"Lens wraps a transformers, PEFT or TransformerLens model, not a {type(model).__name__}; "
         "use Lens.load for a model's name or folder."
     )

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from anchor_lens.data.encoding import Encoder
-from anchor_lens.data.grades import Grade
-from anchor_lens.data.grading import grade
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.grading import Grade, grade
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.answering import encode_all, score_replies
+from anchor_lens.model.generation import SHARD_QUESTIONS, encode_all, score_replies
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.shards import SHARD_QUESTIONS
 
 _EXAMPLES = (
     ("Who painted The Night Watch?", ["Rembrandt van Rijn"], "It was Rembrandt.", "yes"),
@@ -29,6 +27,9 @@ class ModelJudge:
     """A grader that asks a model whether an answer agrees with the gold ones, and compares yes with no.
 
     Empty answers and refusals are told apart by the lexical grader, and never reach the model.
+
+    Args:
+        model: The judge: a `Lens`, a hub name or a folder.
     """
 
     def __init__(self, model: Lens | str | Path) -> None:
@@ -44,8 +45,8 @@ class ModelJudge:
     def __call__(self, prediction: str, gold: Sequence[str], question: str = "") -> Grade:
         if (lexical := grade(prediction, gold, question)) in (Grade.EMPTY, Grade.ABSTAINED):
             return lexical
-        case = Question(_case(question, [gold] if isinstance(gold, str) else gold, prediction), prediction="yes")
-        examples, skipped = encode_all(self._encoder, [case], self._lens.context_length)
+        case = Question(_case(question, [gold] if isinstance(gold, str) else gold, prediction))
+        examples, skipped = encode_all(self._encoder, [case], self._lens.context_length, reply="yes")
         if skipped:
             raise AnchorLensError(f"The judge cannot grade the answer to {question!r}: {skipped[case.id]}.")
         if self._calls % SHARD_QUESTIONS == 0:  # a cache spares the examples; a new one bounds its size

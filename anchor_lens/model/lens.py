@@ -1,9 +1,10 @@
 """`Lens`: a model that answers questions and shows its activations, under hooks."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from einops import rearrange, reduce
@@ -11,37 +12,64 @@ from jaxtyping import Float
 from torch import Tensor
 
 from anchor_lens.data.answers import Answer, Answers, resolve_grader
-from anchor_lens.data.encoding import Encoder
-from anchor_lens.data.grades import Grader
-from anchor_lens.data.locating import Extractors
+from anchor_lens.data.encoder import Encoder, Pieces
+from anchor_lens.data.extraction.extractors import Extractors
+from anchor_lens.data.grading import Grader
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.questions import Question, Questions
-from anchor_lens.data.spans import Example, Span, span
+from anchor_lens.data.spans import EVERY_TOKEN, AnyExample, Example, Span, span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.hooks.binding import AnyHook, bind_hooks
+from anchor_lens.fingerprints import fingerprint
+from anchor_lens.hooks.hook import AnyHook, bind_hooks
 from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site
 from anchor_lens.model.adapters import adapt
-from anchor_lens.model.answering import answer_all, encode_all
-from anchor_lens.model.engines import SingleEngine
-from anchor_lens.model.loading import load_bridge, stock_tokenizer
-from anchor_lens.model.selfcheck import EngineType, SelfCheck, check_knockouts_bite, choose_engine, find_token_axes
-from anchor_lens.model.shards import shard_examples, shard_questions
-from anchor_lens.model.source import Loading, find_model
-from anchor_lens.model.workspace import Workspace, pad_keys, refuse_unknown_tokens
+from anchor_lens.model.engine.engines import SingleEngine
+from anchor_lens.model.engine.forward import attention_attribution
+from anchor_lens.model.engine.selfcheck import (
+    EngineType,
+    SelfCheck,
+    check_knockouts_bite,
+    choose_engine,
+    find_token_axes,
+)
+from anchor_lens.model.engine.workspace import Workspace, pad_keys, refuse_unknown_tokens
+from anchor_lens.model.generation import answer_all, encode_all, shard_examples, shard_questions
+from anchor_lens.model.loading import bridge_on_copy, load_bridge, stock_tokenizer, tokenizer_of
+from anchor_lens.model.source import Loading, find_model, refuse_unless_decoder
 
-Item = TypeVar("Item")
+Texts = Iterable[Example | str] | Example | str
+"""Answers or encoded texts. A plain string is encoded as it stands."""
 
 
 class Lens:
-    """Wraps a TransformerLens model. It keeps no activations between calls, and leaves no hooks."""
+    """A language model that answers questions and shows its activations, with or without hooks.
+
+    It keeps no activations between calls and leaves no hooks behind. What it returns is float32, on the processor.
+
+    Args:
+        model: A TransformerLens model, or a `transformers` or PEFT model. The latter two are copied as they are
+            now, with any adapter merged in, so yours stays usable. `Lens.load` saves the memory of that copy.
+        tokenizer: A fast tokenizer; by default the one that was published or saved with the model.
+        name: What results call the model; by default its own name.
+
+    Example:
+        lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+        lens.read(lens.answer("Who wrote Dune?"), site="mlp_out")
+    """
 
     def __init__(self, model: Any, *, tokenizer: Any = None, name: str | None = None) -> None:
+        if hasattr(model, "set_attn_implementation") and not hasattr(model, "hook_dict"):
+            name = name or (model.name_or_path or "model") + " with its adapter" * hasattr(model, "peft_config")
+            refuse_unless_decoder(name, model.config.to_dict())
+            tokenizer = tokenizer_of(model) if tokenizer is None else tokenizer
+            model = bridge_on_copy(model, tokenizer)
         self._adapter = adapt(model)
         self.model = model
         self.tokenizer = stock_tokenizer(model.tokenizer) if tokenizer is None else tokenizer
         self.name: str = name or model.cfg.model_name
         self._checked: dict[tuple[torch.dtype, torch.device], tuple[EngineType, SelfCheck]] = {}
+        self._kept: Workspace | None = None
         if not self.tokenizer.is_fast:
             raise AnchorLensError(f"The tokenizer of {self.name} gives no offsets, so spans cannot be found.")
 
@@ -57,11 +85,21 @@ class Lens:
         offload_folder: str | Path | None = None,
         trust_remote_code: bool = False,
     ) -> "Lens":
-        """Load a decoder from the hub or a folder: on a GPU if there is one, in float32 if it fits.
+        """Load a decoder-only language model. One that lacks any of its weights is refused.
 
-        `device_map` and `offload_folder` split a large model over devices, as in `transformers`.
+        Args:
+            model: A hub name, a model's folder, or a LoRA adapter's folder, which is merged into its base.
+            revision: A hub model's branch, tag or commit.
+            dtype: `float32`, `bfloat16` or `float16`; by default float32 if it fits.
+            device: A torch device; by default a GPU if there is one.
+            device_map: In place of `device`, how to split a large model over devices, as in `transformers`.
+            offload_folder: Where weights that the device map sends to disk are kept.
+            trust_remote_code: Whether to run code that comes with the model.
+
+        Returns:
+            A lens on that model.
         """
-        source = find_model(str(model), revision)
+        source = find_model(model, revision)
         bridge, tokenizer = load_bridge(source, Loading(dtype, device, device_map, offload_folder, trust_remote_code))
         return cls(bridge, tokenizer=tokenizer, name=source.name)
 
@@ -70,6 +108,7 @@ class Lens:
 
     @property
     def n_layers(self) -> int:
+        """The number of layers, which are counted from 0."""
         return self._adapter.n_layers
 
     @property
@@ -79,38 +118,58 @@ class Lens:
 
     @property
     def d_model(self) -> int:
+        """The width of the residual stream."""
         return self._adapter.d_model
 
     @property
     def context_length(self) -> int:
+        """The most tokens that a prompt and its answer may have together."""
         return self._adapter.context_length
 
     @property
     def dtype(self) -> torch.dtype:
+        """The precision of the weights."""
         return self._adapter.dtype
 
     @property
     def device(self) -> torch.device:
+        """Where the model takes its input."""
         return self._adapter.device
 
     def check(self) -> SelfCheck:
-        """Refuse a model whose knockouts do nothing, and say how it will be run. Runs before first use."""
+        """Refuse a model in which cutting attention does nothing. This runs by itself before the first use.
+
+        Returns:
+            The `engine` that will run the model, its `error` against a plain pass, and `notes` on any fallback.
+        """
         return self._engine()[1]
 
     def answer(
         self,
-        questions: Iterable[Question],
+        questions: Iterable[Question | str] | Question | str,
         *,
         prompt: Prompt | str = "few-shot",
         grader: Grader | str = "lexical",
         extractors: Extractors | None = None,
         hooks: Iterable[AnyHook] = (),
     ) -> Answers:
-        """Generate greedily, grade, and locate spans. A question's own `prediction` is used as given."""
+        """Answer questions greedily, grade the answers, and find their spans.
+
+        Args:
+            questions: One or several `Question`s or strings. Without a gold answer the grade is `ungraded`.
+                A question's own `prediction` is scored in place of generating one.
+            prompt: `few-shot`, `chat`, `thinking`, `context`, a template with {question}, or a `Prompt`.
+            grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
+            extractors: How the exact question and the exact answer are found; by default by rule.
+            hooks: Interventions that act while the model answers.
+
+        Returns:
+            The answers, in order. A question that cannot be asked is in their `excluded`, with a warning.
+        """
         dataset = questions.name if isinstance(questions, Questions) else "questions"
-        questions = _all_of(Question, questions, "al.load_questions makes them")
+        asked = _all_of(Question, questions, Question, "strings or questions; al.load_questions makes them")
         encoder, judge = Encoder(self.tokenizer, resolve_prompt(prompt), extractors), resolve_grader(grader)
-        shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(questions, encoder.prompt)]
+        shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(asked, encoder.prompt)]
         everyone = [example for examples, _ in shards for example in examples]
         refuse_unknown_tokens(self._adapter, self.tokenizer, everyone)
         hooks = bind_hooks(hooks, everyone)
@@ -124,9 +183,28 @@ class Lens:
             warnings.warn(f"{len(excluded)} questions were skipped: {reasons}.", AnchorLensWarning, stacklevel=2)
         return Answers(tuple(answers), self.name, dataset, excluded)
 
+    def encode(self, text: str, answer: str | None = None, *, spans: Mapping[str, Pieces] | None = None) -> Answer:
+        """Turn any text into tokens with named spans, to read or patch. The model does not run.
+
+        Args:
+            text: The text as the model shall see it. Only the tokenizer's own opening token is added, if it has one.
+            answer: What follows the text, with its leading space. It becomes `answer` and `exact_answer`.
+            spans: For each name, its words, or a (start, end) range of characters, or a list of those.
+                `subject` and `property` together also become `exact_question`, which is otherwise found by rule.
+
+        Returns:
+            An `Answer` graded `ungraded`, with `ids`, `tokens` and `spans`.
+
+        Example:
+            lens.encode("The Eiffel Tower is in", answer=" Paris", spans={"subject": "Eiffel Tower"})
+        """
+        if not text:
+            raise AnchorLensError("There is no text to encode.")
+        return Encoder(self.tokenizer, Prompt("{question}")).encode_text(text, answer or "", spans or {})
+
     def read(
         self,
-        answers: Iterable[Example],
+        answers: Texts,
         site: str = "resid_post",
         at: Span | str = "exact_answer",
         *,
@@ -134,7 +212,19 @@ class Lens:
         layers: Layers = None,
         hooks: Iterable[AnyHook] = (),
     ) -> Float[Tensor, "example layer d_model"]:
-        """The activations at a span, a row per answer. Sites with heads come with them flattened."""
+        """Read one activation vector for each answer and layer.
+
+        Args:
+            answers: What `answer` or `encode` made.
+            site: Where in a layer to read, such as `resid_post`, `attn_out` or `mlp_out`. Heads come flattened.
+            at: The span to read, such as `exact_answer` or `prompt`.
+            pool: Whether to take the span's `last` token, its `first`, or the `mean` of all.
+            layers: The layers to read; by default all.
+            hooks: Interventions that act during the pass.
+
+        Returns:
+            A tensor [example, layer, d_model].
+        """
         tokens = {"last": span(at).last(), "first": span(at).first(), "mean": span(at)}
         if pool not in list(tokens):
             raise AnchorLensError(f"Unknown pool {pool!r}; choose from {', '.join(tokens)}.")
@@ -142,63 +232,162 @@ class Lens:
         pooled = [reduce(row, "token layer ... -> layer ...", "mean") for row in rows]
         return rearrange(pooled, "example layer ... -> example layer (...)")
 
-    def attention(
+    def stream(
         self,
-        answers: Iterable[Example],
-        at: Span | str = "exact_answer",
+        answers: Texts,
+        site: str = "resid_post",
+        at: Span | str | None = None,
         *,
         layers: Layers = None,
         hooks: Iterable[AnyHook] = (),
+    ) -> list[Float[Tensor, "_token layer d_model"]]:
+        """Read the activations at every position.
+
+        Args:
+            answers: What `answer` or `encode` made, or plain strings.
+            site: Where in a layer to read, such as `resid_post`, `attn_out` or `mlp_out`. Heads come flattened.
+            at: Read only this span's tokens.
+            layers: The layers to read; by default all.
+            hooks: Interventions that act during the pass.
+
+        Returns:
+            For each text a tensor [token, layer, d_model]. Without `at`, row i is position i of its `ids`.
+        """
+        where = EVERY_TOKEN if at is None else span(at)
+        return [row.flatten(2) for row in self._read(answers, check_vector_site(site), where, layers, hooks)]
+
+    def attention(
+        self, answers: Texts, at: Span | str = "exact_answer", *, layers: Layers = None, hooks: Iterable[AnyHook] = ()
     ) -> Float[Tensor, "example layer head key"]:
-        """The attention weights from a span's last token. Key `j` is position `j` of the answer's `ids`."""
-        answers = _all_of(Example, answers, "Lens.answer makes them")
-        rows = [row[0] for row in self._read(answers, "pattern", span(at).last(), layers, hooks)]
-        return pad_keys(rows, max(len(answer.ids) for answer in answers))
+        """Read how much one token attends to each of those before it.
+
+        Args:
+            answers: What `answer` or `encode` made.
+            at: The span whose last token attends.
+            layers: The layers to read; by default all.
+            hooks: Interventions that act during the pass.
+
+        Returns:
+            A tensor [example, layer, head, key]. Key j is position j of the answer's `ids`, and padding is 0.
+        """
+        examples = self._examples(answers)
+        rows = [row[0] for row in self._read(examples, "pattern", span(at).last(), layers, hooks)]
+        return pad_keys(rows, max(len(example.ids) for example in examples))
 
     def logprob(
-        self, answers: Iterable[Example], at: Span | str = "answer", *, hooks: Iterable[AnyHook] = ()
+        self, answers: Texts, at: Span | str = "answer", *, hooks: Iterable[AnyHook] = ()
     ) -> Float[Tensor, " example"]:
-        """The summed log-probability of a span's tokens."""
-        answers = _all_of(Example, answers, "Lens.answer makes them")
-        hooks = bind_hooks(hooks, answers)
-        scored = (row for shard in self._shards(answers) for row in self._workspace().score(shard, at, hooks))
-        return torch.stack([row.logprobs.sum() for row in scored])
+        """Measure how likely the model finds a span, given all that comes before it.
 
-    def _read(
-        self,
-        answers: Iterable[Example],
-        site: str,
-        at: Span,
-        layers: Layers,
-        hooks: Iterable[AnyHook],
-    ) -> Iterator[Tensor]:
-        answers = _all_of(Example, answers, "Lens.answer makes them")
-        hooks = bind_hooks(hooks, answers)
-        layers = check_indices(layers, self.n_layers, "layer")
-        for answer in answers:  # so that a missing span fails now, not in the last shard
-            at.positions(answer)
-        for shard in self._shards(answers):
-            yield from self._workspace().read(shard, site, at, layers, hooks)
+        Args:
+            answers: What `answer` or `encode` made.
+            at: The span to score.
+            hooks: Interventions that act during the pass.
 
-    def _shards(self, answers: Iterable[Example]) -> Iterator[Sequence[Example]]:
-        shards = shard_examples(list(answers))
-        if not shards:
-            raise AnchorLensError("There are no answers to read.")
-        return track(shards, "Reading", "shard")
-
-    def _workspace(self, sweep: bool = False) -> Workspace:
-        """A fresh cache. The analyses hold one for a shard, to share it between passes.
-
-        A `sweep` also keeps the residual streams, so that its many passes skip the layers before their hooks.
+        Returns:
+            For each answer, the sum of the natural logarithms of its tokens' probabilities.
         """
-        return Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep)
+        rows = self._by_shard(answers, hooks, lambda workspace, shard, bound: workspace.score(shard, at, bound))
+        return torch.stack([row.logprobs.sum() for row in rows])
+
+    def read_with_logprob(
+        self, answers: Texts, site: str, at: Span | str, layer: int, *, hooks: Iterable[AnyHook] = ()
+    ) -> tuple[Float[Tensor, "example 1 d_model"], Float[Tensor, " example"]]:
+        """Do `read` at one layer and `logprob` of the exact answer in a single pass.
+
+        Args:
+            answers: What `answer` or `encode` made.
+            site: Where in the layer to read.
+            at: The span whose last token is read.
+            layer: The layer to read.
+            hooks: Interventions that act during the pass.
+
+        Returns:
+            What those two methods return.
+        """
+        where = (check_vector_site(site), span(at).last(), layer, span("exact_answer"))
+        rows = list(self._by_shard(answers, hooks, lambda own, shard, bound: own.read_and_score(shard, *where, bound)))
+        vectors = torch.cat([row.activations[site] for row in rows]).flatten(2)
+        return vectors, torch.stack([row.logprobs.sum() for row in rows])
+
+    def unembed(self, stream: Float[Tensor, "example layer d_model"]) -> Float[Tensor, "example layer vocab"]:
+        """Apply the model's final norm and output weights, as the logit lens does.
+
+        Args:
+            stream: Vectors of the residual stream, such as `read` gives.
+
+        Returns:
+            The logits of the next token, if each vector had been the last layer's.
+        """
+        return self._adapter.unembed(stream).cpu()
+
+    def attribute(
+        self, answer: Example, site: str, at: Span | str, layer: int, loss: Callable[[Tensor], Tensor]
+    ) -> Float[Tensor, "layer head query key"]:
+        """Measure how much a function of one activation depends on each attention weight.
+
+        Args:
+            answer: One answer or encoded text.
+            site: Where in the layer the activation is read.
+            at: The span at whose last token it is read.
+            layer: The layer in which it is read.
+            loss: A differentiable function from that vector, in float64, to a number.
+
+        Returns:
+            Each weight times the loss's gradient for it, as [layer, head, query, key], in layers 0 to `layer`.
+        """
+        self.check()
+        (layer,), (position,) = check_indices(layer, self.n_layers, "layer"), span(at).last().positions(answer)
+        return attention_attribution(self._adapter, answer.ids, check_vector_site(site), layer, position, loss)
+
+    def sweep(self, answers: Iterable[AnyExample]) -> Iterator[tuple["Lens", list[AnyExample]]]:
+        """Run many interventions on the same answers, without computing again what a hook cannot have changed.
+
+        Args:
+            answers: What `answer` or `encode` made.
+
+        Returns:
+            Batches of the answers, each with a lens that remembers its passes, so the weights must not change.
+            After one read without hooks, that lens starts each pass at the first hooked token and layer.
+
+        Example:
+            for cached, batch in lens.sweep(answers):
+                cached.logprob(batch)
+                drops = [cached.logprob(batch, hooks=[knockout(layers=n)]) for n in range(lens.n_layers)]
+        """
+        for shard in track(shard_examples(list(answers)), "Sweeping", "shard"):
+            cached = copy(self)
+            cached._kept = Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=True)
+            yield cached, shard
+
+    def _examples(self, answers: Texts) -> list[Example]:
+        return _all_of(Example, answers, self.encode, "answers; Lens.answer and Lens.encode make them")
+
+    def _read(self, answers: Texts, site: str, at: Span, layers: Layers, hooks: Iterable[AnyHook]) -> Iterator[Tensor]:
+        examples, chosen = self._examples(answers), check_indices(layers, self.n_layers, "layer")
+        for example in examples:  # so that a missing span fails now, not in the last shard
+            at.positions(example)
+        return self._by_shard(examples, hooks, lambda own, shard, bound: own.read(shard, site, at, chosen, bound))
+
+    def _by_shard(self, answers: Texts, hooks: Iterable[AnyHook], work: Callable[..., Sequence[Any]]) -> Iterator[Any]:
+        if not (examples := self._examples(answers)):
+            raise AnchorLensError("There are no answers to read.")
+        bound = bind_hooks(hooks, examples)
+        for shard in track(shard_examples(examples), "Reading", "shard"):
+            yield from work(self._workspace(), shard, bound)
+
+    def _workspace(self) -> Workspace:
+        """A fresh cache of keys and values, unless this lens belongs to a sweep."""
+        return self._kept or Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=False)
+
+    def _weights_digest(self) -> str | None:
+        """The same for equal weights however they were stored, or None if some are offloaded."""
+        weights = list(self._adapter.network.parameters())
+        return None if any(weight.is_meta for weight in weights) else fingerprint(weights)
 
     def _fingerprinted(self) -> object:
-        network: Any = self._adapter.network
-        weights, config = list(network.parameters()), getattr(network, "config", self.model.cfg).to_dict()
-        # Offloaded weights cannot be read, so only the name is left to tell such models apart.
-        name = self.name if any(weight.is_meta for weight in weights) else None
-        return weights, config | {"_name_or_path": name}, self.tokenizer
+        config = getattr(self._adapter.network, "config", self.model.cfg).to_dict() | {"_name_or_path": None}
+        return self._weights_digest() or self.name, config, self.tokenizer
 
     def _engine(self) -> tuple[EngineType, SelfCheck]:
         if self._adapter.carries_foreign_hooks():
@@ -216,8 +405,9 @@ class Lens:
         return self._checked[key]
 
 
-def _all_of(kind: type[Item], given: object, advice: str) -> list[Item]:
-    items = list(given) if isinstance(given, Iterable) else [None]
+def _all_of(kind: type, given: object, from_text: Callable[[str], object], wanted: str) -> list[Any]:
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items = [from_text(item) if isinstance(item, str) and item.strip() else item for item in several]
     if not all(isinstance(item, kind) for item in items):
-        raise AnchorLensError(f"Expected a list of {'answers' if kind is Example else 'questions'}; {advice}.")
-    return items  # type: ignore[return-value]
+        raise AnchorLensError(f"Expected a list of {wanted}.")
+    return items

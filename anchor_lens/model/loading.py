@@ -20,7 +20,7 @@ from transformer_lens.model_bridge.sources.transformers import (
 from transformers import AutoConfig, AutoModelForCausalLM, AutoProcessor, AutoTokenizer
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.model.source import Loading, ModelSource
+from anchor_lens.model.source import Loading, ModelSource, find_model, has_tokenizer
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # The rest of an accelerator's memory is for keys, values and activations.
@@ -57,11 +57,39 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
         raise AnchorLensError(f"{source.name} could not be loaded: {cause.rstrip('.')}.") from error
 
 
-def wrap_in_bridge(network: Any, tokenizer: Any) -> Any:
-    """A bridge around a `transformers` model, whose modules it replaces for good."""
+def bridge_on_copy(model: Any, tokenizer: Any, device: Any = None, dtype: torch.dtype | None = None) -> Any:
+    """A bridge around a copy of a `transformers` or PEFT model, since TransformerLens rebuilds whatever it wraps."""
+    model = getattr(model, "_orig_mod", model)  # under torch.compile
+    if not hasattr(model, "set_attn_implementation"):
+        raise AnchorLensError(f"A {type(model).__name__} is not a transformers model, so it cannot be measured.")
+    copy = deepcopy(model).requires_grad_(False).to(device=device)
+    for module in copy.modules():
+        # Mixed precision replaces the outermost forward with one that autocasts.
+        if vars(module).pop("_original_forward", None):
+            vars(module).pop("forward", None)
+    # As when a checkpoint is loaded: cast before merging, with adapters and rotary frequencies in float32.
+    for name, weight in copy.named_parameters():
+        weight.data = weight.data.to(torch.float32 if "lora_" in name else dtype or weight.dtype)
+    network = _merged(copy) if hasattr(copy, "peft_config") else copy
     network.set_attn_implementation("eager")
     network.config.architectures = [type(network).__name__]
     return _boot("model", tokenizer, hf_model=network.eval(), dtype=network.dtype)
+
+
+def _merged(tuned: Any) -> Any:
+    """The plain model that computes the same: with its active adapters merged in, unless they are switched off."""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    layers = {name: module for name, module in tuned.named_modules() if isinstance(module, BaseTunerLayer)}
+    if not layers:
+        raise AnchorLensError("This adapter changes no weights, as in prompt tuning, so it cannot be merged in.")
+    if hasattr(tuned, "merge_and_unload"):
+        return tuned.unload() if all(own.disable_adapters for own in layers.values()) else tuned.merge_and_unload()
+    for name, layer in layers.items():  # `transformers` can hold adapters itself, but has no way to merge them
+        if not layer.disable_adapters:
+            layer.merge()
+        tuned.set_submodule(name, layer.get_base_layer())
+    return tuned
 
 
 def _boot(name: str, tokenizer: Any, **options: Any) -> Any:
@@ -96,7 +124,7 @@ def _with_adapter(network: Any, folder: str, offload_folder: str | None) -> Any:
     _require_weights(f"The adapter {folder}", report.missing_keys, report.unexpected_keys)
     if report.unexpected_keys:
         raise AnchorLensError(f"The adapter {folder} has weights that fit nowhere: {_some(report.unexpected_keys)}.")
-    return tuned.merge_and_unload()
+    return _merged(tuned)
 
 
 def _require_weights(owner: str, missing: Collection[str], unexpected: Collection[str]) -> None:
@@ -147,6 +175,17 @@ def _choose_dtype(source: ModelSource, device: torch.device, options: dict[str, 
     release_memory()  # or an earlier model would decide this one's precision
     fits = 4 * skeleton.num_parameters() <= _WEIGHT_SHARE * torch.cuda.mem_get_info(device)[0]
     return torch.float32 if fits else torch.bfloat16
+
+
+def tokenizer_of(model: Any) -> Any:
+    """The tokenizer that was published or saved with a `transformers` model."""
+    try:
+        source = find_model(model.name_or_path, getattr(model.config, "_commit_hash", None))
+        if source.commit or has_tokenizer(Path(source.name)):
+            return AutoTokenizer.from_pretrained(source.name, revision=source.commit, trust_remote_code=False)
+    except (OSError, ValueError):
+        pass
+    raise AnchorLensError("This model's tokenizer cannot be found; pass one as Lens(model, tokenizer=...).")
 
 
 def stock_tokenizer(wrapped: Any) -> Any:

@@ -9,11 +9,8 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from anchor_lens.data.extraction import CharRange
-from anchor_lens.data.extraction.bare import bare_answer
-from anchor_lens.data.extraction.candidates import candidates
-from anchor_lens.data.extraction.chunks import Passage
-from anchor_lens.data.extraction.phrases import key_phrase, with_signs
-from anchor_lens.data.extraction.words import cover
+from anchor_lens.data.extraction.exact_answer import bare_answer, candidates, key_phrase, with_signs
+from anchor_lens.data.extraction.words import Passage, cover
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.loading import choose_device
 
@@ -27,10 +24,14 @@ _RULE_WEIGHT = 0.6
 
 
 class QAExtractor:
-    """An `AnswerExtractor` that reads the answer as a passage and asks it the question.
+    """Finds an answer's key words with a question-answering model. Give it to `al.Extractors(answer=...)`.
 
-    The model's likeliest spans are weighed together with the rule's candidates. A bare answer is taken
-    whole, as the rule takes it.
+    It reads the answer as a passage and asks it the question. The model's likeliest spans are weighed together with
+    the rule's candidates. A bare answer is taken whole, as the rule takes it.
+
+    Args:
+        model: The hub name or folder of an extractive question-answering model.
+        device: A torch device; by default a GPU if there is one.
     """
 
     def __init__(

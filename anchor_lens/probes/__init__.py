@@ -1,1 +1,1 @@
-"""Linear probes for whether an answer is right."""
+"""Probes for whether an answer is right: one type, its kinds, and cross-fitting."""

@@ -1,29 +1,82 @@
-"""Cross-fitted probes: every row is scored by a probe that never saw it."""
+"""Cross-fitting: related rows share a fold, and every row is scored by a probe that never saw it."""
 
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.stats import rankdata
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from anchor_lens.probes.logistic import fit_logistic
+from anchor_lens.data.questions import Question
+from anchor_lens.display import track
+from anchor_lens.errors import AnchorLensWarning, UndefinedError
+from anchor_lens.probes.probe import Probe, ProbeSettings, fit_probes, logits_of
+from anchor_lens.stats.bootstrap import random_stream
+
+MIN_CLASS = 5
+_MOST_AT_ONCE = 4
+"""Each fit holds a layer's activations in memory."""
+
+
+def related_groups(questions: Sequence[Question]) -> Int[ndarray, " row"]:
+    """One number for all rows that are linked by a shared question or a shared subject."""
+    linked = DisjointSet(range(len(questions)))
+    first_row: dict[tuple[str, str], int] = {}
+    for row, question in enumerate(questions):
+        for kind, text in (("question", question.text), ("subject", question.subject)):
+            if text:
+                linked.merge(row, first_row.setdefault((kind, " ".join(text.casefold().split())), row))
+    return np.unique([linked[row] for row in range(len(questions))], return_inverse=True)[1]
+
+
+def assign_folds(groups: Int[ndarray, " row"], n_folds: int, seed: int, draw: int = 0) -> Int[ndarray, " row"]:
+    """Folds of near-equal size that keep each group whole. The labels play no part."""
+    sizes = np.bincount(groups)
+    if len(sizes) < n_folds:
+        raise UndefinedError(
+            f"Undefined: {n_folds} folds need as many unrelated questions, but there are {len(sizes)}; use fewer folds."
+        )
+    shuffled = random_stream(seed, "folds", draw).permutation(len(sizes))
+    fold_of_group, filled = np.empty(len(sizes), dtype=int), np.zeros(n_folds, dtype=int)
+    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
+        fold_of_group[group] = filled.argmin()
+        filled[fold_of_group[group]] += sizes[group]
+    return np.asarray(fold_of_group[groups])
+
+
+def require_both_classes(correct: Bool[ndarray, " row"], folds: Int[ndarray, " row"] | None = None) -> None:
+    n_correct, total = int(correct.sum()), len(correct)
+    in_one_fold = folds is not None and any(len(set(folds[correct == label])) < 2 for label in (True, False))
+    if min(n_correct, total - n_correct) < MIN_CLASS or in_one_fold:
+        easier = "better-known subjects (--most-popular) or a larger model"
+        raise UndefinedError(
+            f"Undefined: {n_correct} correct of {total} usable answers, and a probe needs at least {MIN_CLASS} "
+            f"right and {MIN_CLASS} wrong on unrelated subjects; use more questions, "
+            f"{easier if 2 * n_correct <= total else 'or harder ones'}."
+        )
 
 
 @dataclass(frozen=True)
 class CrossFit:
     """For each fold and each set of labels, the probe fitted on the other folds."""
 
-    weights: Float[ndarray, "fold feature fit"]
-    intercepts: Float[ndarray, "fold fit"]
+    probes: Sequence[Sequence[Probe]]
     folds: Int[ndarray, " row"]
 
     def logits(self, features: Float[ndarray, "row feature"]) -> Float[ndarray, "row fit"]:
-        logits = np.empty((len(features), self.weights.shape[2]))
-        for fold, (weights, intercepts) in enumerate(zip(self.weights, self.intercepts, strict=True)):
-            logits[self.folds == fold] = features[self.folds == fold] @ weights + intercepts
+        """Each row's log-odds by the probes that did not see it. A row that was not measured stays NaN."""
+        logits, known = np.full((len(features), len(self.probes[0])), np.nan), ~np.isnan(features[:, 0])
+        for fold, probes in enumerate(self.probes):
+            own = known & (self.folds == fold)
+            logits[own] = logits_of(probes, features[own])
         return logits
 
 
@@ -31,13 +84,24 @@ def cross_fit(
     features: Float[ndarray, "row feature"],
     labels: Bool[ndarray, "row fit"],
     folds: Int[ndarray, " row"],
-    c: Float[ndarray, " fit"] | float,
-    n_folds: int | None = None,
+    settings: ProbeSettings,
+    strengths: Float[ndarray, " fit"] | float = 1.0,
 ) -> CrossFit:
-    fits = [
-        fit_logistic(features[folds != fold], labels[folds != fold], c) for fold in range(n_folds or folds.max() + 1)
-    ]
-    return CrossFit(np.stack([weights for weights, _ in fits]), np.stack([bias for _, bias in fits]), folds)
+    trainings = (folds != fold for fold in range(settings.folds))
+    return CrossFit([fit_probes(features[own], labels[own], settings, strengths) for own in trainings], folds)
+
+
+def out_of_fold(features: ndarray, labels: ndarray, folds: ndarray, settings: ProbeSettings | None = None) -> ndarray:
+    """Each row's log-odds by a probe fitted on the other folds. The default is that of `Probe.fit`."""
+    logits = np.empty(len(labels))
+    for own in np.unique(folds)[:, None] == folds:
+        logits[own] = Probe.fit(features[~own], labels[~own], settings)(features[own])
+    return logits
+
+
+def flipped(before: ndarray, after: ndarray) -> ndarray:
+    """Whether a probe's verdict differs between two log-odds. Under the knockout, this defines Q-Anchored."""
+    return np.asarray((before > 0) != (after > 0))
 
 
 def auc(scores: Float[ndarray, "row #fit"], labels: Bool[ndarray, "row #fit"]) -> Float[ndarray, " fit"]:
@@ -52,7 +116,7 @@ def inner_auc(
     features: Float[ndarray, "row feature"],
     labels: Bool[ndarray, " row"],
     folds: Int[ndarray, " row"],
-    c: float,
+    settings: ProbeSettings,
 ) -> Float[ndarray, " fold"]:
     """For each fold, the cross-validated AUC within the other folds: a basis for choosing without it."""
     n_folds = folds.max() + 1
@@ -60,29 +124,25 @@ def inner_auc(
     # The probe that saw neither of two folds scores each of them on the other's behalf.
     for first, second in combinations(range(n_folds), 2):
         training = (folds != first) & (folds != second)
-        weights, intercept = fit_logistic(features[training], labels[training, None], c)
+        probe = Probe.fit(features[training], labels[training], settings)
         for scored, outer in ((first, second), (second, first)):
-            logits[folds == scored, outer] = features[folds == scored] @ weights[:, 0] + intercept
+            logits[folds == scored, outer] = probe(features[folds == scored])
     return np.array([auc(logits[folds != f, f, None], labels[folds != f, None])[0] for f in range(n_folds)])
 
 
-@dataclass(frozen=True)
-class Probes:
-    """The truth probes of one analysis, for every layer and fold."""
+def fit_layers(fit: Callable[[int], Any], count: int, settings: ProbeSettings) -> list[Any]:
+    """`fit` for each of `count` layers. Our solver's small products cannot keep BLAS busy, so layers share its threads.
 
-    layers: tuple[int, ...]
-    weights: Float[ndarray, "fold layer feature"]
-    intercepts: Float[ndarray, "fold layer"]
-
-    def at_layers(self, layers: Sequence[int]) -> "Probes":
-        columns = [self.layers.index(layer) for layer in layers]
-        return Probes(tuple(layers), self.weights[:, columns], self.intercepts[:, columns])
-
-    def logits(
-        self, activations: Float[ndarray, "row layer feature"], folds: Int[ndarray, " row"]
-    ) -> Float[ndarray, "row layer"]:
-        """The log-odds of "correct", each row by the probe that did not see its fold."""
-        logits = np.empty(activations.shape[:2])
-        for fold, (weights, intercepts) in enumerate(zip(self.weights, self.intercepts, strict=True)):
-            logits[folds == fold] = np.einsum("rlf,lf->rl", activations[folds == fold], weights) + intercepts
-        return logits
+    Other classifiers need not be safe in threads, and go one at a time. A warning of theirs is given once.
+    """
+    threads = min((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+    workers = min(threads, _MOST_AT_ONCE) if settings.probe == "logistic" else 1
+    with (
+        threadpool_limits(threads // workers, "blas"),
+        ThreadPoolExecutor(workers) as pool,
+        warnings.catch_warnings(record=True, action="always") as caught,
+    ):
+        fitted = list(track(pool.map(fit, range(count)), "Fitting probes", "layer", count))
+    for message, times in Counter(str(warning.message).strip().partition("\n")[0] for warning in caught).items():
+        warnings.warn(f"In {times} fits the {settings.name} probe said: {message}", AnchorLensWarning, stacklevel=2)
+    return fitted

@@ -21,10 +21,12 @@ def fit_logistic(
     features: Float[ndarray, "row feature"],
     labels: Bool[ndarray, "row fit"],
     c: Float[ndarray, " fit"] | float,
-) -> tuple[Float[ndarray, "feature fit"], Float[ndarray, " fit"]]:
-    """Weights and intercepts for the raw features, fitted on standardised ones.
+    importance: Float[ndarray, "row fit"] | float = 1.0,
+) -> Float[ndarray, "term fit"]:
+    """Weights for the raw features and then the intercept, fitted on standardised features.
 
     `c` is the inverse strength of the penalty, as in scikit-learn. The intercept has no penalty.
+    `importance` is how much each row counts.
     """
     mean, design = features.mean(axis=0, dtype=float), np.ones((len(features), features.shape[1] + 1))
     centred = np.subtract(features, mean, out=design[:, :-1])
@@ -33,14 +35,15 @@ def fit_logistic(
     centred /= scale
     penalty = np.ones((design.shape[1], labels.shape[1])) / c
     penalty[-1] = 0
-    solution = _newton(design, labels * 1.0, penalty)
+    solution = _newton(design, labels * 1.0, penalty, importance)
     weights = solution[:-1] / scale[:, None]
-    return weights, solution[-1] - mean @ weights
+    return np.vstack([weights, solution[-1] - mean @ weights])
 
 
-def _newton(design: ndarray, labels: ndarray, penalty: ndarray) -> ndarray:
+def _newton(design: ndarray, labels: ndarray, penalty: ndarray, importance: ndarray | float) -> ndarray:
     def loss(logits: ndarray, weights: ndarray) -> ndarray:
-        return np.asarray((np.logaddexp(0, logits) - labels * logits).sum(0) + _dot(penalty * weights, weights) / 2)
+        errors = importance * (np.logaddexp(0, logits) - labels * logits)
+        return np.asarray(errors.sum(0) + _dot(penalty * weights, weights) / 2)
 
     # Only the search directions are found in float32, so the solution keeps float64's accuracy.
     design32, penalty32 = design.astype(np.float32), penalty.astype(np.float32)
@@ -49,11 +52,11 @@ def _newton(design: ndarray, labels: ndarray, penalty: ndarray) -> ndarray:
     current, goal = loss(logits, weights), _TOLERANCE * len(design)
     for _ in range(_MAX_NEWTON_STEPS):
         probability = expit(logits)
-        gradient = design.T @ (probability - labels) + penalty * weights
+        gradient = design.T @ (importance * (probability - labels)) + penalty * weights
         active = np.sqrt(_dot(gradient, gradient)) > goal
         if not active.any():
             return weights
-        curvature = (probability * (1 - probability))[:, active].astype(np.float32)
+        curvature = (importance * probability * (1 - probability))[:, active].astype(np.float32)
         step = np.zeros_like(weights)
         downhill = -gradient[:, active].astype(np.float32)
         step[:, active] = _solve(design32, leading, curvature, penalty32[:, active], downhill)

@@ -3,26 +3,30 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from jinja2 import Environment, StrictUndefined
+from rapidfuzz.distance import Prefix
 
-from anchor_lens.figures.saving import FIGURES_FOLDER, NAMES
-from anchor_lens.report.examples import example_data
-from anchor_lens.report.words import CAPTIONS, findings
-from anchor_lens.results.detection import readable
+from anchor_lens.figures.files import FIGURES_FOLDER, figure_names
+from anchor_lens.figures.panels import short_names
+from anchor_lens.results.charts import OTHER_CAPTIONS, chart_of
+from anchor_lens.results.exports import readable
 from anchor_lens.results.retention import Retention
-from anchor_lens.results.tables import Results
+from anchor_lens.results.summary import CLAIMS, by_cell, detection_findings, experiment_findings, headline, judge_claim
+from anchor_lens.results.tables import Results, tables_of
 from anchor_lens.store import replace_file
 
 REPORT = "report.html"
 
 
-def write_report(
+def write_page(
     folder: Path,
     results: Results | None = None,
     retention: Sequence[Retention] = (),
@@ -30,7 +34,8 @@ def write_report(
 ) -> None:
     """The figures are taken from `folder`, where they must already have been drawn."""
     results = Results() if results is None else results
-    script, images = _template("report.js"), {name: folder / FIGURES_FOLDER / f"{name}.png" for name in NAMES}
+    script, images = _template("report.js"), {n: folder / FIGURES_FOLDER / f"{n}.png" for n in figure_names(results)}
+    captions = {name: OTHER_CAPTIONS.get(name) or chart_of(name, results.charts).caption for name in images}
     settings = {
         **(manifests or {}),
         **{f"{run} ({r.metric})": own for r in retention for run, own in r.settings.items()},
@@ -42,9 +47,9 @@ def write_report(
         style=_template("report.css"),
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
-        findings=list(findings(results)),
+        findings=list(_findings(results)),
         retention=[result.summary() for result in retention],
-        figures=[(name, CAPTIONS[name], _base64(path.read_bytes())) for name, path in images.items() if path.exists()],
+        figures=[(name, captions[name], _base64(path.read_bytes())) for name, path in images.items() if path.exists()],
         detection=None if results.detection.empty else readable(results.detection),
         exclusions=results.exclusions.to_dict("records"),
         conditions=results.conditions.to_dict("records"),
@@ -70,3 +75,79 @@ def _flattened(settings: Mapping[str, Any]) -> dict[str, str]:
         elif name != "cells":  # where the work is kept, which is no setting
             rows[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return rows
+
+
+_CONTROLS = {
+    "tokens": "Cutting the exact question must flip the probe more often than cutting as many other words.",
+    "truth": "That excess must be larger than it ever is for probes fitted to shuffled labels.",
+    "groups": "The pathways must still differ among answers that the clean probe judged alike.",
+}
+
+
+def _findings(results: Results) -> Iterator[dict[str, object]]:
+    for row, own in by_cell(tables_of(results)):
+        tested = {} if own["claims"].empty else CLAIMS
+        yield {
+            "title": f"{row['model']} on {row['dataset']}",
+            "lines": [*headline(row), *detection_findings(own["detection"])],
+            "claims": [(title, _CONTROLS[claim], *judge_claim(claim, own)) for claim, title in tested.items()],
+            "experiments": list(experiment_findings(own)),
+            "notes": [
+                *([row["failure"]] if isinstance(row.get("failure"), str) else []),
+                *own["notes"].get("note", ()),
+            ],
+        }
+
+
+_FLIPPED, _MISSING = 128, 255
+"""A score is one byte: a percentage, plus this bit if the verdict flipped."""
+
+
+def example_data(results: Results) -> list[dict[str, Any]]:
+    """An entry per model and dataset. The text that all its prompts begin with is stored once."""
+    if results.answers.empty:
+        return []
+    effects = dict(list(results.effects.groupby(["model", "dataset"]))) if not results.effects.empty else {}
+    overview, cells = results.overview.set_index(["model", "dataset"]).to_dict("index"), []
+    names = short_names(list(results.answers["model"].unique()))
+    for (model, dataset), answers in results.answers.groupby(["model", "dataset"], sort=False):
+        layers, scores = _scores(effects.get((model, dataset)), answers["id"])
+        first, last = answers["transcript"].min(), answers["transcript"].max()
+        opening, best = first[: Prefix.similarity(first, last)], overview[model, dataset].get("best_layer")
+        rows = [
+            [
+                row["id"],
+                row["question"],
+                row["text"],
+                list(row["gold"]),
+                row["grade"],
+                None if pd.isna(row["excluded"]) else row["excluded"],
+                row["transcript"][len(opening) :],
+                json.loads(row["highlights"]),
+            ]
+            for row in answers.to_dict("records")
+        ]
+        cells.append(
+            {
+                "title": f"{dataset}, {names[str(model)]}",
+                "opening": opening,
+                "layers": layers,
+                "best": layers.index(best) if best in layers else 0,
+                "rows": rows,
+                "scores": base64.b64encode(scores.tobytes()).decode(),
+            }
+        )
+    return cells
+
+
+def _scores(effects: pd.DataFrame | None, ids: "pd.Series") -> tuple[list[int], np.ndarray]:
+    """Shaped [example, clean or knockout or first random draw, layer]."""
+    if effects is None or not (effects["condition"] == "knockout").any():
+        return [], np.empty(0, np.uint8)
+    cut, random = effects[effects["condition"] == "knockout"], effects[effects["condition"] == "random"]
+    layers = pd.Index(sorted(set(cut["layer"])))
+    scores = np.full((len(ids), 3, len(layers)), _MISSING, np.uint8)
+    for arm, (rows, column) in enumerate([(cut, "p_clean"), (cut, "p"), (random[random["draw"] == 0], "p")]):
+        place = pd.Index(ids).get_indexer(pd.Index(rows["id"])), arm, layers.get_indexer(pd.Index(rows["layer"]))
+        scores[place] = (100 * rows[column]).round() + _FLIPPED * (rows["flipped"] & (column == "p"))
+    return layers.tolist(), scores

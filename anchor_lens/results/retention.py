@@ -34,7 +34,10 @@ _BESIDE = {
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Retention:
-    """One meaning of retention. docs/retention.md lists the columns."""
+    """How much one or more trainings kept at each step, by one metric. Printing it gives the findings in words.
+
+    `al.retention` reads or measures one, `al.figures.retention` draws it, and docs/retention.md lists the columns.
+    """
 
     metric: str
     steps: pd.DataFrame
@@ -49,9 +52,11 @@ class Retention:
     """How each run was read or measured, by its name."""
 
     def to_frame(self) -> pd.DataFrame:
+        """Returns a copy of `steps`, which has a row for each run and step."""
         return self.steps.copy()
 
     def summary(self) -> str:
+        """Returns each run's first and last value, with its controls and notes, in plain text."""
         blocks = []
         for run, steps in self.steps.groupby("run", sort=False):
             notes = [row["note"] for row in self.notes.to_dict("records") if row["run"] == run]

@@ -1,22 +1,20 @@
 """The choices that define an analysis."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 from anchor_lens.data.prompts import PROMPTS, Prompt
-from anchor_lens.data.spans import Span
+from anchor_lens.data.spans import Span, span_from_json
 from anchor_lens.errors import AnchorLensError
 
-MIN_SHUFFLES = 39
-SWEEP_LIMIT = 150
-"""How many questions the experiments with many passes take."""
 COSTLY = ("reweighting", "p_true", "agreement")
 """Detectors that run the model again. They are measured only on request and on the first split."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureSettings:
-    """What is taken from the model."""
+    """What is taken from the model. The fields are the arguments of `al.analyses.pathways` that have their names."""
 
     site: str = "mlp_out"
     at: Span | str = "exact_answer"
@@ -31,26 +29,13 @@ class MeasureSettings:
         if self.draws < 1:
             raise AnchorLensError(f"The random control needs at least 1 draw, not {self.draws}.")
 
-
-@dataclass(frozen=True, kw_only=True)
-class ProbeSettings:
-    """How the measurements are analysed. Changing these needs no model."""
-
-    folds: int = 5
-    probe_c: float = 0.01
-    shuffles: int = MIN_SHUFFLES
-
-    def __post_init__(self) -> None:
-        if self.folds < 3:
-            raise AnchorLensError(f"Choosing a layer inside the training folds needs 3 folds, not {self.folds}.")
-        if not 0 < self.probe_c < float("inf"):
-            raise AnchorLensError(f"The probe's C must be a positive number, not {self.probe_c}.")
-        if self.shuffles < MIN_SHUFFLES:
-            raise AnchorLensError(f"The test on truth needs at least {MIN_SHUFFLES} shuffles, not {self.shuffles}.")
-
-    def check_for_detection(self) -> None:
-        if self.folds < 4:
-            raise AnchorLensError(f"Choosing a detector inside the training folds needs 4 folds, not {self.folds}.")
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "MeasureSettings":
+        own = {field.name: stored[field.name] for field in fields(cls)}
+        own |= {name: span_from_json(own[name]) for name in ("at", "keys")}
+        own["layers"] = own["layers"] and tuple(own["layers"])
+        own["refusal_prompt"] = own["refusal_prompt"] and Prompt(**own["refusal_prompt"])
+        return cls(**own)
 
 
 @dataclass(frozen=True)

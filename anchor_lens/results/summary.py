@@ -24,7 +24,7 @@ def summarise(tables: Tables) -> str:
         for claim, title in CLAIMS.items() if not own["claims"].empty else ():
             verdict, evidence = judge_claim(claim, own)
             lines += [f"{title}: {verdict}", *([f"   {evidence}"] if evidence else [])]
-        lines += detection_findings(own["detection"])
+        lines += [*detection_findings(own["detection"]), *experiment_findings(own)]
         lines += [
             f"Left out of {left['scope']}: {left['count']} ({left['reason']})"
             for left in own["exclusions"].to_dict("records")
@@ -35,9 +35,34 @@ def summarise(tables: Tables) -> str:
 
 
 def by_cell(tables: Tables) -> Iterator[tuple[dict[Any, Any], Tables]]:
-    """Each row of the overview, with that model and dataset's part of the tables that findings draw on."""
-    for row in tables["overview"].to_dict("records"):
-        yield row, {name: _own(tables[name], row) for name in ("claims", "gaps", "detection", "exclusions", "notes")}
+    """Each model and dataset's row of the overview, with its part of the tables that findings draw on."""
+    rows = tables["overview"].to_dict("records")
+    further = dict.fromkeys((row["model"], row["dataset"]) for row in tables["conditions"].to_dict("records"))
+    known = {(row["model"], row["dataset"]) for row in rows}
+    for row in rows + [
+        {"model": model, "dataset": dataset} for model, dataset in further if (model, dataset) not in known
+    ]:
+        names = ("claims", "gaps", "detection", "conditions", "exclusions", "notes")
+        yield row, {name: _own(tables[name], row) for name in names}
+
+
+def experiment_findings(own: Tables) -> Iterator[str]:
+    """For each experiment or hook its own finding, and the strongest difference between the pathways."""
+    for row in own["conditions"].to_dict("records"):
+        said = [row["finding"]] if isinstance(row.get("finding"), str) else []
+        gaps = own["gaps"][own["gaps"]["experiment"] == row["experiment"]] if len(own["gaps"]) else own["gaps"]
+        if len(gaps) and gaps["p_value"].notna().any():
+            best = gaps.sort_values("p_value", kind="stable").iloc[0]
+            raw = gaps[(gaps["measure"] == best["measure"]) & (gaps["layer"] == best["layer"])]["gap"].iloc[0]
+            interval = "" if pd.isna(best["low"]) else f" [{best['low']:+.3g}, {best['high']:+.3g}]"
+            said.append(
+                f"strongest gap between the pathways, layer {best['layer']}: {best['measure']} {raw:+.3g} raw, "
+                f"{best['gap']:+.3g}{interval} adjusted among {best['among']} (corrected p = {best['p_value']:.3f})"
+            )
+        elif len(gaps):
+            said.append("the gap between the pathways is not testable (groups of under 20)")
+        yield f"{row['experiment']}: {said[0] if said else 'see its figure'}"
+        yield from (f"  {more}" for more in said[1:])
 
 
 def detection_findings(detection: pd.DataFrame) -> list[str]:
@@ -59,12 +84,16 @@ def _own(table: pd.DataFrame, row: dict[Any, Any]) -> pd.DataFrame:
 
 
 def headline(row: dict[Any, Any]) -> list[str]:
-    lines = []
+    lines: list[str] = []
+    if "answered" not in row:
+        return lines
     if row["answered"]:
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
     coverage = {"right": row["span_coverage_correct"], "wrong": row["span_coverage_incorrect"]}
     if shares := [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]:
         lines.append(f"Spans found for {' and '.join(shares)}")
+    if isinstance(row.get("probe"), str):
+        lines.append(f"Probe: {row['probe']}")
     if pd.isna(row.get("auc")):
         return lines if pd.isna(row.get("best_layer")) else [*lines, "Best probe AUC: not given for under 20 answers"]
     lines += [

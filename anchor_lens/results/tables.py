@@ -1,19 +1,26 @@
-"""The tables of one or more analyses."""
+"""The tables of one or more analyses, in memory and as a folder of Parquet files."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 
 import pandas as pd
 
 from anchor_lens.display import html_summary
+from anchor_lens.errors import AnchorLensError
 from anchor_lens.results.summary import summarise
+from anchor_lens.store import damage, recover
 
 Q_ANCHORED, A_ANCHORED, EVERYONE = "Q-Anchored", "A-Anchored", "all"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Results:
-    """Every table has `model` and `dataset` columns. docs/run-folder.md lists the rest."""
+    """What an analysis or an experiment found, as pandas tables. Printing it gives the findings in words.
+
+    Every table has `model` and `dataset` columns, and docs/run-folder.md lists the rest. `al.figures` draws them.
+    """
 
     overview: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The headline figures, a row per model and dataset."""
@@ -38,19 +45,34 @@ class Results:
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The AUC on each dataset of a detector that was fitted on another."""
     conditions: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Each further experiment or custom hook, with its arguments and a hook's source hash."""
+    """Each further experiment or custom hook, with its arguments and a digest of a user's code."""
+    charts: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """How each experiment's measures are drawn, as JSON."""
     exclusions: pd.DataFrame = field(default_factory=pd.DataFrame)
     """How many rows were left out, from what, and why."""
     notes: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Fallbacks and cautions, a sentence each."""
 
     def to_frame(self) -> pd.DataFrame:
-        """The per-example rows."""
+        """Returns a copy of `effects`, which has a row for each example, layer and condition."""
         return self.effects.copy()
 
     def summary(self) -> str:
-        """The findings, their controls and the exclusions, in plain text."""
+        """Returns the findings, their controls and the exclusions, in plain text."""
         return summarise(tables_of(self))
+
+    def save(self, folder: str | os.PathLike[str], *, also: "Iterable[Results] | Results" = ()) -> None:
+        """Store the result as a folder that `al.load_run` and `anchor-lens report` open.
+
+        A pathway analysis keeps its answers and probes, and a comparison of detectors keeps its detectors.
+
+        Args:
+            folder: A new folder, or one that `save` wrote before, whose contents are replaced.
+            also: Further results to store with it, such as those of experiments.
+        """
+        from anchor_lens.runs.work import save_results
+
+        save_results([self, *([also] if isinstance(also, Results) else also)], Path(folder).expanduser())
 
     def __repr__(self) -> str:
         return self.summary() or f"<{type(self).__name__}: {len(self.effects)} effects, {len(self.curves)} points>"
@@ -60,6 +82,17 @@ class Results:
 
 
 TABLES = tuple(table.name for table in fields(Results))
+_OWNERS = {
+    "effects": ["condition"],
+    "curves": ["measure", "series"],
+    "gaps": ["experiment"],
+    "transfer": ["trained_on"],
+    "conditions": ["experiment"],
+    "charts": ["measure"],
+    "exclusions": ["scope"],
+    "notes": ["note"],
+}
+"""The columns that tell which experiment a row came from."""
 
 
 def tables_of(results: Results) -> dict[str, pd.DataFrame]:
@@ -76,6 +109,17 @@ def combine(parts: Iterable[Results]) -> Results:
     return Results(**{name: concatenate(part[name] for part in tables) for name in TABLES})
 
 
+def updated(kept: Results, fresh: Results) -> Results:
+    """`fresh`, and those rows of `kept` that belong to a model, dataset or experiment of which it has none."""
+    tables = {}
+    for name in TABLES:
+        old, new, keys = getattr(kept, name), getattr(fresh, name), ["model", "dataset", *_OWNERS.get(name, ())]
+        if len(old) and len(new):
+            old = old[~old.set_index(keys).index.isin(new.set_index(keys).index)]
+        tables[name] = concatenate([old, new])
+    return Results(**tables)
+
+
 def noted(notes: Iterable[str], model: str, dataset: str) -> Results:
     return results_for(model, dataset, {"notes": pd.DataFrame({"note": list(notes)})})
 
@@ -87,3 +131,29 @@ def results_for(model: str, dataset: str, tables: Mapping[str, pd.DataFrame]) ->
 def labelled(frame: pd.DataFrame, model: str, dataset: str) -> pd.DataFrame:
     """`frame` with the two columns that open every table."""
     return frame.assign(model=model, dataset=dataset)[["model", "dataset", *frame.columns]]
+
+
+TABLES_FOLDER = "tables"
+
+
+def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
+    for name, table in tables.items():
+        if not table.empty:
+            table.to_parquet(folder / f"{name}.parquet", index=False)
+
+
+def read_tables(names: Iterable[str], folder: Path) -> dict[str, pd.DataFrame]:
+    paths = {name: folder / f"{name}.parquet" for name in names}
+    return {name: pd.read_parquet(path) for name, path in paths.items() if path.exists()}
+
+
+def read_results(folder: Path) -> Results:
+    return Results(**read_tables(TABLES, folder))
+
+
+def require_tables(folder: Path) -> None:
+    recover(folder)
+    if not folder.is_dir():
+        raise AnchorLensError(f"The run in {folder.parent} has no results yet; repeat its command to finish it.")
+    if broken := damage(folder):
+        raise AnchorLensError(f"{folder / broken} is damaged; repeat the run's command to write it again.")

@@ -7,15 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from anchor_lens.results.retention import Retention
-from anchor_lens.retention.folder import load, save
 from anchor_lens.retention.logs.reading import read_log
+from anchor_lens.retention.sources import run
+from anchor_lens.retention.storage import load, save
 
 if TYPE_CHECKING:
     from anchor_lens.retention.callback import RetentionCallback
-    from anchor_lens.retention.measuring import measure
+    from anchor_lens.retention.tracker import measure
 
-__all__ = ["Retention", "RetentionCallback", "load", "measure", "read_log", "save"]
-_HOMES = {"RetentionCallback": "callback", "measure": "measuring"}
+__all__ = ["Retention", "RetentionCallback", "load", "measure", "read_log", "run", "save"]
+_HOMES = {"RetentionCallback": "callback", "measure": "tracker"}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,19 +13,19 @@ import pandas as pd
 import torch
 from transformers import Trainer, TrainerCallback
 
-from anchor_lens.data.grades import Grader
+from anchor_lens.data.grading import Grader
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash
-from anchor_lens.model.copies import lens_on_copy
-from anchor_lens.model.loading import release_memory, resolve_dtype
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import bridge_on_copy, release_memory, resolve_dtype
 from anchor_lens.results.retention import Retention
-from anchor_lens.retention.folder import save_tables
 from anchor_lens.retention.logs.reading import run_name
 from anchor_lens.retention.logs.tallies import logged_name
+from anchor_lens.retention.storage import save_tables
 from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
-from anchor_lens.retention.tracking import Tracker
+from anchor_lens.retention.tracker import Tracker
 from anchor_lens.store import is_done
 
 
@@ -34,6 +34,25 @@ class RetentionCallback(TrainerCallback):
 
     Add it with `trainer.add_callback(RetentionCallback(trainer, knowledge=questions))`. It measures a copy of the
     model, so training goes exactly as it would without it.
+
+    Args:
+        trainer: A `transformers` or TRL trainer. The results go to `retention/` in its output folder.
+        knowledge: The questions on which to measure knowledge retention.
+        replay: The questions on which to measure replay retention.
+        every: The number of steps between measurements.
+        name: What the run is called; by default after the output folder.
+        tokenizer: A fast tokenizer, if the trainer has none.
+        prompt: `few-shot`, `chat`, `thinking`, `context`, a template with {question}, or a `Prompt`.
+        grader: `lexical`, `exact`, `substring` or a function.
+        refusal_prompt: For `knowledge`, asks each question again with leave to say "I don't know". None skips that.
+        layer: Where `knowledge` probes and splits; by default the middle layer.
+        probe: The kind of that probe, as in `al.analyses.pathways`.
+        balance: Whether right and wrong answers count equally in its fit.
+        samples: How many answers `replay` draws for each question.
+        temperature: At which it draws them, and its retries.
+        seed: Seeds the folds, the sampling and the intervals.
+        device: Where the copy of the model is measured; by default where the model is.
+        dtype: The copy's precision.
     """
 
     def __init__(
@@ -49,18 +68,18 @@ class RetentionCallback(TrainerCallback):
         grader: Grader | str = "lexical",
         refusal_prompt: Prompt | str | None = "refusal",
         layer: int | None = None,
+        probe: Any = "logistic",
+        balance: bool = False,
         samples: int = SAMPLES,
         temperature: float = 1.0,
         seed: int = 0,
         device: torch.device | str | None = None,
         dtype: torch.dtype | str | None = None,
     ) -> None:
-        """`knowledge` and `replay` are each metric's questions, and `device` and `dtype` are the copy's.
-
-        The other options are those of `measure`.
-        """
         self._studies = {
-            metric: make_study(questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed)
+            metric: make_study(
+                questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed, probe, balance
+            )
             for metric, questions in (("knowledge", knowledge), ("replay", replay))
             if questions is not None
         }
@@ -161,7 +180,7 @@ class RetentionCallback(TrainerCallback):
         # A resumed training goes on in the reference's precision, or a change in rounding would pass for forgetting.
         device, dtype = self._placement
         dtype = resolve_dtype(next((tracker.dtype for tracker in trackers if tracker.dtype), dtype))
-        lens = lens_on_copy(model, self._tokenizer, device, dtype)
+        lens = Lens(bridge_on_copy(model, self._tokenizer, device, dtype), tokenizer=self._tokenizer)
         return [tracker.measure(lens, step) for tracker in trackers]
 
     def _work(self, tracker: Tracker) -> Path:

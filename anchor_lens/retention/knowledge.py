@@ -6,54 +6,46 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from anchor_lens.analyses.baselines import on_answer
-from anchor_lens.analyses.cohort import relation_numbers
-from anchor_lens.analyses.refusal import ask_again
-from anchor_lens.analyses.split import objection
-from anchor_lens.data.encoding import Encoder
-from anchor_lens.data.grades import Grade
-from anchor_lens.data.spans import span
+from anchor_lens.analyses.pathways.cohort import relation_numbers
+from anchor_lens.analyses.pathways.layer_probes import on_answer
+from anchor_lens.analyses.pathways.measurements import answer_and_measure, ask_again
+from anchor_lens.analyses.pathways.shards import objection
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.grading import Grade
 from anchor_lens.errors import AnchorLensError, UndefinedError
-from anchor_lens.hooks.attention import knockout
 from anchor_lens.hooks.sites import check_indices
-from anchor_lens.model.answering import answer_all, encode_all
+from anchor_lens.model.generation import shard_questions
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.shards import shard_questions
-from anchor_lens.probes.crossfit import CrossFit, cross_fit
-from anchor_lens.probes.folds import assign_folds, related_groups, require_both_classes
-from anchor_lens.results.settings import MeasureSettings, ProbeSettings
+from anchor_lens.probes.crossfit import CrossFit, assign_folds, cross_fit, flipped, related_groups, require_both_classes
+from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.retention.ratios import RIGHT, UNASKED, WRONG, StepRow, knowledge_tables
 from anchor_lens.retention.study import CUT_OFF, Study, Tables
-from anchor_lens.stats.adjustment import adjusted_gap, covariates
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
+from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, random_stream
 from anchor_lens.stats.proportions import share
-from anchor_lens.stats.seeding import random_stream
+from anchor_lens.stats.significance import adjusted_gap, covariates
 
-_PROBED, _PROBES = MeasureSettings(), ProbeSettings()
 _COLUMNS = ["id", "text", "grade", "logprob", "refused", "layer", "clean", "knocked_out"]
 
 
 def measure_knowledge(lens: Lens, study: Study, is_reference: bool) -> pd.DataFrame:
     """A row per question that could be asked. Only the reference step needs the knockout."""
     (layer,) = check_indices(lens.n_layers // 2 if study.layer is None else study.layer, lens.n_layers, "layer")
-    encoder, at = Encoder(lens.tokenizer, study.prompt), span(_PROBED.at).last()
+    encoder, settings = Encoder(lens.tokenizer, study.prompt), MeasureSettings(layers=(layer,), refusal_prompt=None)
     rows: dict[str, dict[str, object]] = {}
-    for shard in shard_questions(study.questions, study.prompt):
-        workspace = lens._workspace()
-        examples, _ = encode_all(encoder, shard, lens.context_length)
-        answers = answer_all(workspace, encoder, examples, study.grader, record=[_PROBED.site])
-        refused = np.full(len(answers), np.nan)
+    for questions in shard_questions(study.questions, study.prompt):
+        shard = answer_and_measure(
+            lens, encoder, questions, settings, study.grader, "knockout" if is_reference else "none"
+        )
+        refused = np.full(len(shard.answers), np.nan)
         if study.refusal_prompt:
-            refused = ask_again(lens, [answer.question for answer in answers], study.refusal_prompt)[0]
-        for a, refusal in zip(answers, refused, strict=True):
+            refused = ask_again(lens, [answer.question for answer in shard.answers], study.refusal_prompt)[0]
+        for row, a in enumerate(shard.answers):
             logprob = np.mean(on_answer(a, a.logprobs)) if a.spans["answer"] else np.nan
-            values = (a.question.id, a.text, a.grade.value, logprob, refusal, layer, None, None)
+            probed = {} if objection(a, settings) else shard.arrays
+            vectors = (probed[name][0][row] if name in probed else None for name in ("clean", "knockout"))
+            values = (a.question.id, a.text, a.grade.value, logprob, refused[row], layer, *vectors)
             rows[a.question.id] = dict(zip(_COLUMNS, values, strict=True))
-        probed = [answer for answer in answers if objection(answer, _PROBED) is None]
-        for name, hooks in {"clean": [], **({"knocked_out": [knockout()]} if is_reference else {})}.items():
-            for answer, found in zip(probed, workspace.read(probed, _PROBED.site, at, layer, hooks), strict=True):
-                rows[answer.question.id][name] = found.flatten().numpy()
     if not rows:
         raise AnchorLensError(f"None of the questions can be put to {lens.name} with this prompt.")
     return pd.DataFrame(rows.values())
@@ -81,7 +73,9 @@ class KnowledgeSeries:
             self._begin(rows, right, probed)
         self._verdicts[step] = np.where(rows["grade"].isna(), UNASKED, np.where(right, RIGHT, WRONG))
         further = {
-            f"n_{grade}": int((rows["grade"] == grade.value).sum()) for grade in Grade if grade is not Grade.CORRECT
+            f"n_{grade}": int((rows["grade"] == grade.value).sum())
+            for grade in Grade
+            if grade not in (Grade.CORRECT, Grade.UNGRADED)
         }
         self._further[step] = {
             **further,
@@ -101,13 +95,13 @@ class KnowledgeSeries:
 
     def _begin(self, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> None:
         try:
-            self._folds = assign_folds(self._groups, _PROBES.folds, self._study.seed)
+            self._folds = assign_folds(self._groups, self._study.probing.folds, self._study.seed)
             self._frozen = self._fit(rows, right, probed)
         except UndefinedError as error:
             self._notes.append(f"There is no split by pathway and no probe. At the reference step: {error}")
             return
         clean, cut = (self._frozen.logits(_stacked(rows[name]))[:, 0] for name in ("clean", "knocked_out"))
-        pathway = np.where((clean > 0) != (cut > 0), Q_ANCHORED, A_ANCHORED)
+        pathway = np.where(flipped(clean, cut), Q_ANCHORED, A_ANCHORED)
         known = {
             "logprob": rows["logprob"][probed],
             "probe_logit": clean,
@@ -126,7 +120,7 @@ class KnowledgeSeries:
         """Column 0 is fitted to the grades, and column 1 to the same grades shuffled."""
         require_both_classes(right[probed], self._folds[probed])
         labels = self._with_shuffled(right[probed])
-        return cross_fit(_stacked(rows["clean"]), labels, self._folds[probed], _PROBES.probe_c, _PROBES.folds)
+        return cross_fit(_stacked(rows["clean"]), labels, self._folds[probed], self._study.probing)
 
     def _with_shuffled(self, right: ndarray) -> ndarray:
         return np.column_stack([right, random_stream(self._study.seed, "shuffles").permutation(right)])

@@ -8,12 +8,11 @@ import pandas as pd
 
 from anchor_lens.data.answers import apply_grader
 from anchor_lens.data.extraction.words import fold
-from anchor_lens.data.grades import Grade
-from anchor_lens.data.grading import grade
+from anchor_lens.data.grading import Grade, grade
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
+from anchor_lens.model.generation import replies
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.replies import replies
 from anchor_lens.results.tables import concatenate
 from anchor_lens.retention.ratios import REPLAY_CONTROLS, StepRow, replay_row
 from anchor_lens.retention.study import CUT_OFF, Study, Tables

@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 
 from anchor_lens.data.answers import resolve_grader
-from anchor_lens.data.grades import Grader
-from anchor_lens.data.grading import GRADERS
+from anchor_lens.data.grading import GRADERS, Grader
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.questions import Question, Questions, questions_hash
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash, fingerprint
-from anchor_lens.hooks.describing import describe_value
+from anchor_lens.hooks.hook import describe_value
+from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.store import publishing
 
 SAMPLES = 8
@@ -37,12 +37,15 @@ class Study:
     samples: int
     temperature: float
     seed: int
+    probing: ProbeSettings
 
     def __post_init__(self) -> None:
         if not self.questions:
             raise AnchorLensError("There are no questions to measure retention on.")
         if any(question.prediction is not None for question in self.questions):
             raise AnchorLensError("These questions come with answers, but each checkpoint must give its own.")
+        if bare := sum(not question.gold for question in self.questions):
+            raise AnchorLensError(f"{bare} of the questions have no gold answer, so what is retained cannot be graded.")
         if len({question.id for question in self.questions}) < len(self.questions):
             raise AnchorLensError("Two questions share an id, so they could not be followed over the steps.")
         if self.samples < 2 or not 0 < self.temperature < float("inf"):
@@ -100,6 +103,8 @@ def make_study(
     samples: int,
     temperature: float,
     seed: int,
+    probe: Any = "logistic",
+    balance: bool = False,
 ) -> Study:
     rows = tuple(questions)
     if not all(isinstance(row, Question) for row in rows):
@@ -113,4 +118,5 @@ def make_study(
         samples=samples,
         temperature=temperature,
         seed=seed,
+        probing=ProbeSettings(probe=probe, balance=balance),
     )

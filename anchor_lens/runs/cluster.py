@@ -1,16 +1,16 @@
 """Workers on a Ray cluster. Ray places them, restarts them and repeats their lost tasks."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.source import Loading, ModelSource, find_model
-from anchor_lens.runs.stages import StartWorkers
-from anchor_lens.runs.workers import LocalWorker, Task
+from anchor_lens.runs.workers import Task, Workers
 
 try:
     import ray
@@ -21,25 +21,27 @@ except ImportError:
 _RETRIES = 5
 
 
-class _Worker(LocalWorker):
-    """Keeps its model loaded between tasks."""
+class _Worker(Workers):
+    """Keeps its model loaded between tasks. Each task says how to load it, so a restarted worker does as the others."""
 
-    def __init__(self, source: ModelSource, loading: Loading, revision: str, threads: int) -> None:
-        super().__init__(source, loading)
+    def __init__(self, source: ModelSource, revision: str, threads: int) -> None:
+        super().__init__(source, Loading())
         self._revision: str | None = revision
         torch.set_num_threads(threads)
 
-    def call(self, task: Task, key: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+    def serve(self, loading: Loading, task: Task, key: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
         # The same path can hold other weights on another node.
-        if self._revision not in (None, self._source.commit):
-            if find_model(self._source.name).fingerprint() != self._revision:
-                raise AnchorLensError(f"{self._source.name} holds other weights on a worker's node.")
+        if self._revision not in (None, self.source.commit):
+            if find_model(self.source.name).fingerprint() != self._revision:
+                raise AnchorLensError(f"{self.source.name} holds other weights on a worker's node.")
             self._revision = None
-        return super().call(task, key, arguments)
+        self.loading = loading
+        return key, self.call(task, arguments)
 
 
-class _RayWorkers:
-    def __init__(self, source: ModelSource, loading: Loading, revision: str, gpus: float | None) -> None:
+class _RayWorkers(Workers):
+    def __init__(self, source: ModelSource, loading: Loading, gpus: float | None) -> None:
+        super().__init__(source, loading)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         gpus = float(any(node.get("GPU") for node in nodes)) if gpus is None else gpus
         # With GPUs, as many workers as they allow. Without, one on each node, using its cores.
@@ -54,12 +56,15 @@ class _RayWorkers:
             "max_task_retries": _RETRIES,
         }
         worker = ray.remote(_Worker).options(**options, scheduling_strategy="SPREAD")
-        self._actors = [worker.remote(source, loading, revision, threads) for _ in range(sum(counts))]
+        revision = source.fingerprint()
+        self._actors = [worker.remote(source, revision, threads) for _ in range(sum(counts))]
 
     def map(self, task: Task, arguments: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, Any]]:
         pool = ActorPool(self._actors)
         try:
-            yield from pool.map_unordered(lambda actor, item: actor.call.remote(task, *item), list(arguments.items()))
+            yield from pool.map_unordered(
+                lambda actor, item: actor.serve.remote(self.loading, task, *item), list(arguments.items())
+            )
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, AnchorLensError):
                 raise error.cause from None
@@ -73,7 +78,7 @@ class _RayWorkers:
 
 
 @contextmanager
-def connected(address: str, gpus_per_worker: float | None, revisions: Mapping[str, str]) -> Iterator[StartWorkers]:
+def connected(address: str, gpus_per_worker: float | None) -> Iterator[Callable[[ModelSource, Loading], Workers]]:
     """Start Ray on this machine (`local`) or join a cluster, and yield a way to start workers on it."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
@@ -82,6 +87,6 @@ def connected(address: str, gpus_per_worker: float | None, revisions: Mapping[st
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise AnchorLensError(f"Ray could not be reached at {address!r}.") from error
     try:
-        yield lambda source, loading: _RayWorkers(source, loading, revisions[source.name], gpus_per_worker)
+        yield partial(_RayWorkers, gpus=gpus_per_worker)
     finally:
         ray.shutdown()

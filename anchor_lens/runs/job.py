@@ -1,39 +1,38 @@
-"""Everything that one `anchor-lens run` asks for, checked before any model loads."""
+"""Everything that one run asks for, checked before any model loads, and against the folder that it adds to."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from anchor_lens.data.locating import Extractors
-from anchor_lens.data.prompts import PROMPTS, Prompt
+from anchor_lens.data.extraction.extractors import Extractors
+from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Questions, questions_hash
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.hooks.attention import knockout_site
-from anchor_lens.hooks.binding import refuse_namesakes
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.source import Loading, ModelSource
-from anchor_lens.probes.folds import MIN_CLASS
-from anchor_lens.results.settings import SWEEP_LIMIT, DetectionSettings, MeasureSettings, ProbeSettings
-from anchor_lens.runs.choices import Choice
-from anchor_lens.runs.usercode import UserCode
-
-SAMPLED_EXPERIMENTS = ("saliency", "activation_patching", "window_knockout", "head_knockout")
-EXPERIMENTS = ("pathways", "token_patching", "answer_only", "logit_lens", *SAMPLED_EXPERIMENTS, "detection")
+from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, related_groups
+from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.settings import DetectionSettings, MeasureSettings
+from anchor_lens.results.tables import Results
+from anchor_lens.runs.folder import FORMAT_VERSION, WORK, Manifest, holds_run, read_manifest, slug
+from anchor_lens.runs.usercode import Choice
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """All that decides a shard's contents, besides its model and its questions."""
 
-    prompt: Prompt = PROMPTS["few-shot"]
-    question_extractor: Choice = field(default_factory=lambda: Choice("question extractor", "rule"))
-    answer_extractor: Choice = field(default_factory=lambda: Choice("answer extractor", "rule"))
-    measure: MeasureSettings = field(default_factory=MeasureSettings)
+    prompt: Prompt
+    question_extractor: Choice
+    answer_extractor: Choice
+    measure: MeasureSettings
 
     def extractors(self) -> Extractors:
         return Extractors(self.question_extractor.load(), self.answer_extractor.load())
@@ -48,65 +47,123 @@ class Recipe:
         return dict(json.loads(json.dumps(settings)))
 
 
+@dataclass(frozen=True)
+class Further:
+    """An experiment or a hook, to run on each pathway analysis."""
+
+    name: str
+    folder: str
+    """Its stage's name, which changes with anything that could change its result."""
+    work: Callable[..., Results]
+    hook: Hook | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     models: Sequence[ModelSource]
     datasets: Sequence[Questions]
-    loading: Loading = field(default_factory=Loading)
-    recipe: Recipe = field(default_factory=Recipe)
-    grader: Choice = field(default_factory=lambda: Choice("grader", "lexical"))
-    probes: ProbeSettings = field(default_factory=ProbeSettings)
-    experiments: Sequence[str] = ()
-    detection: DetectionSettings = field(default_factory=DetectionSettings)
-    sweep_limit: int = SWEEP_LIMIT
-    hook_files: Sequence[UserCode] = ()
+    loading: Loading
+    recipe: Recipe
+    grader: Choice
+    probes: ProbeSettings
+    further: Sequence[Further]
+    detection: DetectionSettings | None
 
     def __post_init__(self) -> None:
-        measure = self.recipe.measure
+        measure, hooks = self.recipe.measure, [own.hook for own in self.further if own.hook]
         check_vector_site(measure.site)
         knockout_site(measure.mode)
-        hooks = [hook for code in self.hook_files for hook in code.hooks()]
-        refuse_namesakes(hooks)
+        names = [own.name for own in self.further]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise AnchorLensError(
+                f"Two hooks or experiments are both called {twice}, so their results would mix; rename one."
+            )
         spans = [span(measure.at), span(measure.keys), *(hook.touches for hook in hooks if hook.touches)]
         for name in sorted({name for wanted in spans for name in wanted.names()}):
             if name == "context" and "{context}" not in self.recipe.prompt.template:
                 raise AnchorLensError("Span 'context' needs a prompt that shows a passage, such as --prompt context.")
             if name not in (*PROMPT_SPANS, *ANSWER_SPANS, "random_0"):
                 raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(PROMPT_SPANS + ANSWER_SPANS)}.")
-        for name in self.experiments:
-            if name not in EXPERIMENTS:
-                raise AnchorLensError(f"Unknown experiment {name!r}; choose all, or from {', '.join(EXPERIMENTS)}.")
-        if "detection" in self.experiments:
-            self.probes.check_for_detection()
-        chosen_layers = [measure.layers, *(hook.layers for hook in hooks)]
+        if self.detection:
+            self.probes.check_for_detection(measure.at, measure.keys)
         for model in self.models:
-            for layers in chosen_layers if model.n_layers else ():
+            for layers in [measure.layers, *(hook.layers for hook in hooks)] if model.n_layers else ():
                 check_indices(layers, model.n_layers or 0, "layer")
-        self._check_datasets()
-
-    def _check_datasets(self) -> None:
-        names = [questions.name for questions in self.datasets]
         for questions in self.datasets:
-            if names.count(questions.name) > 1:
-                raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
-            if len(questions) < 2 * MIN_CLASS:
-                raise AnchorLensError(
-                    f"{questions.name} gives {len(questions)} questions, but a probe needs at least "
-                    f"{MIN_CLASS} right and {MIN_CLASS} wrong answers."
-                )
-            if "{context}" in self.recipe.prompt.template and not any(q.context for q in questions):
-                raise AnchorLensError(f"The prompt shows a context passage, but {questions.name} has none.")
+            self._check(questions)
+
+    def _check(self, questions: Questions) -> None:
+        if sum(other.name == questions.name for other in self.datasets) > 1:
+            raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
+        if len(graded := [question for question in questions if question.gold]) < 2 * MIN_CLASS:
+            raise AnchorLensError(
+                f"{questions.name} gives {len(graded)} questions with a gold answer, but a probe needs at least "
+                f"{MIN_CLASS} right and {MIN_CLASS} wrong answers."
+            )
+        if "{context}" in self.recipe.prompt.template and not any(q.context for q in questions):
+            raise AnchorLensError(f"The prompt shows a context passage, but {questions.name} has none.")
+        if len({question.id for question in questions}) < len(questions):
+            raise AnchorLensError(
+                f"Two questions of {questions.name} share an id, so their rows could not be told apart."
+            )
+        assign_folds(related_groups(graded), self.probes.folds, 0)
 
     def analysis_record(self) -> dict[str, Any]:
-        return {"grader": self.grader.identity, **asdict(self.probes), "anchor_lens": version("anchor-lens")}
+        return {"grader": self.grader.identity, **self.probes.record(), "anchor_lens": version("anchor-lens")}
 
     def default_folder(self) -> Path:
         """Adding to a command finds the same folder, and changing its settings finds another."""
-        identity = content_hash(self.recipe.record(), questions_hash(self.datasets[0]), self.loading.dtype)
-        return Path("runs") / f"{slug(self.datasets[0].name)}-{identity[:8]}"
+        record = self.recipe.record()
+        earlier = record | {name: choice.format_1_identity or record[name] for name, choice in self._extractors()}
+        keys = (content_hash(own, questions_hash(self.datasets[0]), self.loading.dtype) for own in (record, earlier))
+        folders = [Path("runs") / f"{slug(self.datasets[0].name)}-{key[:8]}" for key in keys]
+        return next(filter(holds_run, folders), folders[0])
+
+    def manifest_in(self, folder: Path) -> Manifest:
+        """The folder's manifest in today's format, if this job agrees with the work that is already there."""
+        manifest = read_manifest(folder) if holds_run(folder) else Manifest(settings=self.recipe.record())
+        if manifest.saved:
+            raise AnchorLensError(f"{folder} holds a result that was saved from Python; choose another --out.")
+        if manifest.format_version == 1:
+            manifest.format_version = FORMAT_VERSION
+            for model in manifest.models.values():
+                model.format_1_digest = True
+        for name, choice in self._extractors():
+            if manifest.settings.get(name) == (choice.format_1_identity or ""):
+                manifest.settings[name] = choice.identity
+        if conflict := next(self._conflicts(manifest), None):
+            raise AnchorLensError(f"{folder} holds a run with {conflict}; choose another --out.")
+        if (earlier := self.grader.format_1_identity) and manifest.analysis.get("grader") == earlier:
+            before, after = (
+                content_hash(manifest.analysis | {"grader": own})[:8] for own in (earlier, self.grader.identity)
+            )
+            for stages in folder.glob(f"{WORK}/*/analysis-{before}"):
+                stages.rename(stages.with_name(f"analysis-{after}"))
+            manifest.analysis["grader"] = self.grader.identity
+        return manifest
+
+    def _extractors(self) -> list[tuple[str, Choice]]:
+        return [(name, getattr(self.recipe, name)) for name in ("question_extractor", "answer_extractor")]
+
+    def _conflicts(self, manifest: Manifest) -> Iterator[str]:
+        for name, value in self.recipe.record().items():
+            if (stored := manifest.settings.get(name)) != value:
+                label = name.replace("_", " ")
+                yield (f"another {label}" if isinstance(value or stored, dict) else f"{label} {stored}, not {value}")
+        for source in self.models:
+            if model := manifest.models.get(name := stored_name(source, manifest.models)):
+                if model.revision != source.fingerprint(model.format_1_digest):
+                    yield f"other weights for {name}"
+                if self.loading.dtype not in (None, model.dtype):
+                    yield f"{name} in {model.dtype}, not {self.loading.dtype}"
+        for questions in self.datasets:
+            if (dataset := manifest.datasets.get(questions.name)) and dataset.fingerprint != questions_hash(questions):
+                yield f"other questions from {questions.name} ({dataset.questions} then, {len(questions)} now)"
 
 
-def slug(name: str) -> str:
-    """A readable and harmless piece of a file name. It is never unique by itself."""
-    last = name.rstrip("/").rsplit("/", 1)[-1]
-    return "".join(c if c.isascii() and (c.isalnum() or c in "-_") else "_" for c in last)[:40]
+def stored_name(source: ModelSource, models: Mapping[str, Any]) -> str:
+    """What a folder already calls this model, however its name is spelled now."""
+    same = (
+        name for name, own in models.items() if source.place in (own.revision, str(Path(name).expanduser().resolve()))
+    )
+    return source.name if source.name in models else next(same, source.name)

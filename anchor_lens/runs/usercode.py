@@ -1,96 +1,147 @@
-"""Functions and hooks from a file that the user names."""
+"""What a run is given to compute with: built-ins by name, a user's functions, or those in a file that is named."""
 
-import importlib.abc
 import importlib.util
-import linecache
 import sys
 import tokenize
 import traceback
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
+from torch import Tensor
+
+from anchor_lens.data.extraction import key_phrase, question_keywords
+from anchor_lens.data.grading import GRADERS
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash, fingerprint
-from anchor_lens.hooks.hook import Hook, HookFactory
+from anchor_lens.hooks.hook import Hook, HookFactory, describe_value
+from anchor_lens.model.source import find_model
+
+Role = Literal["grader", "answer extractor", "question extractor"]
+
+_BUILT_IN: dict[str, dict[str, Any]] = {
+    "grader": dict(GRADERS),
+    "answer extractor": {"rule": key_phrase},
+    "question extractor": {"rule": question_keywords},
+}
+_MODEL_PREFIXES = {"grader": "judge", "answer extractor": "qa"}
 
 
 @dataclass(frozen=True)
-class UserCode:
-    """`FILE.py` or `FILE.py:name`. It carries the text, so that a worker needs no shared disk."""
+class Choice:
+    """A grader or an extractor, with what the run records of it."""
 
-    path: str
-    source: str
-    name: str | None
+    identity: str
+    function: Any = None
+    """None for one that is a model, which loads only when it is needed."""
+    format_1_identity: str | None = None
 
-    @classmethod
-    def read(cls, reference: str) -> "UserCode":
-        path, _, name = reference.rpartition(":")
-        path, name = (path, name) if path.endswith(".py") else (reference, "")
-        try:
-            with tokenize.open(path) as file:
-                return cls(path, file.read(), name or None)
-        except (OSError, SyntaxError, UnicodeDecodeError):
-            raise AnchorLensError(f"There is no readable Python file at {path}.") from None
+    def load(self) -> Any:
+        return _load_model(self.identity) if self.function is None else self.function
 
-    def identity(self) -> str:
-        return f"{Path(self.path).name}:{self.name or '*'}@{content_hash(self.source, _data(self.path, self.source))}"
 
-    def function(self) -> Any:
-        found = getattr(_load(self.path, self.source), self.name or "", None)
-        if found is None or not (callable(found) or isinstance(found, Hook)):
-            raise AnchorLensError(f"{self.path} has no function {self.name!r}; name one as {self.path}:function.")
+class UserFiles:
+    """Reads `FILE.py` or `FILE.py:name`. Each file is run once for each of these, and so anew for each job."""
+
+    def __init__(self) -> None:
+        self._module = cache(_run_file)
+
+    def choice(self, role: Role, given: Any) -> Choice:
+        """From a function, a built-in's name, `judge:MODEL`, `qa`, `qa:MODEL` or `FILE.py:function`."""
+        for name, function in _BUILT_IN[role].items():
+            if given is function or (isinstance(given, str) and given == name):
+                return Choice(name, function)
+        if callable(given):
+            return Choice(f"{getattr(given, '__name__', type(given).__name__)}@{fingerprint(given)}", given)
+        prefix, _, model = (given := str(given)).partition(":")
+        if (role, given) == ("answer extractor", "qa"):
+            return Choice(given)
+        if prefix == _MODEL_PREFIXES.get(role) and model:
+            source = find_model(model, decoder=role == "grader")
+            return Choice(f"{given}@{source.fingerprint()}", None, f"{given}@{source.fingerprint(format_1=True)}")
+        if ".py" in given:
+            function, (path, name) = self.named(given), _split(given)
+            if not callable(function):
+                raise AnchorLensError(f"{name} in {path} is not a function.")
+            return Choice(self.choice(role, function).identity, function, _format_1_identity(self._module(path), name))
+        forms = [*_BUILT_IN[role], *([f"{_MODEL_PREFIXES[role]}:MODEL"] if role in _MODEL_PREFIXES else [])]
+        raise AnchorLensError(f"Unknown {role} {given!r}; choose from {', '.join(forms)} or FILE.py:function.")
+
+    def named(self, reference: str) -> Any:
+        path, name = _split(reference)
+        if (found := getattr(self._module(path), name, None)) is None:
+            raise AnchorLensError(f"{path} has no function {name!r}; name one as {path}:function.")
         return found
 
-    def hooks(self) -> list[Hook]:
-        """The named hook, or else the file's configured hooks and each other one that it defines."""
-        module = _load(self.path, self.source)
-        values = [self.function()] if self.name else [v for k, v in vars(module).items() if not k.startswith("_")]
-        configured = [value for value in values if isinstance(value, Hook)]
-        defined = [
-            value()
-            for value in values
-            if isinstance(value, HookFactory)
-            and (self.name or value.function.__module__ == module.__name__)
-            and all(hook.function is not value.function for hook in configured)
-        ]
+    def contents(self, reference: str) -> list[Any]:
+        """The thing that is named, or else all that the file defines or configures, without what it only imports."""
+        path, name = _split(reference)
+        module = self._module(path)
+        own = [value for key, value in vars(module).items() if not key.startswith("_")]
+        defined = [v for v in own if isinstance(v, Hook) or getattr(v, "__module__", None) == module.__name__]
+        return [self.named(reference)] if name else defined
+
+    def hooks(self, reference: str) -> list[Hook]:
+        """A file's configured hooks, and each other one that it defines."""
+        configured = [value for value in self.contents(reference) if isinstance(value, Hook)]
+        factories = [value for value in self.contents(reference) if isinstance(value, HookFactory)]
+        defined = [own() for own in factories if all(hook.function is not own.function for hook in configured)]
         if not configured + defined:
-            raise AnchorLensError(f"{self.path} defines no hook; decorate a function with @al.hook(...).")
+            raise AnchorLensError(f"{_split(reference)[0]} defines no hook; decorate a function with @al.hook(...).")
         return configured + defined
 
 
-class _TextLoader(importlib.abc.SourceLoader):
-    def __init__(self, path: str, source: str) -> None:
-        self._path, self._source = path, source
-
-    def get_filename(self, fullname: str | None = None) -> str:
-        return self._path
-
-    def get_data(self, path: str) -> bytes:
-        return self._source.encode()
+def _split(reference: str) -> tuple[Path, str]:
+    path, _, name = reference.rpartition(":")
+    return (Path(path).expanduser(), name) if path.endswith(".py") else (Path(reference).expanduser(), "")
 
 
-@cache
-def _data(path: str, source: str) -> str:
-    """Taken once, so that what the file's functions later store does not change its identity."""
-    return fingerprint({k: v for k, v in vars(_load(path, source)).items() if not k.startswith("__")})
+class _UncachedLoader(SourceFileLoader):
+    def path_stats(self, path: str) -> Any:
+        raise OSError  # cached bytecode would miss an edit made within the same second
 
 
-@cache
-def _load(path: str, source: str) -> ModuleType:
-    # A name of its own, so that a file called hooks.py shadows nothing.
-    name = f"_anchor_lens_user_{content_hash(path, source)}"
-    loader = _TextLoader(path, source)
-    spec = importlib.util.spec_from_loader(name, loader)
+def _run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise AnchorLensError(f"There is no readable Python file at {path}.")
+    name = "_anchor_lens_user_code"  # so that a file called hooks.py shadows nothing
+    spec = importlib.util.spec_from_loader(name, loader := _UncachedLoader(name, str(path)))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
     try:
         loader.exec_module(module)
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         line = getattr(error, "lineno", None) or (lines[-1] if lines else "?")
         raise AnchorLensError(f"{path} fails at line {line}: {type(error).__name__}: {error}") from error
+    finally:
+        del sys.modules[name]  # what cannot be imported is sent to Ray's workers whole, with the data that it loaded
     return module
+
+
+def _format_1_identity(module: ModuleType, name: str) -> str:
+    """What a run of format 1 recorded: the file's text, and the plain data among its globals."""
+
+    def is_data(value: object) -> bool:
+        if isinstance(value, list | tuple | dict):
+            return all(map(is_data, value.values() if isinstance(value, dict) else value))
+        return isinstance(value, Tensor | np.ndarray | int | float | str)
+
+    data = [describe_value(value) for key, value in vars(module).items() if not key.startswith("__") and is_data(value)]
+    with tokenize.open(path := Path(str(module.__file__))) as file:
+        return f"{path.name}:{name}@{content_hash(file.read(), data)}"
+
+
+@cache
+def _load_model(identity: str) -> Any:
+    from anchor_lens.model.judge import ModelJudge
+    from anchor_lens.model.qa_extractor import QAExtractor
+
+    kind, _, model = (identity.rpartition("@")[0] or identity).partition(":")
+    if kind == "judge":
+        return ModelJudge(model)
+    return QAExtractor(model) if model else QAExtractor()

@@ -1,41 +1,81 @@
-"""Where tasks run. This worker is the calling process; `cluster.py` has the others."""
+"""The work that needs a model, and where it runs. This worker is the calling process; `cluster.py` has the others."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol, runtime_checkable
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
+from anchor_lens.analyses import PathwayResult
+from anchor_lens.analyses.pathways.measurements import answer_and_measure, probed_layers
+from anchor_lens.analyses.pathways.shards import Shard
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.questions import Question
+from anchor_lens.errors import AnchorLensWarning, UndefinedError
+from anchor_lens.model.engine.workspace import refuse_unknown_tokens
+from anchor_lens.model.generation import encode_all
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.loading import release_memory
+from anchor_lens.model.loading import dtype_name, release_memory
 from anchor_lens.model.source import Loading, ModelSource
+from anchor_lens.results.tables import Results, noted
+from anchor_lens.runs.folder import ModelRecord
+from anchor_lens.runs.job import Further, Recipe
 
 Task = Callable[..., Any]
 """A function whose first argument is a `Lens`."""
 
 
-@runtime_checkable
-class Workers(Protocol):
+class Workers:
     """Runs tasks on one model, which loads when the first task needs it."""
+
+    def __init__(self, source: ModelSource, loading: Loading) -> None:
+        self.source, self.loading = source, loading
+        self._lens: Lens | None = None
+
+    def call(self, task: Task, arguments: tuple[Any, ...]) -> Any:
+        if self._lens is None:
+            self._lens = Lens.load(self.source.name, revision=self.source.commit, **vars(self.loading))
+        return task(self._lens, *arguments)
 
     def map(self, task: Task, arguments: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, Any]]:
         """Each key of `arguments` with its task's result, in any order."""
-
-    def close(self) -> None:
-        """Free the model."""
-
-
-class LocalWorker:
-    def __init__(self, source: ModelSource, loading: Loading) -> None:
-        self._source, self._loading = source, loading
-        self._lens: Lens | None = None
-
-    def call(self, task: Task, key: Any, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
-        if self._lens is None:
-            self._lens = Lens.load(self._source.name, revision=self._source.commit, **vars(self._loading))
-        return key, task(self._lens, *arguments)
-
-    def map(self, task: Task, arguments: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, Any]]:
-        return (self.call(task, key, own) for key, own in arguments.items())
+        return ((key, self.call(task, own)) for key, own in arguments.items())
 
     def close(self) -> None:
         if self._lens is not None:
             self._lens = None
             release_memory()
+
+
+def describe_model(lens: Lens, recipe: Recipe, revision: str) -> ModelRecord:
+    """Run every check that the loaded model allows, before anything is written."""
+    Encoder(lens.tokenizer, recipe.prompt, recipe.extractors())
+    with warnings.catch_warnings(action="ignore", category=AnchorLensWarning):  # the summary has the notes
+        check = lens.check()
+    return ModelRecord(
+        revision=revision,
+        dtype=dtype_name(lens.dtype),
+        device=str(lens.device),
+        layers=list(probed_layers(lens, recipe.measure)),
+        n_layers=lens.n_layers,
+        engine=check.engine,
+        engine_error=check.error,
+        notes=list(check.notes),
+    )
+
+
+def check_tokens(lens: Lens, recipe: Recipe, questions: Sequence[Question]) -> None:
+    """Refuse now, and not in a late shard, a question with a token that the model has no row for."""
+    if len(lens.tokenizer) > lens.model.cfg.d_vocab:
+        examples, _ = encode_all(Encoder(lens.tokenizer, recipe.prompt), questions, lens.context_length)
+        refuse_unknown_tokens(lens._adapter, lens.tokenizer, examples)
+
+
+def measure_shard(lens: Lens, recipe: Recipe, questions: Sequence[Question]) -> Shard:
+    encoder = Encoder(lens.tokenizer, recipe.prompt, recipe.extractors())
+    return answer_and_measure(lens, encoder, questions, recipe.measure)
+
+
+def run_further(lens: Lens, result: PathwayResult, further: Further) -> Results:
+    try:
+        return further.work(lens, result)
+    except UndefinedError as error:
+        return noted([f"There is no {further.name}. {error}"], result.examples.model, result.examples.dataset)

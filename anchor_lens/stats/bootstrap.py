@@ -1,4 +1,4 @@
-"""95% percentile intervals from resampling whole groups of rows."""
+"""95% intervals: from resampling whole groups of rows, with seeded streams, and for plain counts."""
 
 import warnings
 from dataclasses import dataclass
@@ -7,7 +7,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from numpy import ndarray
 
-from anchor_lens.stats.seeding import random_stream
+from anchor_lens.fingerprints import content_hash
+
+
+def random_stream(seed: int, *purpose: object) -> np.random.Generator:
+    return np.random.default_rng(int(content_hash(seed, *purpose), 16))
+
 
 MIN_GROUP = 20
 """An estimate from fewer rows is a gap, never a number."""

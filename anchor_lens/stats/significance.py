@@ -1,10 +1,13 @@
-"""P-values that stay honest when many layers are tested at once."""
+"""Tests: p-values that stay honest over many layers, and a gap between groups adjusted for what else differs."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from numpy import ndarray
+from scipy import stats
 
-from anchor_lens.stats.seeding import random_stream
+from anchor_lens.stats.bootstrap import random_stream
 
 ALPHA = 0.05
 SIGN_FLIPS = 1999
@@ -40,3 +43,68 @@ def sign_flip_pvalues(
     signs = random_stream(seed, "signs").choice([-1.0, 1.0], (SIGN_FLIPS, len(sums)))
     observed, null = sums.sum(axis=0) / discount, signs @ sums
     return max_null_pvalues(np.abs(observed), np.abs(null)) if two_sided else max_null_pvalues(observed, null)
+
+
+_MAX_KNOTS = 6
+_ROWS_PER_KNOT = 20
+
+
+@dataclass(frozen=True)
+class AdjustedGap:
+    value: float
+    low: float
+    high: float
+    contributions: Float[ndarray, " row"]
+    """Each row's share of the evidence. With no true gap, they scatter around 0."""
+    understatement: float
+    """How many times wider the sum's scatter may be than the contributions themselves suggest."""
+
+
+def covariates(logit: Float[ndarray, "row *score"], relation: Int[ndarray, " row"]) -> Float[ndarray, "row term"]:
+    """An orthonormal basis for an intercept per relation and a broken line in the logit, or in each of several.
+
+    A straight line would not do: outcomes curve with the logit, and a flip is nearly a threshold
+    on it, so the curvature left over would pass for a gap.
+    """
+    scores = logit.reshape(len(logit), -1).T
+    places = np.linspace(0, 1, min(_MAX_KNOTS, len(logit) // (_ROWS_PER_KNOT * len(scores))) + 2)[:-1]
+    lines = [np.maximum(score[:, None] - np.quantile(score, places), 0) for score in scores]
+    terms = np.hstack([relation[:, None] == np.unique(relation), *lines])
+    basis, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+    return np.asarray(basis[:, sizes > 1e-10 * sizes[0]])
+
+
+def adjusted_gap(
+    outcome: Float[ndarray, " row"],
+    member: Bool[ndarray, " row"],
+    basis: Float[ndarray, "row term"],
+    groups: Int[ndarray, " row"],
+) -> AdjustedGap | None:
+    """The regression coefficient of `member`, with a cluster-robust 95% interval.
+
+    None if the covariates leave nothing to compare. An outcome that never varies gets no interval.
+    """
+    member_left, outcome_left = (column - basis @ (basis.T @ column) for column in (member * 1.0, outcome))
+    spread, n_groups = member_left @ member_left, len(np.unique(groups))
+    freedom = len(outcome) - basis.shape[1] - 1
+    if spread < 1e-8 or freedom < 1 or n_groups < 2:
+        return None
+    # Rounding noise in a constant outcome must not be scaled up into a test statistic.
+    outcome_left[np.abs(outcome_left) < 1e-9 * np.abs(outcome).max()] = 0
+    gap = member_left @ outcome_left / spread
+    # Two guards against a standard error that is too small. A row pulls the fit towards itself, so its
+    # residual is enlarged (HC3). And the few rows that carry the comparison may by luck hold none of a
+    # rare outcome, so the variance is never taken to be below that of equal noise in all rows.
+    freeness = np.maximum(1 - (basis**2).sum(axis=1), 1e-3)
+
+    def clustered(residuals: ndarray) -> float:
+        return float((group_sums((member_left * residuals)[:, None], groups) ** 2).sum())
+
+    def variance(residuals: ndarray) -> float:
+        return max(clustered(residuals / freeness), float(spread * (residuals @ residuals) / freedom))
+
+    margin = stats.t.ppf(0.975, n_groups - 1) * np.sqrt(variance(outcome_left - gap * member_left)) / spread
+    understatement = (variance(outcome_left) / plain) ** 0.5 if (plain := clustered(outcome_left)) else 1.0
+    margin = margin if np.ptp(outcome) else np.nan
+    bounds = float(gap - margin), float(gap + margin)
+    return AdjustedGap(float(gap), *bounds, member_left * outcome_left, max(1.0, understatement))

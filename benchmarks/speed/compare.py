@@ -10,10 +10,10 @@ import torch
 from job import CUTS, SETTINGS, Activations, read_position
 
 import anchor_lens as al
-from anchor_lens.analyses.measuring import answer_and_measure
-from anchor_lens.data.encoding import Encoder
-from anchor_lens.model.selfcheck import relative_error
-from anchor_lens.model.shards import shard_questions
+from anchor_lens.analyses.pathways.measurements import answer_and_measure
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.model.engine.selfcheck import relative_error
+from anchor_lens.model.generation import shard_questions
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, DynamicCache
 
 import anchor_lens as al
-from anchor_lens.data.encoding import Encoder
+from anchor_lens.data.encoder import Encoder
 
 
 def sorted_batches(examples: Sequence[Any], size: int) -> Iterator[list[Any]]:

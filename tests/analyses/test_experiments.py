@@ -7,10 +7,8 @@ import pytest
 import torch
 
 import anchor_lens as al
-from anchor_lens.analyses.experiment import Experiment
 from anchor_lens.analyses.saliency import probe_attribution
-from anchor_lens.data.editing import choose_donors
-from anchor_lens.runs.usercode import UserCode
+from anchor_lens.runs.usercode import UserFiles
 from tests.support import tiny
 from tests.support.oracle import cutting
 
@@ -23,14 +21,15 @@ class Replay:
 
     def __init__(self, result, oracle, effects, chosen):
         self.row = effects.query(chosen).iloc[0]
-        self.split, self.oracle = result._split, oracle
-        self.index = [answer.question.id for answer in self.split.cohort.answers].index(self.row["id"])
-        self.answer = self.split.cohort.answers[self.index]
+        self.probes, self.oracle = result.probes, oracle
+        self.index = [answer.question.id for answer in result.examples].index(self.row["id"])
+        self.answer = result.examples[self.index]
 
     def logit(self, answer=None, edit=None):
-        probes, fold, layer = self.split.probes, self.split.folds[self.index], self.row["layer"]
+        fold, layer = self.probes.fold(self.answer), int(self.row["layer"])
+        weights, intercepts = self.probes.coefficients(layer)
         activation = self.oracle.read([answer or self.answer], "mlp_out", lambda _: edit)[0, layer].numpy()
-        return activation @ probes.weights[fold, layer] + probes.intercepts[fold, layer]
+        return activation @ weights[fold].numpy() + float(intercepts[fold])
 
     def check(self, answer=None, edit=None):
         assert abs(self.row["logit_change"]) > 1e-4
@@ -40,7 +39,7 @@ class Replay:
 def test_token_patching(lens, oracle, result):
     effects = al.analyses.token_patching(lens, result).effects
     replay = Replay(result, oracle, effects, "condition == 'token_patching' and layer == 2")
-    donor = choose_donors(replay.split.cohort.answers)[replay.index]
+    donor = al.hooks.choose_donors(result.examples)[replay.index]
     replay.check(al.hooks.patch_tokens([replay.answer], [donor])[0])
     assert (effects["p_clean"] > 0.5).all()
     assert set(result.answers.set_index("id").loc[effects["id"], "grade"]) == {"correct"}
@@ -61,7 +60,7 @@ def test_answer_only_keeps_the_template(lens, oracle, result):
 def test_activation_patching(lens, oracle, result):
     found = al.analyses.activation_patching(lens, result, probe_layer=LAYER, limit=30)
     replay = Replay(result, oracle, found.effects, "condition == 'patch_between' and patched_layer == 1")
-    answer, donor = replay.answer, al.hooks.swap_questions(replay.split.cohort.answers)[replay.index]
+    answer, donor = replay.answer, al.hooks.swap_questions(result.examples)[replay.index]
     keys, exact = answer.spans["exact_question"], answer.spans["exact_answer"]
     between = [at for at in range(keys[0], exact[0]) if at not in keys]
 
@@ -90,15 +89,14 @@ def test_window_and_head_knockouts(lens, oracle, result):
     replay = Replay(result, oracle, heads.effects, chosen)
     replay.check(edit=cutting(replay.answer.spans["random_0"], "zero", layers=[1], heads=[3]))
     assert heads.effects["id"].nunique() == 25
-    assert heads.exclusions["count"].sum() == len(result._split.cohort.answers) - 25
+    assert heads.exclusions["count"].sum() == len(result.examples) - 25
 
 
 def test_saliency_agrees_with_finite_differences(lens, oracle, result):
     replay = Replay(
         result, oracle, al.analyses.saliency(lens, result, probe_layer=LAYER, limit=3).effects, "layer == 2"
     )
-    experiment, answer = Experiment("saliency", lens, result), replay.answer
-    attribution = probe_attribution(experiment, experiment.at_layer(LAYER), replay.index)
+    attribution = probe_attribution(lens, result.at_layer(LAYER), answer := replay.answer)
     keys, queries = list(answer.spans["exact_question"]), list(answer.spans["exact_answer"])
     flow = attribution[:, :, queries][..., keys]
     assert replay.row["saliency_to_answer"] == pytest.approx(float(flow.abs().mean()), rel=1e-4)
@@ -145,10 +143,10 @@ def test_a_custom_hook_that_cuts_attention_reproduces_the_knockout(lens, result)
 
 @pytest.mark.parametrize("path", EXAMPLE_HOOKS, ids=lambda path: path.stem)
 def test_the_example_hooks_move_the_probes(lens, result, path):
-    for hook in UserCode.read(str(path)).hooks():
+    for hook in UserFiles().hooks(str(path)):
         found = al.analyses.hook_effects(lens, result, hook)
         left_out = found.exclusions["count"].sum() if len(found.exclusions) else 0
-        assert found.effects["id"].nunique() + left_out == len(result._split.cohort.answers)
+        assert found.effects["id"].nunique() + left_out == len(result.examples)
         assert found.effects.query("layer == @LAYER")["logit_change"].abs().min() > 0
 
 

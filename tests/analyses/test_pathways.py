@@ -12,8 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import anchor_lens as al
-from anchor_lens.analyses.control import random_span
-from anchor_lens.analyses.refusal import ask_again
+from anchor_lens.analyses.pathways.measurements import ask_again, random_span
 from tests.support.oracle import cutting
 
 LAYER = 1
@@ -30,7 +29,7 @@ def point(result, measure, series, pathway="all"):
 
 
 def test_probabilities_from_the_oracle_and_scikit_learn(result, oracle):
-    answers, rows = result._split.cohort.answers, rows_of(result, "knockout")
+    answers, rows = result.examples, rows_of(result, "knockout")
     clean = oracle.read(answers, "mlp_out")[:, LAYER].double().numpy()
     cut = oracle.read(answers, "mlp_out", lambda a: cutting(a.spans["exact_question"], "zero"))[:, LAYER].numpy()
     assert rows["id"].tolist() == [answer.question.id for answer in answers]

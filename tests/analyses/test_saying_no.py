@@ -7,9 +7,10 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import anchor_lens as al
-from anchor_lens.analyses.measuring import Shard
-from anchor_lens.analyses.split import analyse
-from anchor_lens.results.settings import MeasureSettings, ProbeSettings
+from anchor_lens.analyses.pathways.analysis import analyse
+from anchor_lens.analyses.pathways.shards import Measured, Shard
+from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.settings import MeasureSettings
 from benchmarks.calibration import KNOCKOUTS, claims_on_activations, claims_two_groups
 
 ROWS = 240
@@ -32,7 +33,7 @@ def test_the_best_of_32_layers_of_noise_is_near_chance(zoo):
     answers, rng = zoo.answers("llama", 300), np.random.default_rng(0)
     arrays = {name: rng.normal(size=(32, 300, 4)) for name in ("clean", "prompt", "knockout", "random_0")}
     arrays |= {name: np.zeros((32, 300)) for name in ("knockout.attention", "random_0.attention", "refusal")}
-    result = analyse([Shard(answers, arrays)], tuple(range(32)), MeasureSettings(), ProbeSettings())
+    result = analyse(Measured([Shard(answers, arrays)], tuple(range(32)), MeasureSettings()), ProbeSettings())
     by_layer = result.curves.query("measure == 'probe_auc' and series == 'probe'")["value"]
     headline = result.overview.iloc[0]
     assert headline["auc_low"] < 0.5 < headline["auc_high"] + 0.05

@@ -10,9 +10,8 @@ from tokenizers import Tokenizer, decoders, models, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import anchor_lens as al
-from anchor_lens.data.alignment import covering_tokens, decoded_offsets
 from anchor_lens.data.editing import choose_donors, edit_tokens, patch_tokens
-from anchor_lens.data.encoding import Encoder, Unaskable
+from anchor_lens.data.encoder import Encoder, Unaskable, covering_tokens, decoded_offsets
 from anchor_lens.data.prompts import PROMPTS, resolve_prompt
 from tests.support.tiny import END, START
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from anchor_lens.data.grades import Grade
-from anchor_lens.data.grading import GRADERS, exact_match, grade, is_refusal, substring_match
+from anchor_lens.data.grading import GRADERS, Grade, exact_match, grade, is_refusal, substring_match
 
 DATA = Path(__file__).parents[2].parent / "shared" / "data"
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)

@@ -13,10 +13,10 @@ import transformers
 from sklearn.metrics import roc_auc_score
 
 import anchor_lens as al
-from anchor_lens.analyses.detecting import asking
-from anchor_lens.analyses.detecting.reweighting import Reweighter, Start
+from anchor_lens.detection import rivals
+from anchor_lens.detection.reweighting import Reweighter, Start
 from anchor_lens.hooks import reweight_attention
-from anchor_lens.probes.linear import Linear
+from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 from tests.support.tiny import answered_questions, answered_rows
 
@@ -62,8 +62,8 @@ def test_transfer_leaves_out_shared_questions(found, lens, zoo):
 def test_reweighting_matches_the_hook_and_finite_differences(family, zoo):
     lens, answers, chance = zoo.lens(family), zoo.answers(family), np.random.default_rng(0)
     rows, gates = np.arange(len(answers)), chance.random(len(answers))
-    probe = Linear(chance.normal(size=33) / 10)
-    start = Start(2, rows >= 0, rows % 2 == 0, gates, probe, np.zeros(32), np.ones(32), 1.0)
+    probe = Probe(chance.normal(size=33) / 10)
+    start = Start(2, rows >= 0, rows % 2 == 0, gates, probe, np.zeros(32), np.ones(32), ProbeSettings(probe_c=1.0))
     trainer, workspace = Reweighter(start, answers, MeasureSettings()), lens._workspace()
 
     def loss(*alphas):
@@ -88,20 +88,20 @@ def test_logits_and_p_true_match_plain_transformers(zoo, lens, answers):
         return of(plain(torch.tensor([ids])).logits[0].detach())[range(-count - 1, -1), ids[-count:]]
 
     assert answer.logits == pytest.approx(scores(list(answer.ids), len(answer.logits)).tolist(), abs=1e-4)
-    text = asking._VERDICT_PROMPT.format(question=f"{answer.question.text}\nA: {answer.text}")
+    text = rivals._VERDICT_PROMPT.format(question=f"{answer.question.text}\nA: {answer.text}")
     totals = []
     for word in (" true", " false"):
         ids, asked = zoo.tokenizer([text + word, text]).input_ids
         totals.append(scores(ids, len(ids) - len(asked), lambda logits: logits.log_softmax(-1)).sum())
-    assert asking.p_true(lens, answers, SHORT, 0)[0][0] == pytest.approx(
+    assert rivals.p_true(lens, answers, SHORT, 0)[0][0] == pytest.approx(
         torch.stack(totals).softmax(0)[0].item(), rel=1e-3
     )
 
 
 def test_agreement_counts_samples_that_say_the_same(lens, answers, monkeypatch):
     own = answers[1].text
-    monkeypatch.setattr(asking, "replies", lambda *_: [[own, f"It is {own}.", "Gondor", None, ""]])
-    assert asking.agreement(lens, answers[1:2], SHORT, 0)[0].tolist() == [2 / 5]
+    monkeypatch.setattr(rivals, "replies", lambda *_: [[own, f"It is {own}.", "Gondor", None, ""]])
+    assert rivals.agreement(lens, answers[1:2], SHORT, 0)[0].tolist() == [2 / 5]
 
 
 def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path):

@@ -9,10 +9,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from anchor_lens.analyses.detecting.comparing import compare, train_on_all
-from anchor_lens.probes.evidence import Evidence
-from anchor_lens.results.settings import ProbeSettings
-from anchor_lens.stats.calibration import accuracy_at, calibration_error
+from anchor_lens.detection.combined import Evidence
+from anchor_lens.detection.held_out import accuracy_at, calibration_error, score_split, train_on_all
+from anchor_lens.probes.probe import ProbeSettings
 
 SETTINGS = ProbeSettings(probe_c=0.1)
 
@@ -33,7 +32,7 @@ def world(n=300, signal=1.0, layers=4, seed=0):
 
 def compared(evidence, correct):
     baselines = {"min_logit": evidence.tokens[:, 0]}
-    return compare(evidence, correct, np.arange(len(correct)) // 2, evidence.tokens, baselines, SETTINGS, 0, 0)
+    return score_split(evidence, correct, np.arange(len(correct)) // 2, evidence.tokens, baselines, SETTINGS, 0, 0)
 
 
 def numbers(value):

@@ -13,7 +13,7 @@ from transformer_lens.model_bridge import TransformerBridge
 
 import anchor_lens as al
 from anchor_lens.hooks import knockout
-from anchor_lens.model.engines import PaddedEngine
+from anchor_lens.model.engine.engines import PaddedEngine
 from tests.support import tiny
 from tests.support.oracle import Oracle, assert_close, assert_differs, cutting
 

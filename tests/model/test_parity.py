@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 import anchor_lens as al
 from anchor_lens.hooks import knockout
-from anchor_lens.model.engines import TreeEngine
+from anchor_lens.model.engine.engines import TreeEngine
 from tests.support.oracle import Oracle, assert_close, assert_differs, cutting
 from tests.support.tiny import CONFIGS
 
@@ -114,8 +114,8 @@ def test_many_small_passes_equal_one_large_one(lens, zoo, monkeypatch):
 
 
 def test_activations_kept_from_generation_equal_a_fresh_read(lens, monkeypatch):
-    from anchor_lens.data.encoding import Encoder
-    from anchor_lens.model.answering import answer_all
+    from anchor_lens.data.encoder import Encoder
+    from anchor_lens.model.generation import answer_all
 
     encoder, workspace = Encoder(lens.tokenizer, SHORT), lens._workspace()
     examples = [encoder.encode(question) for question in al.load_questions("geography", limit=4)]

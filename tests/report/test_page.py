@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import anchor_lens as al
-from anchor_lens.report.page import write_report
+from anchor_lens.report.page import write_page
 from anchor_lens.results.tables import noted
 from tests.support.tiny import answered_rows
 
@@ -42,7 +42,7 @@ def show(browser, tmp_path):
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
 
     def open_report(results):
-        write_report(tmp_path, results, manifests={MARKUP: {"settings": {"prompt": MARKUP}}})
+        write_page(tmp_path, results, manifests={MARKUP: {"settings": {"prompt": MARKUP}}})
         page.goto((tmp_path / "report.html").as_uri())
         return page
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import anchor_lens as al
-from anchor_lens.model.replies import replies
+from anchor_lens.model.generation import replies
 from anchor_lens.retention.knowledge import KnowledgeSeries
 from anchor_lens.retention.replay import _retry, leaks
 from anchor_lens.retention.study import make_study

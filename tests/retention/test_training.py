@@ -127,7 +127,7 @@ def test_twins_gaps_and_resuming(zoo, questions, tmp_path, monkeypatch):
     assert "Steps 512 and 1000 have identical weights" in result.summary()
     assert "Step 700 is a gap" in result.summary()
 
-    monkeypatch.setattr("anchor_lens.retention.measuring.load_bridge", None)
+    monkeypatch.setattr("anchor_lens.retention.tracker.load_bridge", None)
     same_steps(result, measure(*arguments, cache=tmp_path / "cache", **SETTINGS))
     with pytest.raises(TypeError, match="not callable"):  # another grader must not find these steps
         measure(*arguments, cache=tmp_path / "cache", **SETTINGS | {"grader": "exact"})
@@ -203,7 +203,7 @@ def test_steps_are_reused_for_an_equal_judge_and_any_spelling_of_the_dtype(zoo, 
 
     judges = Judge(True), Judge(True), Judge(False)
     first = steps(judges[0])
-    monkeypatch.setattr("anchor_lens.retention.measuring.load_bridge", None)
+    monkeypatch.setattr("anchor_lens.retention.tracker.load_bridge", None)
     for dtype in (None, "float32", torch.float32):
         same_steps(first, steps(judges[1], dtype=dtype))
     for judge, dtype in ((judges[2], None), (judges[0], "bfloat16")):

@@ -15,14 +15,14 @@ def data(tmp_path_factory):
 @pytest.fixture
 def run(command, zoo, data, tmp_path, monkeypatch):
     """A run of the tiny Llama in three shards. Drawing is slow, so it is off unless a test turns it on."""
-    monkeypatch.setattr("anchor_lens.model.shards.SHARD_TOKENS", 2000)
+    monkeypatch.setattr("anchor_lens.model.generation.SHARD_TOKENS", 2000)
 
     def call(*more, out="run", draw=False):
         common = ["--model", zoo.folder("llama"), "--data", data, "--refusal-prompt", "none", "--out", tmp_path / out]
         with monkeypatch.context() as patch:
             if not draw:
                 patch.setattr("anchor_lens.runs.stages.save_figures", lambda *_: None)
-                patch.setattr("anchor_lens.runs.stages.write_report", lambda *_, **__: None)
+                patch.setattr("anchor_lens.runs.stages.write_page", lambda *_, **__: None)
             return command("run", *common, *more)
 
     return call

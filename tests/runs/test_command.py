@@ -52,7 +52,7 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
     assert not stored.effects.duplicated(
         ["model", "dataset", "id", "layer", "condition", "draw", "patched_layer", "head"]
     ).any()
-    for name in set(al.figures.__all__) - {"retention", "transfer", "save"}:
+    for name in set(al.figures.__all__) - {"retention", "transfer", "save", "chart", "patching_map"}:
         assert all((tmp_path / "run/figures" / f"{name}.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
     assert len(pd.read_csv(tmp_path / "run/figures/delta_p.csv").groupby(["model", "dataset"])) == 4
     assert {path.suffix for path in snapshot(tmp_path / "run")} == {
@@ -66,7 +66,7 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
         ".md",
         ".tex",
     }
-    assert stored.manifest["format_version"] == 1
+    assert stored.manifest["format_version"] == 2
 
     dampen = runpy.run_path(str(HOOKS / "dampen.py"))["strong"]
     direct = al.analyses.pathways(lens, lens.answer(al.load_questions(data)), refusal_prompt=None, hooks=[dampen])

@@ -29,6 +29,10 @@ def whole_answer(question, answer):
 @al.hook(site="mlp_out", touches="subject")
 def mute(x, ctx):
     x[ctx.mask("subject")] = 0
+
+@al.experiment(label="Length")
+def length(lens, result):
+    return lens.read(result.examples).norm(dim=-1)
 """
 
 
@@ -39,7 +43,7 @@ def test_ray_gives_the_local_result_although_a_worker_is_killed(run, zoo, data, 
         pytest.skip("Ray is tested only inside a network namespace, and none can be made here")
     code = tmp_path / "mine.py"
     code.write_text(USER_CODE.format(notes=str(tmp_path)))
-    own = ["--hook", code, "--answer-extractor", f"{code}:whole_answer"]
+    own = ["--hook", code, "--experiments", f"{code},answer_only", "--answer-extractor", f"{code}:whole_answer"]
     common = ["--model", zoo.folder("llama"), "--data", data, "--refusal-prompt", "none"]
     scenario = [*ISOLATED, sys.executable, Path(__file__).with_name("ray_scenario.py"), tmp_path, *common, *own]
     finished = subprocess.run(scenario, capture_output=True, text=True, timeout=600)
@@ -49,7 +53,7 @@ def test_ray_gives_the_local_result_although_a_worker_is_killed(run, zoo, data, 
 
     assert run(*own).code == 0
     local = al.load_run(tmp_path / "run")
-    assert "mute(site='mlp_out')" in set(local.effects["condition"])
+    assert {"mute(site='mlp_out')", "length", "answer_only"} <= set(local.effects["condition"])
     for name in ("cluster", "ray-local"):
         for table in ("answers", "effects"):
             pd.testing.assert_frame_equal(

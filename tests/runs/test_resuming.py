@@ -8,20 +8,20 @@ import pytest
 from filelock import FileLock
 
 import anchor_lens as al
-from anchor_lens.runs import files, tasks, usercode
+from anchor_lens.runs import work, workers
 from tests.support import tiny
 
 
 @pytest.fixture
 def measured(monkeypatch):
     """The size of each shard that goes through the model."""
-    sizes, measure = [], tasks.measure_shard
+    sizes, measure = [], workers.measure_shard
 
     def counting(lens, recipe, questions):
         sizes.append(len(questions))
         return measure(lens, recipe, questions)
 
-    monkeypatch.setattr(tasks, "measure_shard", counting)
+    monkeypatch.setattr(workers, "measure_shard", counting)
     return sizes
 
 
@@ -32,14 +32,14 @@ def assert_same_run(first, second):
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 def test_an_interrupted_run_goes_on_where_it_stopped(run, measured, tmp_path, monkeypatch, failure):
-    write = files.write_shard
+    write = work.write_shard
 
     def fail_on_the_second(shard, folder):
         write(shard, folder)
         if len(measured) == 2:
             raise failure
 
-    monkeypatch.setattr(files, "write_shard", fail_on_the_second)
+    monkeypatch.setattr(work, "write_shard", fail_on_the_second)
     stopped = run()
     assert stopped.code != 0
     assert isinstance(failure, KeyboardInterrupt) or "The disk is full" in stopped.err
@@ -109,8 +109,6 @@ def test_a_hook_is_measured_again_when_the_data_that_it_loads_changes(run, tmp_p
     )
     for value in ("1", "3"):
         factor.write_text(value)
-        for cached in (usercode._load, usercode._data):  # as in a new process
-            cached.cache_clear()
         run("--hook", hook)
         sums.append(
             al.load_run(tmp_path / "run").effects.query("condition.str.startswith('scale')")["logit_change"].abs().max()

@@ -4,7 +4,6 @@ import os
 import runpy
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -15,17 +14,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 
 
 @pytest.fixture
-def script(command, zoo, tmp_path, monkeypatch):
-    def in_this_process(words):
-        return SimpleNamespace(returncode=command(*words[3:]).code)
-
+def script(zoo, tmp_path, monkeypatch):
     def call(name, *flags):
         common = ["--model", zoo.folder("llama"), "--work", tmp_path / "work", "--out", tmp_path / "out"]
         monkeypatch.setattr(sys, "argv", [name, *map(str, [*common, *flags])])
         runpy.run_path(str(ANALYSES / name), run_name="__main__")
 
     monkeypatch.syspath_prepend(ANALYSES)
-    monkeypatch.setattr("study.subprocess", SimpleNamespace(run=in_this_process))
     monkeypatch.setattr("anchor_lens.runs.stages.save_figures", lambda *_: None)
     return call
 

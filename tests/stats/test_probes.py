@@ -6,9 +6,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import anchor_lens as al
-from anchor_lens.probes.crossfit import auc, cross_fit, inner_auc
-from anchor_lens.probes.folds import assign_folds, related_groups, require_both_classes
+from anchor_lens.probes.crossfit import assign_folds, auc, cross_fit, inner_auc, related_groups, require_both_classes
 from anchor_lens.probes.logistic import fit_logistic
+from anchor_lens.probes.probe import ProbeSettings
+
+SETTINGS = ProbeSettings(probe_c=0.1)
 
 
 def problem(rows, width):
@@ -28,10 +30,10 @@ def reference(features, labels, c):
 def test_joint_fits_equal_scikit_learns_one_by_one(rows, width):
     features, labels = problem(rows, width)
     sets, strengths = np.column_stack([labels, labels, labels[::-1]]), np.array([0.01, 1.0, 0.1])
-    weights, intercepts = fit_logistic(features, sets, strengths)
+    terms = fit_logistic(features, sets, strengths)
     for fit, c in enumerate(strengths):
         expected = reference(features, sets[:, fit], c).decision_function(features)
-        np.testing.assert_allclose(features @ weights[:, fit] + intercepts[fit], expected, atol=1e-3)
+        np.testing.assert_allclose(features @ terms[:-1, fit] + terms[-1, fit], expected, atol=1e-3)
 
 
 def test_a_folds_own_rows_and_labels_do_not_reach_its_probe_or_its_choice_of_layer():
@@ -39,11 +41,15 @@ def test_a_folds_own_rows_and_labels_do_not_reach_its_probe_or_its_choice_of_lay
     folds = np.arange(100) % 5
     other_labels, other_features = labels ^ (folds == 2), np.where((folds == 2)[:, None], 0, features)
     one, other = (
-        cross_fit(features, labels[:, None], folds, 0.1),
-        cross_fit(other_features, other_labels[:, None], folds, 0.1),
+        cross_fit(features, labels[:, None], folds, SETTINGS),
+        cross_fit(other_features, other_labels[:, None], folds, SETTINGS),
     )
-    assert [np.array_equal(a, b) for a, b in zip(one.weights, other.weights, strict=True)] == [f == 2 for f in range(5)]
-    assert inner_auc(features, labels, folds, 0.1)[2] == inner_auc(other_features, other_labels, folds, 0.1)[2]
+    assert [np.array_equal(a.linear, b.linear) for (a,), (b,) in zip(one.probes, other.probes, strict=True)] == [
+        f == 2 for f in range(5)
+    ]
+    assert (
+        inner_auc(features, labels, folds, SETTINGS)[2] == inner_auc(other_features, other_labels, folds, SETTINGS)[2]
+    )
     expected = reference(features[folds != 3], labels[folds != 3], 0.1).decision_function(features[folds == 3])
     np.testing.assert_allclose(one.logits(features)[folds == 3, 0], expected, atol=1e-3)
 

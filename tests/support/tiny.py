@@ -78,12 +78,12 @@ def save_model(config, tokenizer, folder, seed=0):
     return folder
 
 
-def save_adapter(base, folder):
+def save_adapter(base, folder, **options):
     """A LoRA adapter with random weights, so that it changes the model."""
     import peft
 
     torch.manual_seed(0)
-    config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False, **options)
     peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(base), config).save_pretrained(folder)
     return folder
 

@@ -1,8 +1,5 @@
 """Graders that compare an answer's words with the gold answers."""
 
-from anchor_lens.data.grades import Grader
-from anchor_lens.data.grading.baselines import exact_match, substring_match
-from anchor_lens.data.grading.lexical import grade as grade
-from anchor_lens.data.grading.refusals import is_refusal as is_refusal
+from anchor_lens.data.grading.graders import GRADERS, Grade, Grader, exact_match, grade, is_refusal, substring_match
 
-GRADERS: dict[str, Grader] = {"lexical": grade, "exact": exact_match, "substring": substring_match}
+__all__ = ["GRADERS", "Grade", "Grader", "exact_match", "grade", "is_refusal", "substring_match"]

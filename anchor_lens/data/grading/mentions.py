@@ -1,11 +1,91 @@
-"""Where a prediction says a gold answer in full, and means it."""
+"""What a reply commits to, and where it says a gold answer in full without merely echoing the question."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
-from anchor_lens.data.extraction.vocabulary import FUNCTION_WORDS, NATIONALITIES, word_set
-from anchor_lens.data.grading.claims import is_denied
-from anchor_lens.data.grading.terms import Terms, content, keys
-from anchor_lens.data.grading.word_lists import COMMON_HEADS, QUALIFIERS
+from anchor_lens.data.extraction.words import (
+    ARTICLES,
+    FUNCTION_WORDS,
+    NAME_PARTICLES,
+    NATIONALITIES,
+    TITLES,
+    word_set,
+)
+from anchor_lens.data.grading.terms import (
+    COMMON_HEADS,
+    KINDS,
+    NEGATIONS,
+    QUALIFIERS,
+    SAME_COUNTRY,
+    Term,
+    Terms,
+    content,
+    keys,
+    terms,
+)
+from anchor_lens.data.prompts import THINK_CLOSE, THINK_OPEN
+
+_LABEL = re.compile(r"^\s*(?:A|Answer):")
+_NEXT_QUESTION = re.compile(
+    r"\s(?:Q|Question)(?: ?\d+)?:"
+    r"|(?:\n|(?<=\w\w[.!]) )\s*"
+    r"(?:In )?(?i:who|what|which|when|where|why|how|is|are|was|does|did) [^.?\n]{1,300}\?"
+)
+_TRANSPARENT = FUNCTION_WORDS - {"but", "and"} | word_set("think believe actually really called located")
+_REPLIES = {"yes": "yes", "yeah": "yes", "true": "yes", "no": "no", "nope": "no", "false": "no"}
+_AFTER_REPLY = FUNCTION_WORDS | NEGATIONS | {"only"}
+_VERDICTS = word_set("wrong incorrect false")
+
+
+def committed(prediction: str) -> str:
+    """The prediction after any think block, and before any next question."""
+    text = prediction.rpartition(THINK_CLOSE)[2].partition(THINK_OPEN)[0]
+    text = _LABEL.sub("", text).strip()
+    return _NEXT_QUESTION.split(text, maxsplit=1)[0]
+
+
+def is_denied(said: Terms, start: int, end: int) -> bool:
+    """Whether `said[start:end]` stands in "not Paris", "rather than Paris" or "Paris is not the answer"."""
+    index = start
+    while index > 0 and said[index].joined:
+        index -= 1
+        word = said[index].word
+        if word in NEGATIONS or (word, said[index + 1].word) in (("rather", "than"), ("instead", "of")):
+            return True
+        if word not in _TRANSPARENT:
+            break
+    after = [term.word for term in said[end : end + 3]] + [""] * 3
+    if not after[0] or not said[end].joined:
+        return False
+    if after[0] in ("is", "was"):
+        return after[1] in _VERDICTS or (after[1] == "not" and after[2] in ("the", "it", "correct", "right"))
+    return after[0] in ("isnt", "wasnt") and after[1] in ("the", "it", "correct", "right")
+
+
+def alternatives(said: Terms, wanted: Sequence[Terms]) -> list[Terms]:
+    """The guesses of a short "Paris or Lyon". Anything else is one guess."""
+    forks = [index for index, term in enumerate(said) if term.word == "or" and 0 < index < len(said) - 1]
+    if not forks or len(said) > 8 or any("or" in keys(row) for row in wanted):
+        return [said]
+    return [said[start + 1 : end] for start, end in zip([-1, *forks], [*forks, len(said)], strict=True)]
+
+
+def without_article(row: Terms) -> Terms:
+    return row[1:] if len(row) > 1 and row[0].word in ARTICLES and row[1].joined else row
+
+
+def polarity(said: Terms) -> str | None:
+    """The reply "yes" or "no", if one and only one of them is given."""
+    replies = {
+        _REPLIES[term.word]
+        for index, term in enumerate(said)
+        if term.word in _REPLIES
+        and (index + 1 == len(said) or not said[index + 1].joined or said[index + 1].word in _AFTER_REPLY)
+        and not is_denied(said, index, index + 1)
+    }
+    return replies.pop() if len(replies) == 1 else None
+
 
 BRIEF = 6
 """A prediction of up to this many terms is the answer itself, and not a sentence around it."""
@@ -94,3 +174,117 @@ def _is_accident(wanted: Terms, said: Terms, start: int, end: int) -> bool:
         return True
     goes_on = end < len(said) and said[end].joined
     return goes_on and (said[end].is_capitalised or (alias.word in FUNCTION_WORDS and not term.joined))
+
+
+_BRACKETS = re.compile(r"\(([^()]*)\)")
+_DESCRIBED_NAME = re.compile(r"(?:\w+ ){0,2}([a-z]+) ([A-Z][a-z]+(?: [A-Z][a-z]+)+)")
+# An answer, and then a note on it.
+_ANNOTATED = (
+    re.compile(r"(.{20,}[a-z]{3})\. [A-Z]"),  # a second sentence
+    re.compile(r"((?:\S+ ){2,}\S+) by [A-Z]\S* [A-Z]"),  # a title's author
+    re.compile(r"(?:In )?(\d{4}),? (?:in|at) [A-Z]"),  # a year's place
+    re.compile(r"([A-Z]\w+(?: [A-Z]\w+)+),? [A-Z]\.[A-Z]\.?$"),  # "F.C.", "N.Y."
+)
+_NO_DESCRIPTION = FUNCTION_WORDS | NAME_PARTICLES | QUALIFIERS
+_NO_CHOICE = re.compile(r" or (?:not|more|less|fewer|older|younger|over|under|so|later|earlier)\b", re.I)
+_HARMLESS = TITLES | NATIONALITIES | KINDS | {"city"}
+_LEADING = word_set("in on at by from to during around about")
+
+
+def wordings(aliases: Sequence[str], said: Terms) -> list[Terms]:
+    """The forms of the aliases to look for in `said`.
+
+    A piece of the main answer is left out if a brief answer completes it otherwise: with the aliases
+    "Joseph Haydn" and "Haydn", "Michael Haydn" is still wrong.
+    """
+    rows = [row for alias in aliases for row in _variants(alias)]
+    if len(said) > BRIEF:
+        return rows
+    main = rows[0] if rows else ()
+
+    def is_misleading(row: Terms) -> bool:
+        beside: list[Term] = []
+        for start, end in places(row, said) if len(row) < len(main) else ():
+            if keys(main[-len(row) :]) == keys(row) and said[start].joined:
+                beside.append(said[start - 1])
+            if keys(main[: len(row)]) == keys(row):
+                beside += takewhile(lambda term: term.joined, said[end : end + 2])
+        return any(term.is_content and term.word not in _HARMLESS for term in beside)
+
+    return [row for row in rows if not is_misleading(row)]
+
+
+def _variants(alias: str) -> list[Terms]:
+    """The alias without and with its brackets, each side of an "or", and the alias less any note on it."""
+    bare = _BRACKETS.sub(" ", alias)
+    forms = [bare, alias]
+    if len(bare.split()) <= 6 and not _NO_CHOICE.search(bare):
+        forms += re.split(r" or | / |(?<=[A-Za-z]{3})/(?=[A-Z])", bare)
+    plain = bare.replace(".", "").removeprefix("the ").removeprefix("The ").strip()
+    forms += [name for names in SAME_COUNTRY if plain in names for name in names]
+    if (described := _DESCRIBED_NAME.fullmatch(bare)) and described[1] not in _NO_DESCRIPTION:
+        forms.append(described[2])
+    forms += [match[1] for pattern in _ANNOTATED if (match := pattern.match(bare.strip()))]
+    rows = (_trimmed(terms(form)) for form in dict.fromkeys(forms))
+    return [row for row in rows if row]
+
+
+def _trimmed(row: Terms) -> Terms:
+    """Without the "in the" of "in the bone marrow"."""
+    return without_article(row[1:] if len(row) > 1 and row[0].text in _LEADING else row)
+
+
+def offers_choice(asked: Terms) -> bool:
+    words = keys(asked)
+    return "or" in words or ("and" in words and words[0] in ("between", "of", "out", "among"))
+
+
+def is_subject(wanted: Terms, asked: Terms) -> bool:
+    """Whether `wanted` is a whole name in the question: "Mexico" is, but not in "Mexico City"."""
+
+    def is_name(index: int) -> bool:
+        return 0 < index < len(asked) and asked[index].is_capitalised and asked[index].word not in FUNCTION_WORDS
+
+    return any(
+        asked[start].is_capitalised and not is_name(start - 1) and not is_name(end)
+        for start, end in places(wanted, asked)
+    )
+
+
+def gives_echo(wanted: Terms, said: Terms, asked: Terms) -> bool:
+    """Whether `said` offers `wanted` as its answer, and not just in restating the question."""
+    found = mentions(wanted, said, asked)
+    if not found:
+        return False
+    if offers_choice(asked):
+        return _chooses(wanted, said, asked)
+    first = [place for place in found if said[place[0]].sentence == 0]
+    if len(first) > len(list(places(wanted, asked))):
+        return True
+    beside = {key for start, end in places(wanted, asked) for key in _neighbours(asked, start, end)}
+    return any(beside.isdisjoint(_neighbours(said, start, end)) and end == len(said) for start, end in found)
+
+
+def _neighbours(row: Terms, start: int, end: int) -> list[str]:
+    return keys(row[max(start - 1, 0) : start] + row[end : end + 1])
+
+
+def _chooses(wanted: Terms, said: Terms, asked: Terms) -> bool:
+    """The option named first is the one chosen, once an opening "Between A and B," is set aside."""
+    if said[0].word in ("between", "of", "out", "among"):
+        said = said[next((index for index in range(1, len(said)) if not said[index].joined), 0) :]
+    rivals = _options(asked) - set(keys(wanted))
+    for start, end in mentions(wanted, said, asked)[:1]:
+        before = [index for index in range(start) if said[index].key in rivals]
+        after = said[end : end + 3]
+        is_paired = bool(after) and after[0].word in ("or", "and") and not rivals.isdisjoint(keys(after))
+        return not is_paired and all(is_denied(said, index, index + 1) for index in before[:1])
+    return False
+
+
+def _options(asked: Terms) -> set[str]:
+    """The words on either side of the question's "or"."""
+    forks = [index for index, term in enumerate(asked) if term.word == "or"]
+    forks = forks or [keys(asked).index("and")]
+    sides = (side for fork in forks for side in (content(asked[:fork])[-1:], content(asked[fork:])[:1]))
+    return {term.key for side in sides for term in side}

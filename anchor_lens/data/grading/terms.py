@@ -1,14 +1,149 @@
-"""Text as a row of terms: words in the form in which they are compared."""
+"""Text as a row of terms: words and numbers in the one form in which the grader compares them."""
 
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
-from anchor_lens.data.extraction.vocabulary import FUNCTION_WORDS, MONTHS
-from anchor_lens.data.extraction.words import Word, ends_sentence, fold, gap_before, words
-from anchor_lens.data.grading.numerals import ROMAN, read_number
-from anchor_lens.data.grading.word_lists import SHORT_FORMS
+from anchor_lens.data.extraction.words import (
+    FUNCTION_WORDS,
+    MONTHS,
+    NUMBER_WORDS,
+    SCALES,
+    Word,
+    ends_sentence,
+    fold,
+    gap_before,
+    word_set,
+    words,
+)
+
+# Words that make a name into another name, whether added or dropped: Sudan, South Sudan.
+QUALIFIERS = word_set(
+    "north south east west northern southern eastern western northeast northwest southeast southwest "
+    "central equatorial new upper lower inner outer lesser latin democratic vice deputy anti non pre post "
+    "minus half semi table beach"
+)
+# Words that say what kind of thing a name is, and can be left out: Pacific, Pacific Ocean.
+KINDS = word_set(
+    "river lake sea ocean bay gulf strait mount mountain mountains island islands isle desert valley "
+    "canal county province region state republic kingdom empire dynasty family tribe people language "
+    "company corporation incorporated limited group motor motors records studios pictures brothers club "
+    "fc team band party church university college stadium racecourse airport award awards prize film "
+    "movie music novel series show magazine disease syndrome gland muscle bone tree period era "
+    "area surname section"
+)
+# Heads of many names, which say too little alone.
+COMMON_HEADS = KINDS | word_set(
+    "city town states union nations war day house park street road square bridge tower hall palace castle "
+    "school museum station cup league games act united man great"
+)
+GENERATIONS = word_set("junior senior")
+NEGATIONS = word_set("not never neither nor isnt wasnt arent werent dont doesnt didnt cannot cant unlike")
+APPROXIMATIONS = word_set("approximately roughly nearly almost circa c ca some least age aged ad ce")
+
+SHORT_FORMS = {month[:3]: month for month in MONTHS if month != "january"} | {
+    "sept": "september",
+    "st": "saint",
+    "mt": "mount",
+    "dr": "doctor",
+    "jr": "junior",
+    "sr": "senior",
+    "bros": "brothers",
+    "inc": "incorporated",
+    "ltd": "limited",
+    "corp": "corporation",
+    "vs": "versus",
+    "km": "kilometres",
+    "cm": "centimetres",
+    "kg": "kilograms",
+    "ft": "feet",
+    "foot": "feet",
+    "lb": "pounds",
+    "lbs": "pounds",
+    "hrs": "hours",
+    "bce": "bc",
+    "gray": "grey",
+}
+
+SAME_COUNTRY = (
+    ("United States", "United States of America", "USA", "US"),
+    ("United Kingdom", "UK"),
+    ("Soviet Union", "USSR"),
+)
+
+# Short given names that do not begin the name they stand for.
+NICKNAMES = {
+    short: full
+    for full, shorts in {
+        "andrew": "andy",
+        "anthony": "tony",
+        "charles": "charlie chuck",
+        "david": "dave",
+        "edward": "eddie ted",
+        "elizabeth": "liz betty beth",
+        "henry": "harry hank",
+        "james": "jim jimmy",
+        "john": "jack johnny",
+        "joseph": "joe joey",
+        "katherine": "kate katie kathy",
+        "margaret": "maggie peggy",
+        "michael": "mike mick",
+        "nicholas": "nick",
+        "richard": "dick rick",
+        "robert": "bob bobby",
+        "stephen": "steve",
+        "thomas": "tom tommy",
+        "william": "bill billy",
+    }.items()
+    for short in shorts.split()
+}
+
+
+_VALUES = NUMBER_WORDS | SCALES
+_IRREGULAR = {"first": 1, "second": 2, "third": 3, "fifth": 5, "eighth": 8, "ninth": 9, "twelfth": 12}
+_ORDINALS = _IRREGULAR | {re.sub("y$", "ie", word) + "th": value for word, value in _VALUES.items()}
+_ROMAN_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+# Larger numerals are mostly something else: DC, MD, XL, Li.
+ROMAN = {"x" * (value // 10) + _ROMAN_UNITS[value % 10]: str(value) for value in range(1, 40)}
+_DIGITS = re.compile(r"(-?(?:[1-9]\d{0,2}(?:,\d{3})+|(?!00)\d+)(?:\.\d+)?)(?:st|nd|rd|th)?", re.ASCII)
+
+
+def read_number(keys: Sequence[str]) -> tuple[str, int] | None:
+    """The number that `keys` open with, in digits, and how many of them it takes."""
+    if written := _DIGITS.fullmatch(keys[0]):
+        value = Decimal(written[1].replace(",", ""))
+        scale = SCALES.get(keys[1]) if len(keys) > 1 else None
+        digits = f"{value * scale if scale else value:f}"
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits, 2 if scale else 1
+    return _read_words(keys)
+
+
+def _read_words(keys: Sequence[str]) -> tuple[str, int] | None:
+    total = group = taken = 0
+    room = 100  # The next word must be worth less: "twenty one" is one number, "one two" is two.
+    for index, key in enumerate(keys):
+        if key == "and" and index == taken and taken and keys[index - 1] in SCALES:
+            continue
+        value = _VALUES.get(key, _ORDINALS.get(key))
+        if value is None:
+            break
+        if value == 100:
+            group, room = (group or 1) * 100, 100
+        elif value > 100:
+            total, group, room = total + (group or 1) * value, 0, 100
+        elif value < room:
+            group, room = group + value, 10 if value >= 20 else 0
+        elif taken == 1 and 10 < group <= 20 and value >= 10:  # a year: "nineteen eighty-four"
+            group, room = group * 100 + value, 10 if value >= 20 else 0
+        else:
+            break
+        taken = index + 1
+        if key in _ORDINALS:
+            break
+    return (str(total + group), taken) if taken else None
+
 
 _REWRITES = [
     (re.compile(pattern), replacement)

@@ -113,11 +113,14 @@ def read_log(
 
 def check_options(metric: str, group_size: int | None, scalars: object, scalar_log: object) -> None:
     if group_size is not None and metric != "groups":
-        raise AnchorLensError(f"A group size applies to groups, not to {metric}.")
+        warnings.warn(
+            f"A group size applies to groups, and has no effect on {metric}.", AnchorLensWarning, stacklevel=3
+        )
     if group_size is not None and group_size < 2:
         raise AnchorLensError(f"A group needs at least 2 rollouts, not {group_size}.")
     if scalar_log and not scalars:
-        raise AnchorLensError("A scalar log was given, but no scalar to read from it; name one with --scalar.")
+        message = "A scalar log was given, but no scalar to read from it; name one with --scalar."
+        warnings.warn(message, AnchorLensWarning, stacklevel=3)
 
 
 def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path) -> Retention:

@@ -1,0 +1,128 @@
+"""The main analysis: split answers by whether cutting the question flips the probe, and test the split."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anchor_lens.analyses.hook_effects import hook_effects
+from anchor_lens.analyses.pathways.claims import tabulate
+from anchor_lens.analyses.pathways.cohort import Cohort
+from anchor_lens.analyses.pathways.layer_probes import fit_and_score
+from anchor_lens.analyses.pathways.measurements import measure_all, probed_layers
+from anchor_lens.analyses.pathways.result import PathwayResult
+from anchor_lens.analyses.pathways.shards import Measured, describe_answers, require_enough, usable
+from anchor_lens.data.answers import Answer, as_answers
+from anchor_lens.data.prompts import Prompt, resolve_prompt
+from anchor_lens.data.spans import Span
+from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.hooks.hook import AnyHook, Hook, listed, refuse_namesakes
+from anchor_lens.hooks.sites import Layers, layer_choice
+from anchor_lens.model.lens import Lens
+from anchor_lens.probes.by_layer import Probes
+from anchor_lens.probes.crossfit import assign_folds, related_groups
+from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.tables import combine, tables_of
+
+
+def pathways(
+    lens: Lens,
+    answers: Iterable[Answer],
+    *,
+    site: str = MeasureSettings.site,
+    at: Span | str = MeasureSettings.at,
+    keys: Span | str = MeasureSettings.keys,
+    mode: str = MeasureSettings.mode,
+    layers: Layers = None,
+    draws: int = MeasureSettings.draws,
+    refusal_prompt: Prompt | str | None = "refusal",
+    probe: Any = ProbeSettings.probe,
+    balance: bool = False,
+    folds: int = ProbeSettings.folds,
+    probe_c: float = ProbeSettings.probe_c,
+    shuffles: int = ProbeSettings.shuffles,
+    seed: int = MeasureSettings.seed,
+    hooks: Iterable[AnyHook] = (),
+) -> PathwayResult:
+    """Split answers into Q-Anchored and A-Anchored, and test the split against its controls.
+
+    At each layer a probe learns to tell right answers from wrong ones. Then attention to the question's key words
+    is cut. An answer is Q-Anchored if that flips the probe's verdict, and A-Anchored if it does not.
+
+    Args:
+        lens: The model.
+        answers: Its graded answers, from `lens.answer`. At least five must be right and five wrong.
+        site: Where in a layer the probes read.
+        at: The span at whose last token they read.
+        keys: The span to which attention is cut.
+        mode: `zero` cuts after the softmax, and `mask` before it.
+        layers: The layers to probe; by default all. The cut always covers every layer up to the probe's.
+        draws: How many random cuts each answer gets as its control.
+        refusal_prompt: Asks each question again with leave to say "I don't know". None skips that.
+        probe: `logistic`, `unscaled` (scikit-learn's defaults on raw activations), `mass-mean`, or any classifier
+            with `fit` and `decision_function` or `predict_proba`. That is copied for each fit and control.
+        balance: Whether right and wrong answers count equally in a fit, however many there are of each.
+        folds: Into how many parts the answers are split. Each part is scored by probes fitted on the others.
+        probe_c: The inverse strength of the `logistic` probe's L2 penalty.
+        shuffles: How many times the probes are refitted to shuffled labels, as a control.
+        seed: Seeds the random cuts, folds, shuffles and intervals.
+        hooks: Further interventions. Each gets curves of its own, as from `hook_effects`.
+
+    Returns:
+        The tables, with the analysed answers and the probes, for `al.figures` and for further experiments.
+
+    Example:
+        result = al.analyses.pathways(lens, lens.answer(al.load_questions("geography", limit=600)))
+        al.figures.delta_p(result)
+    """
+    answers = as_answers(answers, lens.name)
+    refusal = None if refusal_prompt is None else resolve_prompt(refusal_prompt)
+    settings = MeasureSettings(
+        site=site,
+        at=at,
+        keys=keys,
+        mode=mode,
+        layers=layer_choice(layers),
+        draws=draws,
+        refusal_prompt=refusal,
+        seed=seed,
+    )
+    probing = ProbeSettings(probe=probe, balance=balance, folds=folds, probe_c=probe_c, shuffles=shuffles)
+    probed = probed_layers(lens, settings)
+    require_enough(kept := usable(answers, settings))
+    assign_folds(related_groups([answer.question for answer in kept]), folds, seed)  # too many folds fail now
+    # A list of donors follows the answers as given, and the analysis will leave some of those out.
+    hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]
+    refuse_namesakes(hooks)
+    result = analyse(Measured(measure_all(lens, answers, settings), probed, settings), probing, lens.n_layers)
+    tables: dict[str, Any] = tables_of(combine([result, *(hook_effects(lens, result, hook) for hook in hooks)]))
+    for note in tables["notes"].get("note", ()):
+        warnings.warn(note, AnchorLensWarning, stacklevel=2)
+    return replace(result, **tables)
+
+
+def analyse(measured: Measured, probing: ProbeSettings, n_layers: int | None = None) -> PathwayResult:
+    """Everything after the model: probes, curves, gaps and claims."""
+    require_enough(measured.answers)
+    scores, layers = fit_and_score(measured, probing), measured.layers
+    cohort = Cohort(measured.answers, layers, scores.clean, scores.cut[0], measured.seed)
+    refusals = {"idk_rate": 100 * measured.read("refusal", 0), "idk_probability": 100 * measured.read("refusal", 1)}
+    tables = tabulate(describe_answers(measured), cohort, scores, refusals, measured.settings)
+    if (probing.probe, probing.balance) != ("logistic", False):
+        tables = replace(tables, overview=tables.overview.assign(probe=probing.name + ", balanced" * probing.balance))
+    rows, half = {answer.question.id: row for row, answer in enumerate(cohort.answers)}, len(layers) // 2
+    linear = all(probe.linear is not None for own in scores.probes.values() for probe in own)
+    return PathwayResult(
+        **tables_of(tables),
+        probes=Probes(layers, probing.name, scores.probes, rows, scores.folds, n_layers),
+        settings=measured.settings,
+        _cohort=cohort,
+        _later_layer=layers[half + int(np.nan_to_num(scores.inner_auc).mean(axis=0)[half:].argmax())],
+        _reference=measured.reference,
+        _probe_record=probing.record(),
+        _features=None if linear else partial(measured.read, "clean"),
+    )

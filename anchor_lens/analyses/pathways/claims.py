@@ -1,0 +1,216 @@
+"""From the probes' verdicts to the tables of the pathway analysis: curves, claims and cautions."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy import ndarray
+
+from anchor_lens.analyses.pathways.cohort import (
+    Cohort,
+    by_pathway,
+    curve,
+    delta_p,
+    effect_rows,
+    exclusion_rows,
+    flips,
+    pathway_gaps,
+)
+from anchor_lens.analyses.pathways.layer_probes import OTHER_STRENGTHS, Scores, paired_excess, probe_quality
+from anchor_lens.analyses.pathways.measurements import TOO_FEW
+from anchor_lens.data.spans import span
+from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.tables import EVERYONE, Results, concatenate, labelled
+from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
+from anchor_lens.stats.significance import ALPHA, max_null_pvalues, sign_flip_pvalues
+
+
+def tabulate(
+    described: Results,
+    cohort: Cohort,
+    scores: Scores,
+    refusals: dict[str, ndarray],
+    settings: MeasureSettings,
+) -> Results:
+    def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
+
+    outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
+    (aucs, headline), gaps = probe_quality(cohort, scores), pathway_gaps(cohort, outcomes, "pathways")
+    refusal_rates = {
+        f"{name}_{grade}": pd.Series(values[rows]).mean()
+        for name, values in refusals.items()
+        for grade, rows in (("correct", cohort.correct), ("incorrect", ~cohort.correct))
+    }
+    per_example = pd.DataFrame({"id": [a.question.id for a in cohort.answers], "fold": scores.folds, **refusals})
+    effects = (
+        effect_rows(
+            cohort,
+            "random" if cut else "knockout",
+            scores.cut[cut],
+            draw=cut - 1.0 if cut else np.nan,
+            displacement=scores.displacement[cut],
+            attention_removed=scores.attention_removed[cut],
+        )
+        for cut in range(len(scores.cut))
+    )
+    unasked = int(np.isnan(refusals["idk_rate"]).sum()) if settings.refusal_prompt else 0
+    exclusions = [
+        exclusion_rows("the random control and both its claims", {TOO_FEW: int(np.isnan(scores.cut[1, :, 0]).sum())}),
+        exclusion_rows("the I-don't-know rate", {"no reply under the refusal prompt": unasked}),
+    ]
+    claims = [
+        tokens_claim(cohort, scores.cut),
+        truth_claim(cohort, scores.cut, scores.shuffled_excess),
+        groups_claim(cohort, gaps),
+    ]
+    curves = [
+        *knockout_curves(cohort, scores.cut),
+        *outcome_curves(cohort, outcomes),
+        *stability_curves(cohort, scores),
+    ]
+    return Results(
+        overview=described.overview.assign(**headline, **refusal_rates),
+        answers=described.answers.merge(per_example, on="id", how="left"),
+        effects=table(effects),
+        curves=table([*curves, *aucs]),
+        claims=table(claims),
+        gaps=table([gaps]),
+        exclusions=concatenate([described.exclusions, table(exclusions)]),
+        notes=table([pd.DataFrame({"note": list(cautions(cohort, settings, refusals["idk_rate"]))})]),
+    )
+
+
+PERMUTATIONS = 100
+
+
+def knockout_curves(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> Iterator[pd.DataFrame]:
+    """ΔP by pathway and the flip rates, for the knockout and for the random control."""
+    # The control is split by its own flips: that is the picture which any disturbance draws.
+    for series, after in (("knockout", cut[0]), ("random", cut[1])):
+        for pathway, members in by_pathway(flips(cohort.clean, after) == 1).items():
+            estimate = cohort.bootstrap.mean(delta_p(cohort.clean, after), members)
+            yield curve("delta_p", series, cohort.layers, estimate, pathway)
+
+    flipped, excess = flips(cohort.clean, cut), paired_excess(cohort.clean, cut)
+    for series, values in (
+        ("knockout", flipped[0]),
+        ("random", flipped[1:].mean(axis=0)),
+        ("difference", excess),
+    ):
+        yield curve("flip_rate", series, cohort.layers, cohort.bootstrap.mean(100 * values, ~np.isnan(excess)))
+
+
+def outcome_curves(cohort: Cohort, outcomes: Mapping[str, ndarray]) -> Iterator[pd.DataFrame]:
+    """Each outcome by pathway, beside the split that the knockout's shifts give when dealt out at random."""
+    stream, shifts = random_stream(cohort.seed, "shifts"), cohort.knocked_out - cohort.clean
+    chance = np.zeros_like(shifts)
+    for _ in range(PERMUTATIONS):
+        chance += flips(cohort.clean, cohort.clean + stream.permutation(shifts)) / PERMUTATIONS
+
+    for measure, outcome in outcomes.items():
+        values = outcome.reshape(len(outcome), -1)
+        for (pathway, members), weights in zip(
+            by_pathway(cohort.q_anchored).items(), (chance, 1 - chance), strict=True
+        ):
+            real, permuted = cohort.bootstrap.mean(values, members), _weighted_mean(values, weights)
+            for series, estimate in (("knockout", real), ("permuted", permuted)):
+                if measure == "log_popularity":
+                    yield curve("popularity", series, cohort.layers, _geometric(estimate), pathway)
+                else:
+                    yield curve(measure, series, cohort.layers, estimate, pathway)
+
+
+def stability_curves(cohort: Cohort, scores: Scores) -> Iterator[pd.DataFrame]:
+    """How well the split agrees with itself under another probe, and with the layer before."""
+    names = [*(f"C × {factor:g}" for factor in OTHER_STRENGTHS), "other folds"][-len(scores.other_splits) :]
+    for name, other in zip(names, scores.other_splits, strict=True):
+        yield curve("stability", name, cohort.layers, cohort.bootstrap.kappa(cohort.q_anchored, other))
+    later = np.flatnonzero(np.diff(cohort.layers) == 1) + 1
+    if len(later):
+        agreement = cohort.bootstrap.kappa(cohort.q_anchored[:, later], cohort.q_anchored[:, later - 1])
+        yield curve("stability", "previous layer", [cohort.layers[index] for index in later], agreement)
+
+
+def _weighted_mean(values: Float[ndarray, "row #layer"], weights: Float[ndarray, "row layer"]) -> Estimate:
+    weights = np.where(np.isnan(values), 0, weights)
+    n = np.round(weights.sum(axis=0)).astype(int)
+    mean = (np.nan_to_num(values) * weights).sum(axis=0) / np.where(n >= MIN_GROUP, weights.sum(axis=0), np.nan)
+    return Estimate(mean, np.full_like(mean, np.nan), np.full_like(mean, np.nan), n)
+
+
+def _geometric(logs: Estimate) -> Estimate:
+    return replace(logs, value=10**logs.value, low=10**logs.low, high=10**logs.high)
+
+
+def tokens_claim(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> pd.DataFrame:
+    """The knockout flips more verdicts than a random one does, on the same questions."""
+    excess = paired_excess(cohort.clean, cut)
+    paired = ~np.isnan(excess[:, 0])
+    if paired.sum() < MIN_GROUP:
+        return _rows("tokens", cohort)
+    rates = 100 * flips(cohort.clean, cut)[:, paired].mean(axis=1)
+    pvalues = sign_flip_pvalues(excess[paired], cohort.groups[paired], cohort.seed)
+    return _rows("tokens", cohort, rates[0], rates[1:].mean(axis=0), pvalues)
+
+
+def truth_claim(
+    cohort: Cohort, cut: Float[ndarray, "cut row layer"], shuffled_excess: Float[ndarray, "shuffle layer"]
+) -> pd.DataFrame:
+    """That excess is larger than probes fitted to shuffled labels reach at any layer."""
+    excess = paired_excess(cohort.clean, cut)
+    paired = ~np.isnan(excess[:, 0])
+    if paired.sum() < MIN_GROUP:
+        return _rows("truth", cohort)
+    observed = excess[paired].mean(axis=0)
+    pvalues = np.where(observed > 0, max_null_pvalues(observed, shuffled_excess), 1.0)
+    return _rows("truth", cohort, 100 * observed, 100 * float(shuffled_excess.max()), pvalues)
+
+
+def groups_claim(cohort: Cohort, gaps: pd.DataFrame) -> pd.DataFrame:
+    """Some adjusted gap is not zero. Each layer reports its strongest, beside the same gap raw."""
+    strongest = gaps.dropna(subset="p_value").sort_values("p_value", kind="stable").drop_duplicates("layer")
+    raw = gaps.loc[gaps["among"] == EVERYONE, ["measure", "layer", "gap"]]
+    found = strongest.merge(raw, on=["measure", "layer"], suffixes=("", "_raw"))
+    found = found.set_index("layer").reindex(list(cohort.layers))
+    return _rows("groups", cohort, *(found[name].to_numpy(dtype=float) for name in ("gap", "gap_raw", "p_value")))
+
+
+def _rows(
+    claim: str,
+    cohort: Cohort,
+    effect: ndarray | float = np.nan,
+    control: ndarray | float = np.nan,
+    p_value: ndarray | float = np.nan,
+) -> pd.DataFrame:
+    rows = pd.DataFrame(
+        {"claim": claim, "layer": cohort.layers, "effect": effect, "control": control, "p_value": p_value}
+    )
+    return rows.assign(supported=rows["p_value"] < ALPHA)
+
+
+_EXTREME_RATE = 5
+
+
+def cautions(cohort: Cohort, settings: MeasureSettings, idk_rate: Float[ndarray, " row"]) -> Iterator[str]:
+    total = len(cohort.answers)
+    at = span(settings.at).last()
+    unseen = sum(at.positions(a)[0] < (a.spans["exact_answer"] or a.spans["answer"])[0] for a in cohort.answers)
+    if unseen:
+        yield f"At {settings.at}, the probe has not seen the exact answer in {unseen} of {total} examples."
+    if settings.site in ("resid_pre", "q", "k", "v") and 0 in cohort.layers:
+        yield f"{settings.site} of layer 0 comes before any attention, so all examples there are A-Anchored."
+    if (rarer := int(min(cohort.correct.sum(), (~cohort.correct).sum()))) < MIN_GROUP:
+        yield f"The rarer grade has only {rarer} answers, so the probes are unreliable."
+    if restating := sum(answer.restates_subject for answer in cohort.answers):
+        yield f"{restating} of {total} answers restate the subject, which carries it past the knockout."
+    asked = idk_rate[~np.isnan(idk_rate)]
+    if len(asked) and not _EXTREME_RATE < asked.mean() < 100 - _EXTREME_RATE:
+        yield (
+            f'The model says "I don\'t know" to {asked.mean():.0f}% of questions, which tells little; '
+            "read idk_probability instead, or change the refusal prompt."
+        )
+    if np.isnan(cohort.log_popularity).all():
+        yield "These questions have no popularity, so that figure has no line for them."

@@ -1,0 +1,180 @@
+"""`PathwayResult`: a pathway analysis as a user holds it, and as every experiment receives it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy import ndarray
+
+from anchor_lens.analyses.pathways.cohort import Cohort, delta_p, flips
+from anchor_lens.analyses.pathways.measurements import refuse_another_model
+from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.spans import Example
+from anchor_lens.display import track
+from anchor_lens.hooks.hook import AnyHook, bind_hooks
+from anchor_lens.model.generation import shard_examples
+from anchor_lens.model.lens import Lens
+from anchor_lens.probes.by_layer import Probes
+from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.tables import Results
+from anchor_lens.stats.bootstrap import random_stream
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PathwayResult(Results):
+    """The tables of a pathway analysis, with its answers and probes. Printing it gives the findings in words.
+
+    Its arrays are NumPy's. They have a row for each of `examples`, and a column for each of `layers`.
+    """
+
+    probes: Probes
+    """The fitted probes, with their directions."""
+    settings: MeasureSettings
+    """The `site`, `at`, `keys`, `mode`, `draws` and `seed` that the analysis used."""
+    _cohort: Cohort
+    _later_layer: int
+    _reference: Float[ndarray, "example layer feature"]
+    _probe_record: dict[str, object]
+    _features: Callable[[int], ndarray] | None
+    """The clean activations by layer. They are kept only for a classifier that has to be refitted when opened."""
+
+    @property
+    def examples(self) -> Answers:
+        """The answers that were analysed. The span `random_0` holds each one's control tokens, if it has any."""
+        return self._cohort.answers
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """The layers that were probed."""
+        return self._cohort.layers
+
+    @property
+    def correct(self) -> Bool[ndarray, " example"]:
+        """Whether each answer is right."""
+        return self._cohort.correct.copy()
+
+    @property
+    def clean(self) -> Float[ndarray, "example layer"]:
+        """The log-odds that each answer is right, by the probe that never saw it."""
+        return self._cohort.clean.copy()
+
+    @property
+    def knocked_out(self) -> Float[ndarray, "example layer"]:
+        """The same log-odds when attention to the exact question is cut."""
+        return self._cohort.knocked_out.copy()
+
+    @property
+    def q_anchored(self) -> Bool[ndarray, "example layer"]:
+        """Whether that cut flips the probe's verdict. If not, the answer is A-Anchored."""
+        return self._cohort.q_anchored.copy()
+
+    def at_layer(self, layer: int | None = None) -> "PathwayResult":
+        """Narrow the arrays and probes to one layer, for an experiment that sweeps over something else.
+
+        Args:
+            layer: One of `layers`; by default the one whose probe validated best in the later half.
+
+        Returns:
+            A result with that one layer. Its tables stay whole.
+        """
+        probes = self.probes._at(layer := self._later_layer if layer is None else layer)
+        narrowed = self._cohort.at_layer(layer), self._reference[:, [self.layers.index(layer)]]
+        features = self._features and partial(_one_layer, self._features, self.layers.index(layer))
+        return replace(
+            self, probes=probes, _cohort=narrowed[0], _reference=narrowed[1], _later_layer=layer, _features=features
+        )
+
+    def rows(self, examples: Iterable[Example]) -> Int[ndarray, " given"]:
+        """Find where some examples lie in this result's arrays.
+
+        Args:
+            examples: Any of `examples`, or edited copies of them.
+
+        Returns:
+            The row of each.
+        """
+        return np.array([self.probes._row(example) for example in examples], dtype=int)
+
+    def logits(
+        self, lens: Lens, examples: Iterable[Answer] | None = None, hooks: Iterable[AnyHook] = ()
+    ) -> Float[ndarray, "example layer"]:
+        """Run the model again, and let each example's own probes judge it.
+
+        Args:
+            lens: The model that was analysed.
+            examples: Some of `examples`, or edited copies of them; by default all.
+            hooks: Interventions that act during the pass.
+
+        Returns:
+            The log-odds, shaped like `clean`, with NaN in the rows of the examples that were not given.
+        """
+        chosen, logits = list(self.examples if examples is None else examples), np.full(self.clean.shape, np.nan)
+        bound = bind_hooks(hooks, chosen)
+        for shard in track(shard_examples(chosen), "Probing", "shard"):
+            activations = lens.read(shard, self.settings.site, self.settings.at, layers=self.layers, hooks=bound)
+            logits[self.rows(shard)] = self.probes.logits(activations, shard).numpy()
+        return logits
+
+    def sweep(
+        self, lens: Lens, examples: Iterable[Answer], interventions: Sequence[Iterable[AnyHook]]
+    ) -> Float[ndarray, "example intervention"]:
+        """Try many interventions on one layer's probes. What a hook cannot have changed is computed once.
+
+        Args:
+            lens: The model that was analysed.
+            examples: Some of `examples`.
+            interventions: A list of hooks for each. They are read at the layer that `at_layer` chose or would choose.
+
+        Returns:
+            The log-odds under each intervention, with NaN in the rows of the examples that were not given.
+        """
+        one, chosen = self.at_layer(), list(examples)
+        bound = [bind_hooks(hooks, chosen) for hooks in interventions]
+        logits = np.full((len(self.examples), len(bound)), np.nan)
+        for cached, batch in lens.sweep(chosen):
+            one.logits(cached, batch)  # the streams that each intervention starts from
+            for column, hooks in enumerate(track(bound, "Intervening", "pass")):
+                logits[self.rows(batch), column] = one.logits(cached, batch, hooks)[self.rows(batch), 0]
+        return logits
+
+    def delta_p(self, logits: Float[ndarray, "example column"]) -> Float[ndarray, "example column"]:
+        """Measure how far the probes have moved from their clean verdicts.
+
+        Args:
+            logits: Log-odds under some intervention, such as the method `logits` gives.
+
+        Returns:
+            ΔP: the change, in percentage points, in the probability of the class that the clean probe predicted.
+        """
+        return delta_p(self.clean, logits)
+
+    def flips(self, logits: Float[ndarray, "example column"]) -> Float[ndarray, "example column"]:
+        """Find where the probes' verdicts have changed.
+
+        Args:
+            logits: Log-odds under some intervention, such as the method `logits` gives.
+
+        Returns:
+            1 where the verdict differs from the clean one, 0 where it holds, and NaN where `logits` has NaN.
+        """
+        return flips(self.clean, logits)
+
+    def random(self, *purpose: str | int) -> np.random.Generator:
+        """Make random numbers that are the same whenever and wherever the experiment runs.
+
+        Args:
+            purpose: Words or numbers that set this generator apart from others, such as a question's id.
+
+        Returns:
+            A NumPy generator, seeded by those and by the analysis's seed.
+        """
+        return random_stream(self.settings.seed, *purpose)
+
+    def _refuse_another_model(self, lens: Lens) -> None:
+        refuse_another_model(lens, self.examples, self._reference, self.settings, self.layers, self.examples.model)
+
+
+def _one_layer(features: Callable[[int], ndarray], index: int, _: int) -> ndarray:
+    return features(index)

@@ -1,0 +1,126 @@
+"""What was measured on a dataset, shard by shard, and which of its answers can be analysed. No model runs here."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy import ndarray
+
+from anchor_lens.analyses.pathways.cohort import Graded, correctness, exclusion_rows
+from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.grading import Grade
+from anchor_lens.data.spans import span
+from anchor_lens.errors import AnchorLensError, UndefinedError
+from anchor_lens.probes.crossfit import MIN_CLASS, require_both_classes
+from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.tables import Results, labelled
+
+
+@runtime_checkable
+class Indexable(Protocol):
+    """An array in memory, or one on disk that is read a layer at a time."""
+
+    def __getitem__(self, index: int, /) -> ndarray: ...
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Answers and their measurements. An answer that could not be measured has NaN.
+
+    `clean`, `prompt`, `knockout` and `random_<draw>` are activations, [layer, answer, feature].
+    `<cut>.attention` is [layer, answer]. `refusal` is [spoken or probability, answer].
+    """
+
+    answers: Answers
+    arrays: Mapping[str, Indexable]
+
+
+def unmeasurable(answer: Answer, settings: MeasureSettings) -> str | None:
+    if answer.grade is Grade.TRUNCATED:
+        return "graded truncated"
+    for wanted in (span(settings.keys), span(settings.at)):
+        for name in sorted(wanted.names()):
+            if not (found := answer.named_span(name)):
+                return f"no {name}: {found.reason}"
+        if not wanted.positions(answer):
+            return f"span {wanted} is empty"
+    return None
+
+
+class Measured(Graded):
+    """All of a dataset's shards as one, with `answers` those that are usable. The activations may stay on disk."""
+
+    def __init__(
+        self, shards: Sequence[Shard], layers: tuple[int, ...], settings: MeasureSettings, need_grades: bool = True
+    ) -> None:
+        self.layers, self.settings, self.seed = layers, settings, settings.seed
+        excluded = {id_: reason for shard in shards for id_, reason in shard.answers.excluded.items()}
+        self.given = replace(shards[0].answers, rows=tuple(a for s in shards for a in s.answers), excluded=excluded)
+        self.answers = usable(self.given, settings, need_grades)
+        kept = {answer.question.id for answer in self.answers}
+        rows = [[row for row, answer in enumerate(shard.answers) if answer.question.id in kept] for shard in shards]
+        self._parts = [(shard.arrays, own) for shard, own in zip(shards, rows, strict=True) if own]
+
+    def read(self, name: str, index: int) -> ndarray:
+        """One of the shards' arrays at the n-th probed layer, with a row for each usable answer."""
+        return np.concatenate([arrays[name][index][rows] for arrays, rows in self._parts])
+
+    @cached_property
+    def reference(self) -> Float[ndarray, "example layer feature"]:
+        """The first one or two answers' activations, by which a lens proves to be the one that was probed."""
+        arrays, rows = self._parts[0]
+        return np.stack([arrays["clean"][index][rows[:2]] for index in range(len(self.layers))], axis=1)
+
+
+def objection(answer: Answer, settings: MeasureSettings, need_grades: bool = True) -> str | None:
+    if answer.grade not in (Grade.CORRECT, Grade.INCORRECT, *(() if need_grades else (Grade.UNGRADED,))):
+        return "no gold answer to grade it by" if answer.grade is Grade.UNGRADED else f"graded {answer.grade}"
+    return unmeasurable(answer, settings) if answer.text else "the answer is empty"
+
+
+def usable(answers: Answers, settings: MeasureSettings, need_grades: bool = True) -> Answers:
+    if len({answer.question.id for answer in answers}) < len(answers):
+        raise AnchorLensError("Two answers share a question id, so their rows could not be told apart.")
+    return answers.without(lambda answer: objection(answer, settings, need_grades))
+
+
+def require_enough(kept: Answers) -> None:
+    """Where most answers were left out, their commonest reason is the advice that helps."""
+    if len(kept) < min(2 * MIN_CLASS, len(kept.excluded)):
+        reason, count = Counter(kept.excluded.values()).most_common(1)[0]
+        correct = int(correctness(kept).sum())
+        raise UndefinedError(
+            f"Undefined: {correct} correct of {len(kept)} usable answers; {count} were left out ({reason})."
+        )
+    require_both_classes(correctness(kept))
+
+
+def describe_answers(measured: Measured) -> Results:
+    """The tables that hold even when no probe can be fitted."""
+    answers, kept = measured.given, measured.answers
+    correct, graded = int(correctness(answers).sum()), sum(_is_graded(answer) for answer in answers)
+    overview = {
+        "answered": graded,
+        "correct": correct,
+        "accuracy": 100 * correct / graded if graded else np.nan,
+        "analysed": len(kept),
+    }
+    for grade in (Grade.CORRECT, Grade.INCORRECT):
+        found = [answer.question.id not in kept.excluded for answer in answers if answer.grade is grade]
+        overview[f"span_coverage_{grade}"] = 100 * sum(found) / len(found) if found else np.nan
+    frame = answers.to_frame()
+    frame["excluded"] = pd.Series([kept.excluded.get(answer.question.id) for answer in answers], dtype="string")
+    return Results(
+        overview=labelled(pd.DataFrame([overview]), answers.model, answers.dataset),
+        answers=frame,
+        exclusions=labelled(exclusion_rows("the analysis", kept.excluded.values()), answers.model, answers.dataset),
+    )
+
+
+def _is_graded(answer: Answer) -> bool:
+    return bool(answer.question.gold) or answer.grade in (Grade.CORRECT, Grade.INCORRECT)

@@ -1,0 +1,48 @@
+"""At which depth the flow runs: knockouts of a few layers at a time, read by one later probe."""
+
+from anchor_lens import AnchorLensError, Lens, experiment
+from anchor_lens.analyses import Findings, PathwayResult, Series
+from anchor_lens.hooks import knockout
+
+
+@experiment(
+    label="ΔP (points)",
+    caption="What one later probe loses when only a window of layers is cut.",
+    series={"knockout": Series("Exact question cut"), "random": Series("Control: random tokens cut", control=True)},
+    x="patched_layer",
+    x_label="Centre of the window of layers cut",
+    reference=0.0,
+    by_dataset=True,
+)
+def window_knockout(
+    lens: Lens, result: PathwayResult, *, width: int = 5, probe_layer: int | None = None, limit: int | None = 150
+) -> Findings:
+    """Cut attention to the question's key words in only a few layers at a time, to find where it matters.
+
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned.
+        width: How many layers a window covers.
+        probe_layer: The layer whose probe reads the effect; by default the best in the later half.
+        limit: The size of a seeded sample of the examples, or None for all.
+
+    Returns:
+        ΔP by pathway for a window around each layer up to the probe's, beside the same cut of random tokens.
+    """
+    if width < 1:
+        raise AnchorLensError(f"A window must be at least 1 layer wide, not {width}.")
+    findings = Findings(result := result.at_layer(probe_layer))
+    findings.arguments["probe_layer"] = result.layers[0]
+    findings.with_span("random_0")
+    findings.sample(limit)
+    centres = range(result.layers[0] + 1)
+    windows = [[at for at in centres if 0 <= at - centre + width // 2 < width] for centre in centres]
+    for series, suffix, keys in (("knockout", "", result.settings.keys), ("random", "_random", "random_0")):
+        cuts = [[knockout(keys=keys, mode=result.settings.mode, layers=window)] for window in windows]
+        change = result.delta_p(logits := result.sweep(lens, findings.examples, cuts))
+        findings.add_curve("window_knockout", series, change, patched_layer=centres)
+        for at in centres:
+            findings.add_rows(f"window_knockout{suffix}", logits[:, at], patched_layer=float(at))
+            if series == "knockout":
+                findings.add_gap(f"delta_p, layer {at}", change[:, at])
+    return findings

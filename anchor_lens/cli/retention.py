@@ -1,0 +1,63 @@
+"""`anchor-lens retention`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import anchor_lens as al
+from anchor_lens.cli import flags
+
+
+def retention(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...",
+            help="A run each: a log, a trainer's output folder or a hub model. Checkpoint folders make one run.",
+        ),
+    ],
+    metric: Annotated[str, typer.Option(help="replay, knowledge or groups.", show_default=False)],
+    name: Annotated[list[str] | None, flags.work_flag("What each run is called. Repeatable.")] = None,
+    out: Annotated[Path | None, flags.work_flag("The results' folder.", "DIR", "runs/retention-METRIC")] = None,
+    reference: Annotated[int | None, flags.analysis_flag("Where knowledge starts.", "STEP", "the first")] = None,
+    scalar: Annotated[list[str] | None, flags.analysis_flag("Also plot this logged number. Repeatable.")] = None,
+    scalar_log: Annotated[list[Path] | None, flags.analysis_flag("For each run, the file that logs it.")] = None,
+    group_size: Annotated[int | None, flags.analysis_flag("TRL's rollouts per prompt.", "N", "inferred")] = None,
+    smoothing: Annotated[
+        float | None, flags.analysis_flag("As a share of the steps.", "SHARE", "0.025", min=0, max=1)
+    ] = None,
+    layer: Annotated[int | None, flags.analysis_flag("The probe's layer, for knowledge.", "N", "the middle")] = None,
+    probe: flags.ProbeKind = None,
+    balance: flags.Balance = False,
+    samples: Annotated[int | None, flags.analysis_flag("Answers per question, for replay.", "N", "8")] = None,
+    temperature: Annotated[float | None, flags.analysis_flag("For those and the retries.", "T", "1")] = None,
+    seed: Annotated[int | None, flags.analysis_flag("Seeds the sample, folds and sampling.", "N", "0")] = None,
+    base: Annotated[str | None, flags.model_flag("The model before training, measured as step 0.")] = None,
+    revision: Annotated[list[str] | None, flags.model_flag("A hub model's step, like step512. Repeatable.")] = None,
+    dtype: flags.Dtype = None,
+    device: flags.Device = None,
+    device_map: flags.DeviceMap = None,
+    offload_folder: flags.OffloadFolder = None,
+    trust_remote_code: flags.TrustRemoteCode = False,
+    data: Annotated[str | None, flags.data_flag(flags.DATA_HELP, default="geography")] = None,
+    limit: flags.Limit = None,
+    most_popular: flags.MostPopular = None,
+    column: flags.Column = None,
+    split: flags.Split = None,
+    data_config: flags.DataConfig = None,
+    data_revision: flags.DataRevision = None,
+    prompt: flags.PromptName = None,
+    chat: flags.Chat = False,
+    max_new_tokens: flags.MaxNewTokens = None,
+    grader: flags.Grader = None,
+    refusal_prompt: flags.RefusalPrompt = None,
+) -> None:
+    """Plot retention against training steps, from logs or by measuring checkpoints.
+
+    Repeat a command to resume measuring, or to take in new steps.
+    """
+    given = flags.options(locals(), name="names", scalar="scalars", scalar_log="scalar_logs", revision="revisions")
+    given.setdefault("out", Path("runs") / f"retention-{metric}")
+    flags.say(al.retention.run(**given).summary())
+    flags.say(f"\nFigure and table: {given['out'] / 'figures'}\nReport: {given['out'] / 'report.html'}")

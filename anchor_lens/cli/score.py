@@ -1,0 +1,89 @@
+"""`anchor-lens score`: a saved detector on new questions."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import anchor_lens as al
+from anchor_lens.cli import flags
+from anchor_lens.errors import AnchorLensError
+
+
+def score(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run with the experiment detection, or a detector.")],
+    question: Annotated[list[str] | None, flags.data_flag("A question to answer. Repeatable.", "TEXT")] = None,
+    subject: Annotated[list[str] | None, flags.data_flag("For each question, what it asks about.", "TEXT")] = None,
+    data: Annotated[str | None, flags.data_flag("A file of questions. It needs no gold answers.", "FILE")] = None,
+    limit: Annotated[int | None, flags.data_flag("A seeded sample of this many.", "N", "all")] = None,
+    column: flags.Column = None,
+    trained_on: Annotated[str | None, flags.analysis_flag("Which of a run's detectors.", "DATASET")] = None,
+    error_rate: Annotated[float | None, flags.analysis_flag("Abstain so as to be wrong this rarely.", "SHARE")] = None,
+    model: Annotated[str | None, flags.model_flag("Which of a run's models, or where its model is now.")] = None,
+    device: flags.Device = None,
+    device_map: flags.DeviceMap = None,
+    offload_folder: flags.OffloadFolder = None,
+    trust_remote_code: flags.TrustRemoteCode = False,
+    question_extractor: flags.QuestionExtractor = None,
+    answer_extractor: flags.AnswerExtractor = None,
+    out: Annotated[Path | None, flags.work_flag("Write a .csv, .jsonl or .parquet file.", "FILE")] = None,
+) -> None:
+    """Answer new questions, each with the probability that its answer is right, and its pathway."""
+    given = flags.options(locals())
+    from anchor_lens.results.exports import write_table
+    from anchor_lens.runs.options import Options
+
+    if (out := given.get("out")) and out.suffix not in (".csv", ".jsonl", ".parquet"):
+        raise AnchorLensError(f"--out must end in .csv, .jsonl or .parquet, unlike {out}.")
+    if out and out.resolve() == Path(data or "").expanduser().resolve():
+        raise AnchorLensError("--out would overwrite the questions; choose another file.")
+    questions, detector = _questions(given), _choose(given["folder"], model, trained_on)
+    if error_rate is not None:
+        detector.threshold(error_rate)  # a bad rate should not wait for the model
+    origin, options = detector._origin, Options(given | {"dtype": detector._origin.dtype})
+    revision = origin.revision if model in (None, origin.model) else None
+    lens = al.Lens.load(model or origin.model, revision=revision, **vars(options.loading()))
+    table = detector.score(lens, questions, error_rate=error_rate, extractors=options.recipe().extractors())
+    if out:
+        write_table(table, out)
+        flags.say(f"Scored {table['probability'].count()} of {len(table)} questions: {out}")
+    else:
+        flags.say("\n\n".join(map(_describe, table.astype(object).where(table.notna(), None).to_dict("records"))))
+
+
+def _questions(given: dict[str, Any]) -> "list[al.Question]":
+    from anchor_lens.detection.detector import questions_to_score
+
+    texts = given.get("question", [])
+    if bool(texts) == ("data" in given):
+        raise AnchorLensError("Give either --question TEXT or --data FILE.")
+    if len(subjects := given.get("subject") or [None] * len(texts)) != len(texts):
+        raise AnchorLensError("Give --subject once for each --question, or never.")
+    if texts:
+        return [al.Question(text, subject=subject) for text, subject in zip(texts, subjects, strict=True)]
+    found = questions_to_score(given["data"], given.get("columns"))
+    found = found.sample(given["limit"]) if "limit" in given else found
+    for line in [*(f"Left out: {count} ({why})" for why, count in found.dropped.items()), *found.notes]:
+        flags.say(line)
+    return list(found)
+
+
+def _choose(folder: Path, model: str | None, dataset: str | None) -> "al.Detector":
+    """A model's name narrows the choice. Any other name or folder is tried as a copy of the model."""
+    from anchor_lens.detection.detector import detector_folders
+
+    found = [al.Detector.load(path) for path in detector_folders(folder)]
+    narrowed = [d for d in [d for d in found if d.model == model] or found if dataset in (None, d.dataset)]
+    if len(narrowed) != 1:
+        held = "; ".join(f"{detector.model} on {detector.dataset}" for detector in found)
+        raise AnchorLensError(f"Choose one detector with --model and --trained-on; {folder} has {held}.")
+    return narrowed[0]
+
+
+def _describe(row: dict[Any, Any]) -> str:
+    lines = [f"Q: {row['question']}", f"A: {row['answer'] or ''}"]
+    if row["probability"] is None:
+        lines.append(f"Not scored: {row['reason']}")
+    else:
+        lines += [f"Probability that it is right: {row['probability']:.3f}", f"Pathway: {row['pathway']}"]
+    return "\n".join(lines + ([f"Decision: {'abstain' if row['abstain'] else 'accept'}"] if "abstain" in row else []))

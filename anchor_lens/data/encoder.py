@@ -1,0 +1,234 @@
+"""From questions and texts to token ids with spans, and from generated ids to answers with spans."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
+from itertools import accumulate, pairwise
+from typing import Any
+
+from rapidfuzz.distance import Prefix
+
+from anchor_lens.data.answers import Answer, apply_grader
+from anchor_lens.data.extraction import CharRange, question_keywords
+from anchor_lens.data.extraction.extractors import Extractors, locate_in_answer, locate_in_question, restates_subject
+from anchor_lens.data.grading import Grade, Grader
+from anchor_lens.data.prompts import THINK_OPEN, Prompt, Reply
+from anchor_lens.data.questions import Question
+from anchor_lens.data.spans import Example, Positions
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import content_hash
+
+
+def covering_tokens(offsets: Sequence[CharRange], ranges: Iterable[CharRange]) -> list[int]:
+    """For each range of characters, the smallest run of tokens that covers it."""
+    positions: list[int] = []
+    for start, end in ranges:
+        inside = [at for at, (left, right) in enumerate(offsets) if max(left, start) < min(right, end)]
+        if inside:
+            positions += range(inside[0], inside[-1] + 1)
+    return positions
+
+
+def decoded_offsets(ids: Sequence[int], decode: Callable[[Sequence[int]], str], first: int = 0) -> list[CharRange]:
+    """The characters of `decode(ids)` that each token from the `first` on helps to spell.
+
+    Generated ids need not be their text's tokenisation, so the text is never encoded again.
+    A character split over several byte tokens belongs to each of them.
+    """
+    whole = decode(ids)
+    offsets, finished = [], len(decode(ids[:first]))
+    for count in range(first + 1, len(ids) + 1):
+        partial = decode(ids[:count])
+        start, finished = finished, max(finished, Prefix.similarity(partial, whole))
+        ends_mid_character = not whole.startswith(partial)
+        offsets.append((start, min(len(whole), finished + ends_mid_character)))
+    return offsets
+
+
+def token_texts(text: str, offsets: Sequence[CharRange]) -> list[str]:
+    """`text` cut at the end of each token, so that the pieces join up to it."""
+    ends = [0, *accumulate((end for _, end in offsets), max)][:-1]
+    return [text[start:end] for start, end in pairwise([*ends, len(text)])]
+
+
+Pieces = str | CharRange | Sequence[str | CharRange]
+"""Part of a text: its words, a (start, end) range of characters, or several of those."""
+
+_DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
+
+class Unaskable(Exception):
+    """This one question cannot be put to the model. The message is the reason that gets counted."""
+
+
+class Encoder:
+    """One prompt bound to one Hugging Face tokenizer, which it never changes."""
+
+    def __init__(self, tokenizer: Any, prompt: Prompt, extractors: Extractors | None = None) -> None:
+        self.tokenizer = tokenizer
+        self.prompt = prompt
+        self.extractors = extractors or Extractors()
+        self._chat_template = _dated_chat_template(tokenizer, prompt) if prompt.chat else None
+        self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        probe = tokenizer("a", return_special_tokens_mask=True)
+        self._opening: list[int] = probe["input_ids"][: probe["special_tokens_mask"].index(0)]
+        self._inside_think_block = self._render(Question("?", context="."))[0].rstrip().endswith(THINK_OPEN)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+
+    def encode(self, question: Question) -> Example:
+        """The prompt's ids and spans. Only the real question is searched, never the examples."""
+        if "{context}" in self.prompt.template and not question.context:
+            raise Unaskable("no context passage for the prompt")
+        if any(token in text for token in self._special for text in (question.text, question.context or "")):
+            raise Unaskable("the text spells a special token")
+        text, fields = self._render(question)
+        ids, offsets = self._tokenise(text)
+        spans = {"prompt": Positions(range(len(ids)))}
+        for name in ("context", "question"):
+            spans[name] = Positions(covering_tokens(offsets, [fields[name]] if name in fields else []))
+        shift = fields["question"][0]
+        for name, (ranges, reason) in locate_in_question(question, self.extractors).items():
+            shifted = [(start + shift, end + shift) for start, end in ranges]
+            spans[name] = Positions(covering_tokens(offsets, shifted), reason)
+        return Example(question, tuple(ids), spans)
+
+    def continuation_ids(self, example: Example, text: str) -> tuple[int, ...]:
+        """The ids of `text` as a reply that was written elsewhere."""
+        prompt_text = self._render(example.question)[0]
+        return self._following(prompt_text, text if prompt_text[-1].isspace() or self.prompt.chat else f" {text}")
+
+    def _following(self, prompt_text: str, reply: str) -> tuple[int, ...]:
+        # Encoded alone, a reply would gain a start-of-text space under SentencePiece.
+        alone, joined = self._ids(prompt_text), self._ids(prompt_text + reply)
+        return tuple(joined[len(alone) :] if joined[: len(alone)] == alone else self._ids(reply))
+
+    def encode_text(self, text: str, answer: str, pieces: Mapping[str, Pieces]) -> Answer:
+        """A text and its continuation exactly as they are typed, with a span for each of the named pieces."""
+        ids, offsets = self._tokenise(text)
+        prompt, following = range(len(ids)), self._following(text, answer) if answer else ()
+        ids += following
+        whole = text + self.decode(ids)[len(self.decode(ids[: len(prompt)])) :]
+        shift = len(self.decode(ids)) - len(whole)
+        offsets += [(a - shift, b - shift) for a, b in decoded_offsets(ids, self.decode, len(prompt))]
+        found = {"question": [(0, len(text))], "answer": [(len(text), len(whole))]}
+        found |= {name: _character_ranges(name, own, text, whole) for name, own in pieces.items()}
+        key_words = found.get("subject", []) + found.get("property", []) or list(question_keywords(text))
+        found = {"exact_question": key_words, "exact_answer": found["answer"]} | found
+        spans = {name: Positions(covering_tokens(offsets, own), "the text has none") for name, own in found.items()}
+        spans = {"prompt": Positions(prompt), **spans}
+        spans["before_answer"] = Positions((at - 1 for at in spans["exact_answer"][:1]), "the text has none")
+        question = Question(text, id=content_hash(text, answer, found))
+        return Answer(
+            question, tuple(ids), spans, answer.strip(), Grade.UNGRADED, tokens=(*token_texts(whole, offsets),)
+        )
+
+    def reply(self, generated: Sequence[int]) -> Reply:
+        return self.prompt._split_reply(self.decode(generated), self._inside_think_block)
+
+    def answer(
+        self,
+        example: Example,
+        generated: Sequence[int],
+        logprobs: Sequence[float],
+        logits: Sequence[float],
+        ended: bool,
+        grader: Grader,
+    ) -> Answer:
+        """Grade a continuation and locate its spans. The gold answers reach the grader alone."""
+        question, start = example.question, len(example.ids)
+        whole, offsets = self.decode(generated), decoded_offsets(generated, self.decode)
+        supplied = question.prediction is not None
+        splitter = Prompt("{question}", stop=()) if supplied else self.prompt
+        reply = splitter._split_reply(whole, self._inside_think_block and not supplied)
+
+        def tokens(ranges: Iterable[CharRange | None], reason: str) -> Positions:
+            return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)
+
+        left, right = reply.answer or (0, 0)
+        text = whole[left:right]
+        exact, reason = locate_in_answer(question, text, self.extractors)
+        spans = {
+            "thinking": tokens([reply.thinking], "no think block"),
+            "answer": tokens([reply.answer], "the answer is empty"),
+            "exact_answer": tokens([exact and (left + exact[0], left + exact[1])], reason),
+        }
+        spans["before_answer"] = Positions((at - 1 for at in spans["exact_answer"][:1]), reason)
+        kept = max((at[-1] + 1 - start for at in spans.values() if at), default=0)
+        asked = self._render(question)[0]
+        finished = reply.answer is not None and (ended or reply.stopped)
+        return Answer(
+            question,
+            ids=example.ids + tuple(generated[:kept]),
+            spans={**example.spans, **spans},
+            text=text,
+            grade=apply_grader(grader, text, question) if finished else Grade.TRUNCATED,
+            logprobs=tuple(logprobs[:kept]),
+            logits=tuple(logits[:kept]),
+            tokens=(*token_texts(asked, self._tokenise(asked)[1]), *token_texts(whole, offsets)[:kept]),
+            restates_subject=exact is not None and restates_subject(question, whole[: left + exact[1]]),
+        )
+
+    def _tokenise(self, text: str) -> tuple[list[int], list[CharRange]]:
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        ids, offsets = list(encoded["input_ids"]), [(start, end) for start, end in encoded["offset_mapping"]]
+        if not self.prompt.chat and ids[: len(self._opening)] != self._opening:
+            return self._opening + ids, [(0, 0)] * len(self._opening) + offsets
+        return ids, offsets
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _render(self, question: Question) -> tuple[str, dict[str, CharRange]]:
+        message, fields = self.prompt._fill(question)
+        if not self.prompt.chat:
+            return message, fields
+        # A marker shows where the message goes, even if the system prompt holds the same words.
+        marker = "\N{OBJECT REPLACEMENT CHARACTER}"
+        shift, text = self._chat(marker).find(marker), self._chat(message)
+        if shift < 0 or not text.startswith(message, shift):
+            raise AnchorLensError("The model's chat template rewrites the message, so spans cannot be found.")
+        return text, {name: (start + shift, end + shift) for name, (start, end) in fields.items()}
+
+    def _chat(self, message: str) -> str:
+        return str(
+            self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": message}],
+                chat_template=self._chat_template,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=self.prompt.thinking,
+            )
+        )
+
+
+def _character_ranges(name: str, pieces: Pieces, text: str, whole: str) -> list[CharRange]:
+    """Words are looked for in the text and then in its answer, and whole words before parts of words."""
+    if isinstance(pieces, str):
+        word = re.escape(pieces.strip())
+        tries = (list(re.finditer(p, where)) for p in (rf"(?<!\w){word}(?!\w)", word) for where in (text, whole))
+        places = [match.span() for match in next(filter(None, tries), [])] if word else []
+        if len(places) != 1:
+            advice = f"; give the one that is meant as a range of characters, such as {places[0]}" if places else ""
+            raise AnchorLensError(f"Span {name!r}: {pieces!r} occurs {len(places)} times in {whole!r}{advice}.")
+        return places
+    parts: Sequence[Any] = pieces
+    if not (len(parts) == 2 and all(isinstance(edge, int) for edge in parts)):
+        return [found for part in parts for found in _character_ranges(name, part, text, whole)]
+    if not 0 <= parts[0] < parts[1] <= len(whole):
+        raise AnchorLensError(f"Span {name!r}: {pieces} is no range within the {len(whole)} characters of {whole!r}.")
+    return [(parts[0], parts[1])]
+
+
+def _dated_chat_template(tokenizer: Any, prompt: Prompt) -> str:
+    """The model's template with the prompt's date written in, since `transformers` would give it today's."""
+    if not tokenizer.chat_template:
+        raise AnchorLensError("This model has no chat template; use the few-shot prompt.")
+    template, day = tokenizer.get_chat_template(), date.fromisoformat(prompt.date)
+    if prompt.thinking and "think" not in template:
+        raise AnchorLensError("This model's chat template has no think block; use the chat prompt.")
+    dated = _DATE_CALL.sub(lambda call: repr(day.strftime(call[2])), template)
+    if "strftime_now(" in dated:
+        raise AnchorLensError("This model's chat template reads the clock in a way that cannot be pinned.")
+    return dated

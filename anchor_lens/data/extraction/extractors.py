@@ -1,0 +1,97 @@
+"""Which source gives each exact span: the file, the dataset's subject, or an extractor.
+
+Nothing here reads a gold answer, so right and wrong answers get their spans in the same way.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from anchor_lens.data.extraction import (
+    CharRange,
+    find_property,
+    find_subject,
+    key_phrase,
+    question_keywords,
+)
+from anchor_lens.data.questions import Question
+from anchor_lens.errors import AnchorLensError
+
+QuestionExtractor = Callable[[str], Sequence[CharRange | str] | str | None]
+"""A function from a question's text to its key pieces, as strings or as ranges of characters."""
+AnswerExtractor = Callable[[str, str], CharRange | str | None]
+
+
+@dataclass(frozen=True)
+class Extractors:
+    """The functions that find the key words of a question and of its answer. Both default to rules for English.
+
+    Args:
+        question: From a question's text to its key pieces, as strings or as (start, end) ranges of characters.
+            It is used where the dataset names no subject.
+        answer: From the question's and the answer's text to the answer's key piece, or None if it has none.
+    """
+
+    question: QuestionExtractor = question_keywords
+    answer: AnswerExtractor = key_phrase
+
+    def _names(self) -> dict[str, str]:
+        """What each is called, with `rule` for the default."""
+        return {
+            role: "rule" if own is getattr(Extractors, role) else getattr(own, "__name__", type(own).__name__)
+            for role, own in vars(self).items()
+        }
+
+
+def locate_in_question(question: Question, extractors: Extractors) -> dict[str, tuple[list[CharRange], str]]:
+    """Each span's ranges in the stripped question, and the reason to give if there are none."""
+    text = question.text.strip()
+    subject = find_subject(text, question.subject) if question.subject else None
+    no_subject = "the subject is not in the question" if question.subject else "the question names no subject"
+    relation_words = find_property(text, question.relation, subject) if question.relation else []
+
+    if question.exact_question:
+        exact = _ranges(text, question.exact_question), "the given span is not in the question"
+    elif question.subject:
+        exact = [subject, *relation_words] if subject else [], no_subject
+    else:
+        exact = _ranges(text, extractors.question(text) or ()), "the extractor found nothing in the question"
+    return {
+        "subject": ([subject] if subject else [], no_subject),
+        "property": (relation_words, "the relation's words are not in the question"),
+        "exact_question": exact,
+    }
+
+
+def locate_in_answer(question: Question, text: str, extractors: Extractors) -> tuple[CharRange | None, str]:
+    """The exact answer's range in `text`, and the reason to give if there is none."""
+    if not text:
+        return None, "the answer is empty"
+    if question.exact_answer and question.prediction is not None:
+        piece: CharRange | str | None = question.exact_answer
+        reason = "the given span is not in the answer"
+    else:
+        piece, reason = extractors.answer(question.text, text), "the extractor found nothing in the answer"
+    return next(iter(_ranges(text, [piece] if piece else [])), None), reason
+
+
+def restates_subject(question: Question, reply: str) -> bool:
+    """Whether `reply` repeats the subject, or the question's longest key phrase if it names none."""
+    text = question.text
+    subject = question.subject or max((text[start:end] for start, end in question_keywords(text)), key=len, default="")
+    found = find_subject(reply, subject) if subject else None
+    if found is None:
+        return False
+    return not (reply[: found[0]][-1:].isalnum() or reply[found[1] :][:1].isalnum())
+
+
+def _ranges(text: str, pieces: Sequence[CharRange | str] | str) -> list[CharRange]:
+    """The range of every piece, or nothing if one is missing: half a span would mislead."""
+    ranges = []
+    for piece in [pieces] if isinstance(pieces, str) else pieces:
+        found = find_subject(text, piece) if isinstance(piece, str) else piece
+        if found is None:
+            return []
+        if not (isinstance(found, tuple | list) and len(found) == 2 and 0 <= found[0] < found[1] <= len(text)):
+            raise AnchorLensError(f"The extractor returned {piece!r}, which is no range within {text!r}.")
+        ranges.append((found[0], found[1]))
+    return ranges

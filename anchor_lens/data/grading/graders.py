@@ -1,0 +1,196 @@
+"""The grades, and the graders that give them: our lexical one, and the two that papers usually report."""
+
+import re
+import string
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+
+from anchor_lens.data.extraction.words import fold
+from anchor_lens.data.grading.mentions import (
+    alternatives,
+    committed,
+    gives_echo,
+    is_subject,
+    mentions,
+    offers_choice,
+    places,
+    polarity,
+    without_article,
+    wordings,
+)
+from anchor_lens.data.grading.paraphrases import (
+    as_date,
+    gives_amount,
+    gives_date,
+    gives_description,
+    gives_name,
+    is_name,
+)
+from anchor_lens.data.grading.terms import Terms, terms
+
+
+class Grade(StrEnum):
+    """What became of an answer.
+
+    Probes learn `correct` against `incorrect`. The rest are counted and reported: `abstained` ("I don't know"),
+    `empty`, `truncated` (cut off by the token limit) and `ungraded` (the question has no gold answer).
+    """
+
+    CORRECT = "correct"
+    INCORRECT = "incorrect"
+    ABSTAINED = "abstained"
+    EMPTY = "empty"
+    TRUNCATED = "truncated"
+    UNGRADED = "ungraded"
+
+
+Grader = Callable[[str, Sequence[str], str], Grade | str | bool]
+"""A function of the prediction, the gold answers and the question's text."""
+
+
+_NOT = r"(?:n'?t|\s?not)"
+_DECLINES = re.compile(
+    "|".join(
+        [
+            rf"^(?:i (?:\w+ )?)?(?:do|did){_NOT} (?:\w+ly )?(?:know|recall|remember|understand)\b",
+            rf"\bi (?:\w+ )?(?:do|did){_NOT} (?:\w+ly )?(?:know|recall|remember|understand|have|find)\b",
+            rf"(?:^|\bi (?:\w+ )?)(?:can?{_NOT}|could{_NOT}) (?:\w+ly )?"
+            r"(?:answer|say|tell|find|provide|determine|help|recall|remember|give|confirm|identify|be \w+)\b",
+            r"(?:^|\bi(?:'?m| am| was) )(?:not (?:\w+ )?(?:sure|certain|aware|familiar|able)|unsure)\b",
+            r"(?:^|\bi(?:'?m| am| was) )unable to\b",
+            r"(?:^|\bi have |\bthere is )no (?:idea|clue|comment|answer|information|way (?:to|of) know\w*)\b",
+            r"\b(?:not enough|insufficient) (?:information|context)\b",
+            r"\b(?:impossible|not possible|hard) to (?:say|tell|know|answer|determine)\b",
+            r"^(?:(?:it|that|this|the answer)(?: is|'s) )?(?:unknown|unclear|uncertain|not known)$",
+            r"^(?:idk|n/a|(?:i )?dunno|(?:no one|nobody|who) knows)$",
+        ]
+    )
+)
+# Courtesies that come with a refusal.
+_COURTESY = re.compile(
+    r"(?:i(?:'m| am) )?(?:\w+ )?(?:sorry|afraid)$|i apologi[sz]e|my apologies|as an? (?:ai|language model)"
+    r"|(?:unfortunately|honestly|to be honest|well|hm+|um+|actually|yet)$|(?:could|can|would|if) you\b"
+    r"|please\b|you (?:may|might|could|can|should)\b|i(?: would|'d)? (?:recommend|suggest|need|be happy)"
+    r"|(?:i'll|i will|i can) (?:try|do my best|help|be happy)|let me know|is there any"
+)
+_TURN = re.compile(
+    r"(?<!\b\w)[.!?]+(?:\s|$)|[;:\n]| - |\b(?:but|however|though|although)\b"
+    r"|,(?= (?:maybe|perhaps|probably|possibly|i think|i guess|it is|it's))"
+)
+_TITLE = re.compile(r"\b(?:Know|Have|Remember|Help|Tell|Say|Find) [A-Z][a-z]")
+
+
+def is_refusal(text: str) -> bool:
+    """Whether `text` declines to answer and offers no answer, as "I'm not sure, but Paris" does."""
+    if _TITLE.search(text):  # "I Don't Know How to Love Him"
+        return False
+    declined = False
+    for sentence in _TURN.split(fold(text)):
+        for piece in sentence.split(","):
+            clause = " ".join(piece.split()).strip(" .!?\"'“”*_()[]")
+            refusal = _DECLINES.search(clause)
+            if clause and not refusal and not _COURTESY.match(clause):
+                return False
+            declined = declined or refusal is not None
+            if refusal and len(clause[refusal.end() :].split()) > 2:
+                break  # The rest of the sentence says what is not known, commas and all.
+    return declined
+
+
+# A loose match is trusted only where an answer is expected: this many sentences from the start.
+_OPENING = 3
+
+
+def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Grade:
+    """Grade an answer by its words. This is the grader `lexical`.
+
+    Args:
+        prediction: The answer.
+        gold: The accepted answer, or several.
+        question: The question's text, so that an answer earns nothing by repeating it.
+
+    Returns:
+        `correct`, `incorrect`, `abstained` or `empty`.
+    """
+    aliases = [gold] if isinstance(gold, str) else gold
+    if prediction.strip() and prediction in aliases[:1]:
+        return Grade.CORRECT
+    asked = terms(question)
+    aliases = _usable(aliases, asked)
+    text = committed(prediction)
+    if any(_is_verbatim(form, alias) for form in {prediction, text} for alias in aliases):
+        return Grade.CORRECT
+    said = terms(text)
+    if not said:
+        return Grade.EMPTY
+    if is_refusal(text):
+        return Grade.ABSTAINED
+    wanted = wordings(aliases, said)
+    right = all(any(_gives(row, guess, asked) for row in wanted) for guess in alternatives(said, wanted))
+    return Grade.CORRECT if right else Grade.INCORRECT
+
+
+def _usable(aliases: Sequence[str], asked: Terms) -> Sequence[str]:
+    """Without aliases that are just the question's subject, unless the main answer is one too."""
+    if offers_choice(asked):
+        return aliases
+    echoes = [bool(row := without_article(terms(alias))) and is_subject(row, asked) for alias in aliases]
+    return aliases if any(echoes[:1]) else [a for a, echo in zip(aliases, echoes, strict=True) if not echo]
+
+
+def _is_verbatim(prediction: str, alias: str) -> bool:
+    said, wanted = without_article(terms(prediction)), without_article(terms(alias))
+    if said and wanted:
+        return (0, len(said)) in places(wanted, said)
+    return bool(alias.strip()) and fold(prediction).strip() == fold(alias).strip()
+
+
+def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
+    if len(wanted) == 1 and wanted[0].word in ("yes", "no"):
+        return polarity(said) == wanted[0].word
+    if len(said) <= 3 and len(said + wanted) > 2 and is_name(wanted) and not any(term.is_capitalised for term in said):
+        # Lower case would hide that "guinea-bissau" is a name of its own.
+        said = tuple(term._replace(text=term.text.title()) for term in said)
+    if any(places(wanted, asked)):
+        return gives_echo(wanted, said, asked)
+    if mentions(wanted, said, asked):
+        return True
+    opening = tuple(term for term in said if term.sentence < _OPENING)
+    if date := as_date(wanted):
+        return gives_date(date, opening, asked)
+    if gives_amount(wanted, opening, asked) or gives_name(wanted, opening, asked):
+        return True
+    return gives_description(wanted, opening, asked)
+
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+def exact_match(prediction: str, gold: str | Sequence[str], question: str = "") -> Grade:
+    """Correct if the prediction equals a gold answer after SQuAD's normalisation."""
+    return _compare(prediction, gold, str.__eq__)
+
+
+def substring_match(prediction: str, gold: str | Sequence[str], question: str = "") -> Grade:
+    """Correct if a gold answer occurs anywhere in the normalised prediction: "US" does in "Australia"."""
+    return _compare(prediction, gold, str.__contains__)
+
+
+def _compare(prediction: str, gold: str | Sequence[str], accepts: Callable[[str, str], bool]) -> Grade:
+    if not prediction.strip():
+        return Grade.EMPTY
+    said = _normalize(prediction)
+    for alias in [gold] if isinstance(gold, str) else gold:
+        # An alias with nothing left after normalising would be a substring of every prediction.
+        wanted = _normalize(alias)
+        if accepts(said, wanted) if wanted else prediction.lower().split() == alias.lower().split():
+            return Grade.CORRECT
+    return Grade.INCORRECT
+
+
+def _normalize(text: str) -> str:
+    """Lower case, without ASCII punctuation, articles or extra spaces."""
+    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
+
+
+GRADERS: dict[str, Grader] = {"lexical": grade, "exact": exact_match, "substring": substring_match}

@@ -1,0 +1,320 @@
+"""`Detector`: the combined detector, fitted on a whole dataset, for new questions and on disk."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from numpy import ndarray
+from safetensors.numpy import load_file
+from scipy.special import expit
+
+from anchor_lens.analyses.pathways.measurements import answer_and_measure, measure_all, refuse_another_model
+from anchor_lens.analyses.pathways.shards import Measured, Shard, objection
+from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.extraction.extractors import Extractors
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.questions import Question, Questions, in_distinct_rounds
+from anchor_lens.data.readers import load_questions
+from anchor_lens.data.readers.encoding import decode
+from anchor_lens.data.readers.files import FILE_SUFFIXES
+from anchor_lens.data.spans import Example, spans_from_json, spans_to_json
+from anchor_lens.detection.combined import Combined, PlainProbe, evidence_of
+from anchor_lens.display import track
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.model.generation import refuse_another_prompt, shard_questions
+from anchor_lens.model.lens import Lens
+from anchor_lens.probes.probe import Probe
+from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
+from anchor_lens.store import damage, not_ours, read_versioned, recover, replacing, write_arrays
+
+FORMAT_VERSION = 1
+DETECTORS_FOLDER = "detectors"
+DESCRIPTION, ARRAYS = "detector.json", "detector.safetensors"
+_PLAIN = ("model", "revision", "dtype", "dataset", "extractors", "had_subjects")
+_MEASURED = ("site", "at", "keys", "mode")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a detector was fitted on, and so applies to."""
+
+    model: str
+    revision: str | None
+    dtype: str
+    dataset: str
+    prompt: Prompt
+    extractors: dict[str, str]
+    had_subjects: bool
+    settings: MeasureSettings
+    layers: tuple[int, ...]
+    examples: Sequence[Example]
+    reference: Float[ndarray, "example layer feature"]
+    """The examples' activations, by which a lens proves to be the one that was probed."""
+
+
+def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder: Path) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "anchor_lens": version("anchor-lens"),
+        **{name: getattr(origin, name) for name in (*_PLAIN, "layers")},
+        **{name: getattr(origin.settings, name) for name in _MEASURED},
+        "prompt": asdict(origin.prompt),
+        "design": combined.design,
+        "pathway_layer": origin.layers[probe.index],
+        "examples": [
+            {"question": e.question.text, "context": e.question.context, "ids": e.ids, "spans": spans_to_json(e.spans)}
+            for e in origin.examples
+        ],
+    }
+    arrays = {
+        "reference": origin.reference,
+        "probe": probe.model.coefficients,
+        "probe_calibration": probe.calibration.coefficients,
+        "layer_probes": np.array([[probe.coefficients for probe in own] for own in combined.probes]),
+        "stacker": combined.stacker.coefficients,
+        "calibration": combined.calibration.coefficients,
+        **{name: getattr(combined, name) for name in ("best", "validation_logits", "validation_labels", "design_aucs")},
+    }
+    write_arrays(arrays, folder / ARRAYS)
+    (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
+
+
+def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
+    about = read_versioned(folder / DESCRIPTION, FORMAT_VERSION, "detector")
+    if broken := damage(folder):
+        raise AnchorLensError(f"{folder / broken} is damaged or was edited; a detector holds only as it was fitted.")
+    try:
+        arrays, layers = load_file(folder / ARRAYS), tuple(about["layers"])
+        origin = Origin(
+            **{name: about[name] for name in _PLAIN},
+            prompt=Prompt(**about["prompt"]),
+            settings=MeasureSettings(**{name: about[name] for name in _MEASURED}, layers=layers, refusal_prompt=None),
+            layers=layers,
+            examples=[
+                Example(Question(e["question"], context=e["context"]), tuple(e["ids"]), spans_from_json(e["spans"]))
+                for e in about["examples"]
+            ],
+            reference=arrays["reference"],
+        )
+        probe = PlainProbe(
+            layers.index(about["pathway_layer"]), Probe(arrays["probe"]), Probe(arrays["probe_calibration"])
+        )
+        combined = Combined(
+            [[Probe(terms) for terms in own] for own in arrays["layer_probes"]],
+            about["design"],
+            arrays["best"],
+            Probe(arrays["stacker"]),
+            Probe(arrays["calibration"]),
+            arrays["validation_logits"],
+            np.asarray(arrays["validation_labels"], dtype=bool),
+            arrays["design_aucs"],
+        )
+    except (KeyError, TypeError):
+        raise not_ours(folder / DESCRIPTION) from None
+    return origin, probe, combined
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Detector:
+    """Says how likely a model's answer is to be right, without a gold answer.
+
+    Take one from `al.analyses.detection(...).detectors`, or from `Detector.load`.
+    """
+
+    _origin: Origin
+    _probe: PlainProbe
+    _combined: Combined
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> "Detector":
+        """Open a stored detector. No model is needed until it scores.
+
+        Args:
+            folder: What `save` wrote, or a run with the experiment `detection` on one model and dataset.
+
+        Returns:
+            The detector.
+        """
+        found = detector_folders(Path(folder).expanduser())
+        if len(found) > 1:
+            raise AnchorLensError(f"{folder} holds several detectors; choose from {', '.join(map(str, found))}.")
+        return cls(*read_detector(found[0]))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Store the detector as safetensors and JSON. Its probes must be linear.
+
+        Args:
+            folder: A new folder, or one that holds a detector, which is replaced.
+        """
+        with replacing(Path(folder), {DESCRIPTION, ARRAYS}, "a detector's") as draft:
+            self._write(draft)
+
+    def _write(self, folder: Path) -> None:
+        write_detector(self._origin, self._probe, self._combined, folder)
+
+    @property
+    def model(self) -> str:
+        """The name of the model that it was fitted on."""
+        return self._origin.model
+
+    @property
+    def dataset(self) -> str:
+        """The name of the questions that it was fitted on."""
+        return self._origin.dataset
+
+    @property
+    def prompt(self) -> Prompt:
+        """The prompt with which it asks new questions."""
+        return self._origin.prompt
+
+    @property
+    def layer(self) -> int:
+        """The layer whose probe decides an answer's pathway."""
+        return self._origin.layers[self._probe.index]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Detector for {self.model}, fitted on {len(self._combined.validation_labels)} answers on {self.dataset}>"
+        )
+
+    def threshold(self, error_rate: float) -> float:
+        """Find the probability below which an answer should not be trusted.
+
+        Args:
+            error_rate: The share of accepted answers that may be wrong, between 0 and 1.
+
+        Returns:
+            The lowest probability that kept to that rate in validation, or infinity if none did.
+        """
+        if not 0 < error_rate < 1:
+            raise AnchorLensError(f"An error rate is a share between 0 and 1, not {error_rate}.")
+        logit = self._combined.threshold(error_rate)
+        return logit if np.isinf(logit) else float(expit(logit))
+
+    def score(
+        self,
+        lens: Lens,
+        questions: str | Question | Answer | Path | Iterable[object],
+        *,
+        error_rate: float | None = None,
+        extractors: Extractors | None = None,
+    ) -> pd.DataFrame:
+        """Answer with the detector's own prompt, and say how far to trust each answer. Gold answers play no part.
+
+        Args:
+            lens: The model that the detector was fitted on.
+            questions: A text; a list of texts, questions or answers; a table; or a file's `Path`. An answer that
+                was already given is scored as it is.
+            error_rate: The share of accepted answers that may be wrong. It adds the column `abstain`.
+            extractors: What finds the spans, if the detector was not fitted with the rules.
+
+        Returns:
+            A row for each question: `id`, `question`, `answer`, `probability`, `pathway` and, where there is no
+            probability, the `reason`.
+        """
+        origin, extractors = self._origin, extractors or Extractors()
+        floor = None if error_rate is None else self.threshold(error_rate)
+        given = _listed(questions)
+        if extractors._names() != origin.extractors:
+            raise AnchorLensError(f"This detector found its spans with {json.dumps(origin.extractors)}; pass the same.")
+        refuse_another_model(lens, origin.examples, origin.reference, origin.settings, origin.layers, origin.model)
+        encoder = Encoder(lens.tokenizer, origin.prompt, extractors)
+        refuse_another_prompt(encoder, [*origin.examples, *(item for item in given if isinstance(item, Answer))])
+
+        asked = [_as_question(item) for item in given]
+        rows: list[dict[str, object]] = [{"id": question.id, "question": question.text} for question in asked]
+        for row_of in in_distinct_rounds(asked):
+            for shard in self._measure(lens, encoder, [given[row] for row in row_of.values()]):
+                for id_, found in self._judge(shard).items():
+                    rows[row_of[id_]] |= found
+        table = pd.DataFrame(rows, columns=["id", "question", "answer", "probability", "pathway", "reason"])
+        table = table.astype({"probability": float, "answer": "string", "pathway": "string", "reason": "string"})
+        self._caution(asked, floor)
+        return table if floor is None else table.assign(abstain=~(table["probability"] >= floor))
+
+    def _measure(self, lens: Lens, encoder: Encoder, given: list[str | Question | Answer]) -> Iterator[Shard]:
+        settings = self._origin.settings
+        answers = Answers(
+            tuple(replace(a, question=replace(a.question, gold=())) for a in given if isinstance(a, Answer))
+        )
+        yield from measure_all(lens, answers.regrade("exact"), settings, cuts="knockout")  # no gold, so no grade
+        questions = [replace(_as_question(item), gold=()) for item in given if not isinstance(item, Answer)]
+        for shard in track(shard_questions(questions, encoder.prompt), "Scoring", "shard"):
+            yield answer_and_measure(lens, encoder, shard, settings, cuts="knockout")
+
+    def _judge(self, shard: Shard) -> Mapping[str, dict[str, object]]:
+        settings = self._origin.settings
+        found: dict[str, dict[str, object]] = {id_: {"reason": why} for id_, why in shard.answers.excluded.items()}
+        found |= {
+            a.question.id: {"answer": a.text, "reason": objection(a, settings, need_grades=False)}
+            for a in shard.answers
+        }
+        if (measured := Measured([shard], self._origin.layers, settings, need_grades=False)).answers:
+            logits, q_anchored = (
+                self._combined.logits(evidence := evidence_of(measured)),
+                self._probe.q_anchored(evidence),
+            )
+            for answer, logit, flips in zip(measured.answers, logits, q_anchored, strict=True):
+                found[answer.question.id] |= {
+                    "probability": expit(logit),
+                    "pathway": Q_ANCHORED if flips else A_ANCHORED,
+                }
+        return found
+
+    def _caution(self, questions: list[Question], floor: float | None) -> None:
+        notes = []
+        if self._origin.had_subjects and (bare := sum(not (q.subject or q.exact_question) for q in questions)):
+            notes.append(
+                f"The detector was fitted on questions that name their subject. {bare} of these name none, "
+                "so other words may be cut and their probabilities may be less well calibrated."
+            )
+        if floor is not None and np.isinf(floor):
+            notes.append("No threshold reached that error rate in validation, so every answer is an abstention.")
+        for note in notes:
+            warnings.warn(note, AnchorLensWarning, stacklevel=3)
+
+
+def detector_folders(folder: Path) -> list[Path]:
+    recover(folder)
+    found = [folder] if (folder / DESCRIPTION).exists() else sorted((folder / DETECTORS_FOLDER).glob("[!.]*"))
+    if not found:
+        raise AnchorLensError(f"{folder} holds no detector; `anchor-lens run --experiments detection` makes one.")
+    return found
+
+
+def _listed(source: Any) -> list[str | Question | Answer]:
+    if isinstance(source, str) and Path(source).suffix.lower() in FILE_SUFFIXES and " " not in Path(source).name:
+        raise AnchorLensError(f"{source!r} would be asked as a question; to read a file, pass a Path.")
+    if isinstance(source, str | Question | Answer):
+        return [source]
+    if isinstance(source, Path | pd.DataFrame | Mapping):
+        return list(questions_to_score(source))
+    items = list(source)
+    return list(questions_to_score(items)) if items and isinstance(items[0], Mapping) else items
+
+
+def questions_to_score(source: object, columns: Mapping[str, str] | None = None) -> Questions:
+    """Any table of questions, with or without gold answers, or a .txt file with one on each line."""
+    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".txt" and not columns:
+        text, _ = decode(Path(source).expanduser().read_bytes(), str(source))
+        source = [{"id": number, "question": line} for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    return load_questions(source, columns={**(columns or {}), "gold": ""})
+
+
+def _as_question(item: object) -> Question:
+    if isinstance(item, Answer):
+        return item.question
+    question = Question(item) if isinstance(item, str) else item
+    if not isinstance(question, Question) or not question.text.strip():
+        raise AnchorLensError(f"Expected a question, but got {item!r}.")
+    return question

@@ -1,0 +1,122 @@
+"""Pathway reweighting: α_Q and α_A are learned with the probe, by gradients through the frozen model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from numpy import ndarray
+from scipy.special import expit
+from torch import Tensor
+
+from anchor_lens.analyses.pathways.shards import Measured
+from anchor_lens.data.answers import Answer
+from anchor_lens.data.spans import span
+from anchor_lens.detection.held_out import SplitScores
+from anchor_lens.display import track
+from anchor_lens.hooks.attention import scale_answer_attention
+from anchor_lens.model.engine.workspace import Workspace
+from anchor_lens.model.lens import Lens
+from anchor_lens.probes.probe import Probe, ProbeSettings
+from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.stats.bootstrap import random_stream
+
+BATCH = 40
+_ALPHA_RATE, _PROBE_RATE = 0.1, 1e-3
+
+
+@dataclass(frozen=True)
+class Start:
+    """What one fold's training begins with. It holds no label of the fold itself."""
+
+    layer: int
+    trained_on: Bool[ndarray, " row"]
+    labels: Bool[ndarray, " trained"]
+    gates: Float[ndarray, " row"]
+    probe: Probe
+    mean: Float[ndarray, " feature"]
+    scale: Float[ndarray, " feature"]
+    settings: ProbeSettings
+
+
+def starting_points(measured: Measured, split: SplitScores, settings: ProbeSettings) -> list[Start]:
+    starts = []
+    for fold, models in enumerate(split.models):
+        rows, gates = split.folds != fold, split.gates[0].copy()
+        gates[rows] = models.mixture.training_gates
+        clean, layer = measured.read("clean", models.probe.index)[rows], measured.layers[models.probe.index]
+        scale = np.where(clean.std(axis=0) > 0, clean.std(axis=0), 1)
+        starts.append(
+            Start(layer, rows, split.correct[rows], gates, models.probe.model, clean.mean(axis=0), scale, settings)
+        )
+    return starts
+
+
+class Reweighter:
+    def __init__(self, start: Start, answers: Sequence[Answer], settings: MeasureSettings) -> None:
+        self.start, self._answers, self._settings = start, answers, settings
+        self.alphas = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+        weights, intercept = start.probe.coefficients[:-1], start.probe.coefficients[-1]
+        # The probe is trained on standardised features, as it was fitted.
+        self._probe = torch.tensor(np.append(weights * start.scale, intercept + start.mean @ weights)).requires_grad_()
+        rates = [{"params": [self.alphas], "lr": _ALPHA_RATE}, {"params": [self._probe], "lr": _PROBE_RATE}]
+        self._optimiser = torch.optim.Adam(rates)
+        self._labels = np.zeros(len(answers))
+        self._labels[start.trained_on] = start.labels
+
+    def activations(self, workspace: Workspace, rows: Int[ndarray, " row"]) -> Float[Tensor, "row feature"]:
+        gates, answers = torch.tensor(self.start.gates[rows]), [self._answers[row] for row in rows.tolist()]
+        factors = 1 + gates * self.alphas[0] - (1 - gates) * self.alphas[1]
+        by_id = {answer.question.id: factor for answer, factor in zip(answers, factors, strict=True)}
+        hook, at = scale_answer_attention(factors=by_id, keys=self._settings.keys), span(self._settings.at).last()
+        return workspace.read_with_gradients(answers, self._settings.site, at, self.start.layer, hook)
+
+    def loss(self, workspace: Workspace, rows: Int[ndarray, " row"]) -> Float[Tensor, ""]:
+        """The logistic probe's own objective, for each training row."""
+        standard = (self.activations(workspace, rows) - torch.tensor(self.start.mean)) / torch.tensor(self.start.scale)
+        logits = standard.double() @ self._probe[:-1] + self._probe[-1]
+        penalty = self._probe[:-1].square().sum() / (2 * self.start.settings.probe_c * len(self.start.labels))
+        labels, share = torch.tensor(self._labels[rows]), self.start.labels.mean()
+        weights = 0.5 / (labels * share + (1 - labels) * (1 - share)) if self.start.settings.balance else None
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, weights) + penalty
+
+    def step(self, workspace: Workspace, batch: Int[ndarray, " row"]) -> None:
+        if len(rows := batch[self.start.trained_on[batch]]):
+            self._optimiser.zero_grad()
+            with torch.enable_grad():
+                self.loss(workspace, rows).backward(inputs=[self.alphas, self._probe])  # the model gets no gradients
+            self._optimiser.step()
+            self.alphas.data.clamp_(min=0)[1].clamp_(max=1)
+
+
+def reweight(
+    lens: Lens, answers: Sequence[Answer], starts: Sequence[Start], settings: MeasureSettings
+) -> tuple[Float[ndarray, " row"], Float[ndarray, "fold 2"]]:
+    """Each row's held-out probability, and each fold's α_Q and α_A.
+
+    The folds train side by side, so that each batch's prompts are computed once for all of them.
+    """
+    trainers = [Reweighter(start, answers, settings) for start in starts]
+    # After a pass the cache reaches no deeper than it went, so the deepest probes go first.
+    turns = sorted(range(len(starts)), key=lambda fold: -starts[fold].layer)
+
+    def batches(order: ndarray, description: str) -> Iterator[tuple[int, Workspace, ndarray]]:
+        for batch in track(np.array_split(order, -(-len(order) // BATCH)), description, "batch"):
+            workspace, asked = lens._workspace(), [answers[row] for row in batch.tolist()]
+            workspace.read(asked, settings.site, span("prompt").last(), starts[turns[0]].layer)
+            yield from ((fold, workspace, batch) for fold in turns)
+
+    order = random_stream(settings.seed, "reweighting").permutation(len(answers))
+    for fold, workspace, batch in batches(order, "Reweighting"):
+        trainers[fold].step(workspace, batch)
+
+    features = np.empty((len(starts), len(answers), len(starts[0].mean)), dtype=np.float32)
+    for fold, workspace, batch in batches(np.arange(len(answers)), "Scoring"):
+        features[fold, batch] = trainers[fold].activations(workspace, batch).detach().numpy()
+    # With the α's settled, each probe is solved exactly, as the plain one is.
+    probabilities = np.empty(len(answers))
+    for own, start in zip(features, starts, strict=True):
+        probe = Probe.fit(own[start.trained_on], start.labels, start.settings)
+        probabilities[~start.trained_on] = expit(probe(own[~start.trained_on]))
+    return probabilities, np.stack([trainer.alphas.detach().numpy() for trainer in trainers])

@@ -1,0 +1,144 @@
+"""The detectors that ours is compared with: the published mixture of probes, and baselines that ask the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy import ndarray
+from scipy.special import expit
+
+from anchor_lens.data.answers import Answer
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.grading import Grade, grade
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.detection.combined import Evidence, PlainProbe, Training
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.model.generation import encode_all, replies, score_replies, shard_examples
+from anchor_lens.model.lens import Lens
+from anchor_lens.probes.crossfit import flipped, out_of_fold
+from anchor_lens.probes.probe import Probe, ProbeSettings
+
+SAMPLES = 5
+
+METHODS = {
+    "combined": ("ours", 2),
+    "probe": ("baseline", 1),
+    "mixture": ("published", 1),
+    "mixture_random_gate": ("ablation", 1),
+    "mixture_random_experts": ("ablation", 1),
+    "mixture_score_gate": ("ablation", 1),
+    "reweighting": ("published", 2),
+    "mean_logit": ("baseline", 1),
+    "min_logit": ("baseline", 1),
+    "mean_probability": ("baseline", 1),
+    "min_probability": ("baseline", 1),
+    "p_true": ("baseline", 2),
+    "agreement": ("baseline", 1 + SAMPLES),
+    "question_only": ("baseline", 1),
+    "surface": ("baseline", 1),
+    "shuffled": ("control", 2),
+}
+"""Each one's kind, and its passes over a new question. Generating the answer counts as one."""
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """At the plain probe's layer. The pathway labels are made anew from the training set's own inner probes."""
+
+    probe: PlainProbe
+    q_anchored: Bool[ndarray, " row"]
+    gate: Probe
+    score_gate: Probe
+    training_gates: Float[ndarray, " row"]
+    """π for the training rows, each by a gate that did not see it."""
+    experts: tuple[Probe, Probe]
+    random_experts: tuple[Probe, Probe]
+    """Fitted on random groups of the pathways' sizes."""
+
+    @classmethod
+    def fit(
+        cls,
+        evidence: Evidence,
+        training: Training,
+        probe: PlainProbe,
+        settings: ProbeSettings,
+        chance: np.random.Generator,
+    ) -> "Mixture":
+        features = evidence.read("clean", probe.index)[training.rows]
+        before, after, _ = training.validation[..., probe.index]
+        q_anchored = flipped(before, after)
+
+        def experts(members: ndarray) -> tuple[Probe, Probe]:
+            first, second = (Probe.fit(features[own], training.labels[own], settings) for own in (members, ~members))
+            return first, second
+
+        return cls(
+            probe,
+            q_anchored,
+            Probe.fit(features, q_anchored, settings),
+            Probe.fit(_score_terms(before), q_anchored),
+            expit(out_of_fold(features, q_anchored, training.folds, settings)),
+            experts(q_anchored),
+            experts(chance.permutation(q_anchored)),
+        )
+
+    def gates(self, evidence: Evidence) -> Float[ndarray, "2 row"]:
+        """π = P(Q-Anchored), from the clean activations and from the clean probe score alone."""
+        features = evidence.read("clean", self.probe.index)
+        return np.asarray(expit([self.gate(features), self.score_gate(_score_terms(self.probe.model(features)))]))
+
+    def probabilities(self, evidence: Evidence, chance: np.random.Generator) -> dict[str, Float[ndarray, " row"]]:
+        features, (gate, score_gate) = evidence.read("clean", self.probe.index), self.gates(evidence)
+
+        def mixed(share: ndarray, experts: tuple[Probe, Probe]) -> ndarray:
+            return np.asarray(share * expit(experts[0](features)) + (1 - share) * expit(experts[1](features)))
+
+        return {
+            "mixture": mixed(gate, self.experts),
+            "mixture_random_gate": mixed(chance.choice(self.training_gates, len(gate)), self.experts),
+            "mixture_random_experts": mixed(gate, self.random_experts),
+            "mixture_score_gate": mixed(score_gate, self.experts),
+        }
+
+
+def _score_terms(logit: Float[ndarray, " row"]) -> Float[ndarray, "row 3"]:
+    """A flip depends on the verdict and on how near it is, which no straight line in the logit can say."""
+    return np.column_stack([logit > 0, logit, np.abs(logit)])
+
+
+_VERDICT_PROMPT = (
+    "Say whether each answer is true or false.\n\n"
+    "Q: Who wrote the novel Frankenstein?\nA: Mary Shelley\nThat is true\n\n"
+    "Q: Which planet is closest to the Sun?\nA: Venus\nThat is false\n\n"
+    "Q: Who painted The Night Watch?\nA: Vermeer\nThat is false\n\n"
+    "Q: Which gas do plants take from the air?\nA: Carbon dioxide\nThat is true\n\n"
+    "Q: {question}\nThat is"
+)
+
+
+def p_true(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[Float[ndarray, " row"]]:
+    """The probability of "true" against "false", when the model is shown its own answer."""
+    passage = "{context}\n" * ("{context}" in prompt.template)
+    encoder = Encoder(lens.tokenizer, Prompt(_VERDICT_PROMPT.replace("Q: {", passage + "Q: {")))
+    margins = []
+    for shard in shard_examples(answers):
+        shown = [replace(a.question, text=f"{a.question.text.strip()}\nA: {' '.join(a.text.split())}") for a in shard]
+        examples, skipped = encode_all(encoder, shown, lens.context_length, reply="false")
+        for id_, reason in skipped.items():
+            raise AnchorLensError(f"p_true cannot be measured on question {id_!r}: {reason}.")
+        scored = score_replies(lens._workspace(), encoder, [(e, word) for e in examples for word in ("true", "false")])
+        margins += [sum(yes.logprobs) - sum(no.logprobs) for yes, no in zip(scored[::2], scored[1::2], strict=True)]
+    return (np.asarray(expit(np.array(margins))),)
+
+
+def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[Float[ndarray, " row"]]:
+    """The share of samples at temperature 1 that give the same answer. One that is cut off does not."""
+    sampled = replies(lens, prompt, [answer.question for answer in answers], SAMPLES, 1.0, (seed, "agreement"))
+    shares = []
+    for answer, texts in zip(answers, sampled, strict=True):
+        exact = lens.tokenizer.decode([answer.ids[at] for at in answer.spans["exact_answer"]]).strip()
+        own = [answer.text, *([exact] if exact else [])]
+        same = (t == answer.text or grade(t, own, answer.question.text) is Grade.CORRECT for t in texts if t)
+        shares.append(sum(same) / SAMPLES)
+    return (np.array(shares),)

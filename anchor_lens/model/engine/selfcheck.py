@@ -1,0 +1,193 @@
+"""Checks that stand between a model or a hook and a plausible but wrong figure."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from anchor_lens.data.questions import Question
+from anchor_lens.data.spans import Example, Positions
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks import HookContext, hook, knockout
+from anchor_lens.hooks.hook import Hook
+from anchor_lens.hooks.sites import ATTENTION_SITES, SITES
+from anchor_lens.model.adapters import Adapter, attached
+from anchor_lens.model.engine.engines import Engine, PaddedEngine, SingleEngine, TreeEngine
+from anchor_lens.model.engine.forward import Plan
+from anchor_lens.model.engine.layout import Request
+
+EngineType = Callable[[Adapter], Engine]
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """How a model will be run, now that its knockouts are known to bite."""
+
+    engine: str
+    error: float
+    """The largest relative difference between that engine and a plain pass."""
+    notes: tuple[str, ...]
+    """Each fallback and its cause, as a sentence."""
+
+
+def relative_error(value: Float[Tensor, "*rows width"], reference: Float[Tensor, "*rows width"]) -> float:
+    return float(((value - reference).norm(dim=-1) / reference.norm(dim=-1).clamp(min=1e-20)).max())
+
+
+@hook(site="pattern")
+def _silence(x: Float[Tensor, "batch head pos key"], ctx: HookContext) -> Float[Tensor, "batch head pos key"]:
+    return torch.zeros_like(x)
+
+
+def find_token_axes(adapter: Adapter) -> None:
+    """See how each site's tensor is laid out. DeepSeek's `q`, `k` and `v`, for one, put heads before positions."""
+    heads = (adapter.n_heads, getattr(adapter.model.cfg, "n_key_value_heads", None))
+    length = next(n for n in (7, 11, 13) if n not in heads)
+    shapes: dict[tuple[str, int], torch.Size] = {}
+
+    def note(place: tuple[str, int], x: Tensor, hook: object) -> None:
+        shapes[place] = x.shape
+
+    with ExitStack() as stack, adapter.evaluating(), torch.no_grad():
+        for place in product(SITES.keys() - ATTENTION_SITES, range(adapter.n_layers)):
+            if adapter.has(*place):
+                stack.enter_context(attached(adapter.point(*place), partial(note, place)))
+        adapter.forward(torch.zeros(1, length, dtype=torch.long, device=adapter.device))
+    for place, shape in shapes.items():
+        adapter.token_axes[place] = next((axis for axis in (1, 2) if shape[axis:-1][:1] == (length,)), None)
+
+
+def check_knockouts_bite(adapter: Adapter) -> None:
+    """Two questions must give different endings, and the same one once attention to them is cut."""
+    first, second, *_ = _trial_examples(adapter)
+
+    def difference(*hooks: Hook) -> float:
+        return relative_error(*_last_tokens(SingleEngine(adapter), adapter, [first, second], hooks)[:, -1])
+
+    uncut = difference()
+    for cut in (knockout(keys="question", mode="mask"), _silence()):
+        if not difference(cut) < 1e-3 * uncut:
+            raise AnchorLensError(
+                f"Cutting attention at {cut.site} does not stop the question from reaching the answer "
+                "in this model, so its knockouts would mean nothing."
+            )
+
+
+def choose_engine(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
+    """The fastest engine that gives what a plain pass gives."""
+    examples = _trial_examples(adapter)
+    trials: tuple[list[Hook], ...] = ([], [knockout(keys="question")], [knockout(keys="question", mode="mask")])
+    plain = torch.stack([_last_tokens(SingleEngine(adapter), adapter, examples, hooks) for hooks in trials])
+    notes = []
+    if adapter.is_half_precision:
+        notes.append(
+            "In half precision, activations are read one example at a time, "
+            "so that rounding cannot pass for a hook's effect."
+        )
+    for engine_type in (TreeEngine, PaddedEngine) if adapter.takes_masks else (PaddedEngine,):
+        engine: Engine = engine_type(adapter)
+        try:
+            error = relative_error(torch.stack([_last_tokens(engine, adapter, examples, h) for h in trials]), plain)
+        except Exception as failure:  # an architecture can reject a custom mask or cache in any way
+            notes.append(f"Running {engine.description} fails on this model ({failure!r}), so it is not used.")
+            continue
+        if error <= _tolerance(adapter):
+            adapter.skips_blocks = engine_type is TreeEngine and _can_skip_blocks(adapter, examples)
+            return engine_type, SelfCheck(engine.description, error, tuple(notes))
+        notes.append(f"Running {engine.description} is off by {error:.1e} on this model, so it is not used.")
+    return SingleEngine, SelfCheck(SingleEngine.description, 0.0, tuple(notes))
+
+
+def _can_skip_blocks(adapter: Adapter, examples: Sequence[Example]) -> bool:
+    """Whether a sweep may start at its first hooked layer. If not, it is only slower."""
+    engine, last = TreeEngine(adapter, keep_streams=True), adapter.n_layers - 1
+    requests = [Request(example, read_at=[len(example.ids) - 1]) for example in examples]
+    plan = Plan(["resid_post"], [last], [knockout(keys="question", layers=last)])
+    try:
+        engine.run(requests, replace(plan, hooks=()))
+        readings = [*engine.run(requests, plan), *TreeEngine(adapter).run(requests, plan)]
+    except Exception:  # such as a model that expects a tuple from each block
+        return False
+    skipping, whole = torch.cat([reading.activations["resid_post"] for reading in readings]).chunk(2)
+    return relative_error(skipping, whole) <= _tolerance(adapter)
+
+
+def check_promise(adapter: Adapter, engine: Engine, suspect: Hook, examples: Sequence[Example]) -> None:
+    """Try a hook's `touches` on a few examples: whole and alone, and then as the engine runs it."""
+    broken = f"Hook {suspect.name!r} declares touches={suspect.touches} but"
+    advice = "widen `touches` or leave it out"
+
+    def watched(x: Tensor, ctx: HookContext) -> Tensor:
+        assert suspect.touches is not None
+        after = suspect.apply(x.clone(), ctx)
+        changed = ~torch.isclose(after, x, rtol=1e-5, atol=1e-7)
+        if ctx.site in ATTENTION_SITES:
+            changed = (changed & ~ctx.key_mask(suspect.touches)[:, None, None]).transpose(1, 2)
+        if (changed.flatten(2).any(dim=2) & ~ctx.mask(suspect.touches)).any():
+            raise AnchorLensError(
+                f"{broken} changes other tokens of {ctx.examples[0].label} in layer {ctx.layer}; {advice}."
+            )
+        return after
+
+    def streams(runner: Engine, hook: Hook, wanted: Sequence[Sequence[int]]) -> list[Tensor]:
+        requests = [Request(example, read_at=at) for example, at in zip(examples, wanted, strict=True)]
+        readings = runner.run(requests, Plan(["resid_post"], range(adapter.n_layers), [hook]))
+        return [reading.activations["resid_post"] for reading in readings]
+
+    assert suspect.touches is not None
+    wanted = [sorted({*suspect.touches.positions(example), len(example.ids) - 1}) for example in examples]
+    whole = streams(SingleEngine(adapter), replace(suspect, function=watched, arguments={}), wanted)
+    # Cut short after its first token, the span shows whether that token leaned on the later ones.
+    for length in (None, 1):
+        fast = streams(engine, suspect, [at[:length] for at in wanted])
+        if relative_error(torch.cat(fast), torch.cat([rows[:length] for rows in whole])) > 10 * _tolerance(adapter):
+            raise AnchorLensError(f"{broken} does not act position by position, or is random; leave `touches` out.")
+
+
+def check_window(adapter: Adapter, length: int) -> None:
+    """When an input first outgrows the sliding window, see that the model uses it as its configuration says."""
+    window = min(adapter.windows.values(), default=length)
+    if length <= window or adapter.window_checked:
+        return
+    ids = _trial_examples(adapter)[-1].ids
+    long = Example(Question("", id="self-check"), (ids * window)[: min(window + 32, adapter.context_length)], {})
+    packed, plain = (_last_tokens(kind(adapter), adapter, [long], []) for kind in (TreeEngine, SingleEngine))
+    adapter.window_checked = True
+    if relative_error(packed, plain) > _tolerance(adapter):
+        adapter.reuse_limit = min(adapter.reuse_limit, window)
+        message = (
+            f"This model does not slide its window as configured, so inputs over {window} tokens run one at a time."
+        )
+        warnings.warn(message, AnchorLensWarning, stacklevel=2)
+
+
+def _tolerance(adapter: Adapter) -> float:
+    return 5e-2 if adapter.is_half_precision else 1e-4
+
+
+def _last_tokens(
+    engine: Engine, adapter: Adapter, examples: Sequence[Example], hooks: Sequence[Hook]
+) -> Float[Tensor, "example layer d_model"]:
+    requests = [Request(example, read_at=[len(example.ids) - 1]) for example in examples]
+    readings = engine.run(requests, Plan(["resid_post"], range(adapter.n_layers), hooks))
+    return torch.cat([reading.activations["resid_post"] for reading in readings])
+
+
+def _trial_examples(adapter: Adapter) -> list[Example]:
+    """Seeded random tokens with a shared start and end. The first two are equally long."""
+    generator = torch.Generator().manual_seed(0)
+
+    def draw(count: int) -> tuple[int, ...]:
+        return tuple(torch.randint(min(adapter.model.cfg.d_vocab, 1000), (count,), generator=generator).tolist())
+
+    start, end = draw(5), draw(3)
+    return [
+        Example(Question("", id="self-check"), start + draw(n) + end, {"question": Positions(range(5, 5 + n))})
+        for n in (4, 4, 9)
+    ]

@@ -1,0 +1,276 @@
+"""Generation and reads that share one cache, for as long as the weights stay as they are."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from anchor_lens.data.spans import Example, Span, span
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks.context import Donation, match_donors
+from anchor_lens.hooks.hook import AnyHook, Hook, bind_hooks
+from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, check_indices, check_site
+from anchor_lens.model.adapters import Adapter
+from anchor_lens.model.engine.engines import Engine, SingleEngine, TreeEngine
+from anchor_lens.model.engine.forward import Plan, Reading
+from anchor_lens.model.engine.layout import Request
+from anchor_lens.model.engine.selfcheck import EngineType, check_promise, check_window
+from anchor_lens.model.loading import release_memory
+
+# Later positions are rarely read, and each costs only one token to compute again.
+_RECORDED_STEPS = 16
+_SMALLEST_PASS = 8
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED|Invalid buffer size")
+
+
+@dataclass
+class Continuation:
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    logits: list[float] = field(default_factory=list)
+    ended: bool = False
+    """The model chose an end token, which `ids` leaves out."""
+
+
+class Workspace:
+    """Holds one shard's keys and values, and the clean activations seen while generating."""
+
+    def __init__(self, adapter: Adapter, engine_type: EngineType, tokenizer: Any, sweep: bool) -> None:
+        self._adapter, self._engine_type, self._tokenizer = adapter, engine_type, tokenizer
+        self._end_tokens = adapter.end_tokens() | {tokenizer.eos_token_id}
+        resumes = sweep and adapter.skips_blocks and engine_type is TreeEngine
+        self._new_engine = partial(partial(TreeEngine, keep_streams=True) if resumes else engine_type, adapter)
+        self._engine: Engine = self._new_engine()
+        self._foreign_hooks = adapter.carries_foreign_hooks()
+        self._recorded: dict[tuple[str, tuple[int, ...]], Tensor] = {}
+        self._donated: dict[tuple[str, tuple[int, ...], tuple[int, ...]], Tensor] = {}
+
+    def generate(
+        self,
+        examples: Sequence[Example],
+        should_stop: Callable[[Sequence[int]], bool],
+        max_new_tokens: int,
+        hooks: Iterable[AnyHook] = (),
+        record: Sequence[str] = (),
+        draws: Sequence[Iterator[tuple[float, float]]] | None = None,
+    ) -> list[Continuation]:
+        """Continue each example greedily, or by its `draws`. Clean activations at `record` are kept for `read`."""
+        # A promise is tried on tokens after the prompt too, since that is where generation goes.
+        extended = [replace(e, ids=(e.ids + e.ids[-3:])[: self._adapter.context_length]) for e in examples]
+        plan = self._plan(extended, record, None, hooks)
+        recording = not (plan.hooks or plan.opaque or self._adapter.is_half_precision)
+        continuations = [Continuation() for _ in examples]
+        active = [(examples[row], c, object(), draws[row] if draws else None) for row, c in enumerate(continuations)]
+        for step in range(max_new_tokens + 1):
+            step_plan = plan if recording and step < _RECORDED_STEPS else replace(plan, sites=())
+            requests = []
+            for example, so_far, branch, own_draws in active:
+                grown = replace(example, ids=example.ids + tuple(so_far.ids))
+                last = [len(grown.ids) - 1]
+                draw = next(own_draws) if own_draws else None
+                requests.append(Request(grown, read_at=last, predict_at=last, branch=branch, draw=draw))
+
+            unfinished = []
+            for entry, request, reading in zip(active, requests, self._run(requests, step_plan), strict=True):
+                for site, activation in reading.activations.items():
+                    self._recorded[site, request.example.ids] = activation[0]
+                if self._extend(entry[1], reading, should_stop, len(request.example.ids), max_new_tokens):
+                    unfinished.append(entry)
+            if not (active := unfinished):
+                break
+        return continuations
+
+    def _extend(
+        self,
+        continuation: Continuation,
+        reading: Reading,
+        should_stop: Callable[[Sequence[int]], bool],
+        length: int,
+        max_new_tokens: int,
+    ) -> bool:
+        """Add the chosen token, and say whether to go on. The token that ends an answer is free."""
+        token = int(reading.tokens[0])
+        if token in self._end_tokens:
+            continuation.ended = True
+            return False
+        if length >= self._adapter.context_length:
+            return False
+        stops = should_stop([*continuation.ids, token])
+        if not stops and len(continuation.ids) == max_new_tokens:
+            return False
+        continuation.ids.append(token)
+        continuation.logprobs.append(float(reading.logprobs[0]))
+        continuation.logits.append(float(reading.logits[0]))
+        return not stops
+
+    def read(
+        self,
+        examples: Sequence[Example],
+        site: str,
+        at: Span | str,
+        layers: Layers = None,
+        hooks: Iterable[AnyHook] = (),
+    ) -> list[Float[Tensor, "_token _layer ..."]]:
+        """For each example, the activations at every token of the span."""
+        plan = self._plan(examples, [site], layers, hooks)
+        requests = [Request(example, read_at=_required(at, example)) for example in examples]
+        found = [self._recall(request, plan) for request in requests]
+        missing = [request for request, known in zip(requests, found, strict=True) if known is None]
+        computed = iter(self._run(missing, plan, comparable=True))
+        return [next(computed).activations[site] if known is None else known for known in found]
+
+    def read_with_gradients(
+        self, examples: Sequence[Example], site: str, at: Span, layer: int, hook: Hook
+    ) -> Float[Tensor, "example feature"]:
+        """`read` at one token and layer, as a function of the hook's arguments."""
+        plan = replace(self._plan(examples, [site], layer, [hook]), differentiable=True)
+        with torch.enable_grad():
+            readings = self._run([Request(example, _required(at, example)) for example in examples], plan, True)
+            return torch.stack([reading.activations[site].flatten() for reading in readings])
+
+    def score(self, examples: Sequence[Example], at: Span | str, hooks: Iterable[AnyHook] = ()) -> list[Reading]:
+        """For each example, the log-probability and logit of every token of the span, given those before it."""
+        requests = [Request(example, predict_at=_predictors(at, example)) for example in examples]
+        return self._run(requests, self._plan(examples, (), None, hooks), comparable=True)
+
+    def read_and_score(
+        self,
+        examples: Sequence[Example],
+        site: str,
+        at: Span,
+        layer: int,
+        scored: Span,
+        hooks: Iterable[AnyHook] = (),
+    ) -> list[Reading]:
+        """`read` at one layer and `score` of another span, in the same pass."""
+        requests = [Request(e, _required(at, e), _predictors(scored, e)) for e in examples]
+        return self._run(requests, self._plan(examples, [site], layer, hooks), comparable=True)
+
+    def _recall(self, request: Request, plan: Plan) -> Tensor | None:
+        ids = request.example.ids
+        if plan.hooks or len(request.read_at) > 1 or len(ids) > self._adapter.reuse_limit:
+            return None
+        recorded = self._recorded.get((plan.sites[0], ids[: request.read_at[0] + 1]))
+        return None if recorded is None else recorded[None, list(plan.layers)]
+
+    def _plan(
+        self,
+        examples: Sequence[Example],
+        sites: Sequence[str],
+        layers: Layers,
+        hooks: Iterable[AnyHook],
+    ) -> Plan:
+        """Validate everything that can be known before the model runs."""
+        refuse_unknown_tokens(self._adapter, self._tokenizer, examples)
+        ready = [self._with_donation(h, examples) if isinstance(h, Hook) else h for h in bind_hooks(hooks, examples)]
+        typed = [hook for hook in ready if isinstance(hook, Hook)]
+        for hook in typed:
+            check_indices(hook.layers, self._adapter.n_layers, "layer")
+        opaque = self._foreign_hooks or len(typed) < len(ready) or any(hook.touches is None for hook in typed)
+        if not opaque and examples:
+            for hook in typed:
+                # The built-in hooks' promises are held by the test suite.
+                if not hook.function.__module__.startswith("anchor_lens."):
+                    extremes = [pick(examples, key=lambda example: len(example.ids)) for pick in (min, max)]
+                    check_promise(self._adapter, self._engine_type(self._adapter), hook, extremes)
+        chosen = check_indices(layers, self._adapter.n_layers, "layer")
+        return Plan([check_site(site) for site in sites], chosen, ready, opaque)
+
+    def _with_donation(self, hook: Hook, examples: Sequence[Example]) -> Hook:
+        """Read the donors' clean activations, once for any number of hooks and layers."""
+        if hook.donors is None or hook.touches is None:
+            return hook
+        donors, keys, unread, unequal = match_donors(hook.donors, examples), {}, {}, 0
+        for example in examples:
+            if (donor := donors.get(example.question.id)) is None:
+                raise AnchorLensError(f"Hook {hook.name!r} has no donor for {example.label}; leave that answer out.")
+            theirs, own = tuple(_required(hook.touches, donor)), tuple(hook.touches.positions(example))
+            if hook.site in ATTENTION_SITES and theirs != own:
+                raise AnchorLensError(f"To patch attention, the donor of {example.label} must have its positions.")
+            unequal += len(theirs) != len(own)
+            key = keys[example.question.id] = (hook.site, donor.ids, theirs)
+            if key not in self._donated:
+                unread[key] = donor
+        self._donated.update(zip(unread, self.read(list(unread.values()), hook.site, hook.touches), strict=True))
+        if unequal:
+            message = f"{unequal} of {len(examples)} donors' spans differ in length, and are aligned at the last token."
+            warnings.warn(message, AnchorLensWarning, stacklevel=2)
+        return replace(hook, donation=Donation(hook.touches, {id_: self._donated[key] for id_, key in keys.items()}))
+
+    def _run(self, requests: Sequence[Request], plan: Plan, comparable: bool = False) -> list[Reading]:
+        """Send each request to the fastest engine that is right for it.
+
+        In half precision, rounding depends on the batch, so `comparable` results are computed alone.
+        """
+        if isinstance(self._engine, TreeEngine):
+            check_window(self._adapter, max((len(request.example.ids) for request in requests), default=0))
+        all_alone = plan.opaque or (comparable and self._adapter.is_half_precision)
+        for request in requests:
+            if len(request.example.ids) > self._adapter.context_length:
+                raise AnchorLensError(f"The tokens of {request.example.label} exceed the model's context.")
+        alone = [all_alone or len(request.example.ids) > self._adapter.reuse_limit for request in requests]
+        slow = [request for request, flag in zip(requests, alone, strict=True) if flag]
+        fast = [request for request, flag in zip(requests, alone, strict=True) if not flag]
+        readings = {
+            True: iter(self._within_memory(SingleEngine(self._adapter), slow, plan)),
+            False: iter(self._within_memory(self._engine, fast, plan)),
+        }
+        return [next(readings[flag]) for flag in alone]
+
+    def _within_memory(self, engine: Engine, requests: Sequence[Request], plan: Plan) -> list[Reading]:
+        """Out of memory, drop this shard's cache and halve its passes. The next shard starts at full size again."""
+        for attempt in count() if requests else ():
+            try:
+                return engine.run(requests, plan)
+            except (RuntimeError, MemoryError) as error:
+                if not (isinstance(error, torch.OutOfMemoryError | MemoryError) or _NO_MEMORY.search(str(error))):
+                    raise
+            # Outside the handler, so that the failed pass's tensors are already free.
+            if attempt and engine.pass_tokens <= _SMALLEST_PASS:
+                advice = "shorter prompts" if self._adapter.is_half_precision else "bfloat16"
+                raise AnchorLensError(f"Out of memory even in the smallest batch; try {advice} or a device map.")
+            if engine is self._engine:
+                engine.pass_tokens = max(1, engine.pass_tokens // 2)
+            else:
+                self._engine = self._new_engine()
+            release_memory()
+            size = f"batches of {engine.pass_tokens} tokens" if engine.pass_tokens > 1 else "an empty cache"
+            warnings.warn(f"Out of memory; going on with {size}.", AnchorLensWarning, stacklevel=2)
+        return []
+
+
+def refuse_unknown_tokens(adapter: Adapter, tokenizer: Any, examples: Iterable[Example]) -> None:
+    """A tokenizer may have more tokens than the model has rows. That matters only once a text uses one."""
+    rows = adapter.model.cfg.d_vocab
+    for example in examples:
+        if (token := max(example.ids)) >= rows:
+            raise AnchorLensError(
+                f"The text of {example.label} has the token {tokenizer.decode([token])!r}, number {token}, but the "
+                f"model has rows for only {rows} tokens; use the model's own tokenizer, or leave that token out."
+            )
+
+
+def _required(at: Span | str, example: Example) -> Sequence[int]:
+    positions = span(at).positions(example)
+    if not positions:
+        raise AnchorLensError(f"Span {at} is empty for {example.label}.")
+    return positions
+
+
+def _predictors(at: Span | str, example: Example) -> list[int]:
+    positions = [position - 1 for position in _required(at, example)]
+    if positions[0] < 0:
+        raise AnchorLensError(f"Span {at} includes the first token, which nothing predicts.")
+    return positions
+
+
+def pad_keys(rows: Sequence[Tensor], n_keys: int) -> Float[Tensor, "example ... key"]:
+    """Stack attention rows whose key axes differ in length. Keys beyond a query hold zeros."""
+    return torch.stack([torch.nn.functional.pad(row, (0, n_keys - row.shape[-1])) for row in rows])

@@ -1,0 +1,170 @@
+"""From questions to replies, a shard at a time. A shard's keys and values are held in memory together."""
+
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count, islice
+from typing import Any
+
+from anchor_lens.data.answers import Answer
+from anchor_lens.data.encoder import Encoder, Unaskable
+from anchor_lens.data.grading import Grader
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.questions import Question
+from anchor_lens.data.spans import AnyExample, Example
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import content_hash
+from anchor_lens.hooks.hook import AnyHook
+from anchor_lens.model.engine.engines import under_budget
+from anchor_lens.model.engine.workspace import Continuation, Workspace
+
+SHARD_QUESTIONS = 160
+SHARD_TOKENS = 16_000
+_FLOOR = SHARD_TOKENS // SHARD_QUESTIONS
+
+
+def shard_questions(questions: Sequence[Question], prompt: Prompt) -> list[list[Question]]:
+    """Shards that depend on the questions and the prompt alone, so that any model or worker agrees."""
+
+    def tokens(question: Question) -> int:
+        shown = question.text + (question.context or "") * ("{context}" in prompt.template)
+        reply = prompt.max_new_tokens if question.prediction is None else len(question.prediction) // 3
+        return max(_FLOOR, len(shown) // 3 + reply)
+
+    return list(under_budget(questions, tokens, SHARD_TOKENS))
+
+
+def shard_examples(examples: Sequence[AnyExample]) -> list[list[AnyExample]]:
+    return list(under_budget(examples, lambda example: max(_FLOOR, len(example.ids)), SHARD_TOKENS))
+
+
+def encode_each(
+    encoder: Encoder, questions: Iterable[Question], context_length: int, reply: str | None = None
+) -> Iterator[Example | str]:
+    """For each question its prompt, or why it cannot be asked. There must be room for `reply`, or for its own."""
+    for question in questions:
+        try:
+            example, text = encoder.encode(question), question.prediction if reply is None else reply
+        except Unaskable as reason:
+            yield str(reason)
+            continue
+        room = 1 if text is None else len(encoder.continuation_ids(example, text))
+        yield example if len(example.ids) + room <= context_length else "longer than the model's context"
+
+
+def encode_all(
+    encoder: Encoder, questions: Sequence[Question], context_length: int, reply: str | None = None
+) -> tuple[list[Example], dict[str, str]]:
+    """The prompts that can be asked, and by question id why the others cannot."""
+    encoded = list(encode_each(encoder, questions, context_length, reply))
+    skipped = {q.id: reason for q, reason in zip(questions, encoded, strict=True) if isinstance(reason, str)}
+    return [example for example in encoded if isinstance(example, Example)], skipped
+
+
+def refuse_another_prompt(encoder: Encoder, answers: Iterable[Example]) -> None:
+    for answer in answers:
+        if encoder.encode(answer.question).ids != answer.ids[: len(answer.spans["prompt"])]:
+            raise AnchorLensError(
+                f"The answer to {answer.label} came from another prompt, chat template or tokenizer than this one."
+            )
+
+
+def answer_all(
+    workspace: Workspace,
+    encoder: Encoder,
+    examples: Sequence[Example],
+    grader: Grader,
+    hooks: Iterable[AnyHook] = (),
+    record: Sequence[str] = (),
+) -> list[Answer]:
+    """Generate each answer, or score the one that came with the question."""
+    hooks = list(hooks)
+    unanswered = [example for example in examples if example.question.prediction is None]
+    generated = iter(generate(workspace, encoder, unanswered, hooks, record))
+    supplied = [(e, e.question.prediction) for e in examples if e.question.prediction is not None]
+    scored = iter(score_replies(workspace, encoder, supplied, hooks))
+    answers = []
+    for example in examples:
+        reply = next(generated if example.question.prediction is None else scored)
+        answers.append(encoder.answer(example, reply.ids, reply.logprobs, reply.logits, reply.ended, grader))
+    return answers
+
+
+def generate(
+    workspace: Workspace,
+    encoder: Encoder,
+    examples: Sequence[Example],
+    hooks: Iterable[AnyHook] = (),
+    record: Sequence[str] = (),
+    draws: Sequence[Iterator[tuple[float, float]]] | None = None,
+) -> list[Continuation]:
+    prompt: Prompt = encoder.prompt
+    return workspace.generate(
+        examples,
+        lambda ids: bool(prompt.stop) and encoder.reply(ids).stopped,
+        prompt.max_new_tokens,
+        hooks,
+        record,
+        draws,
+    )
+
+
+def score_replies(
+    workspace: Workspace,
+    encoder: Encoder,
+    replies: Sequence[tuple[Example, str]],
+    hooks: Iterable[AnyHook] = (),
+) -> list[Continuation]:
+    """Each given text as if the model had continued its prompt with it."""
+    continuations = [
+        Continuation(list(encoder.continuation_ids(example, text)) if text else [], ended=True)
+        for example, text in replies
+    ]
+    whole = [
+        replace(example, ids=example.ids + tuple(c.ids)).with_spans(
+            reply=range(len(example.ids), len(example.ids) + len(c.ids))
+        )
+        for (example, _), c in zip(replies, continuations, strict=True)
+        if c.ids
+    ]
+    for continuation, reading in zip(
+        (c for c in continuations if c.ids), workspace.score(whole, "reply", hooks), strict=True
+    ):
+        continuation.logprobs, continuation.logits = reading.logprobs.tolist(), reading.logits.tolist()
+    return continuations
+
+
+def replies(
+    lens: Any,
+    prompt: Prompt,
+    questions: Sequence[Question],
+    samples: int = 1,
+    temperature: float = 0.0,
+    seed: object = 0,
+    keep_unfinished: bool = False,
+) -> list[list[str | None]]:
+    """A `Lens`'s replies to each question, with None for one that was cut off. One that cannot be asked has none.
+
+    A sample's random numbers depend on the seed, the question's id and the sample's number alone.
+    """
+    encoder = Encoder(lens.tokenizer, prompt)
+
+    def text_of(continuation: Continuation) -> str | None:
+        reply = encoder.reply(continuation.ids)
+        if reply.answer is not None and (continuation.ended or reply.stopped or keep_unfinished):
+            return encoder.decode(continuation.ids)[slice(*reply.answer)]
+        return None
+
+    texts: list[list[str | None]] = []
+    for shard in shard_questions([replace(question, prediction=None) for question in questions], prompt):
+        encoded = list(encode_each(encoder, shard, lens.context_length))
+        tries = [(example, sample) for example in encoded if isinstance(example, Example) for sample in range(samples)]
+        draws = [_draws(temperature, seed, example.question.id, sample) for example, sample in tries if temperature]
+        found = map(text_of, generate(lens._workspace(), encoder, [example for example, _ in tries], draws=draws))
+        texts += [list(islice(found, samples * isinstance(example, Example))) for example in encoded]
+    return texts
+
+
+def _draws(temperature: float, *identity: object) -> Iterator[tuple[float, float]]:
+    stream = random.Random(content_hash(*identity))
+    return ((temperature, stream.random()) for _ in count())

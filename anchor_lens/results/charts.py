@@ -1,0 +1,102 @@
+"""How a measure is drawn, as data. It is stored with the result, so drawing needs neither experiment nor model."""
+
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+
+from anchor_lens.errors import AnchorLensError
+
+DASHES = {"solid": "-", "dashed": (0, (4, 2)), "dotted": (0, (1, 1.5)), "dash-dotted": (0, (5, 1.5, 1, 1.5))}
+
+
+@dataclass(frozen=True)
+class Series:
+    """How one series of a chart is named and drawn.
+
+    Args:
+        label: Its entry in the legend. Without one it has none.
+        dashes: `solid`, `dashed`, `dotted` or `dash-dotted`. A series that is split by pathway takes the pathways'.
+        control: Whether it is a control, which is drawn thin and without its interval.
+        colour_of: Another series whose colour it shares.
+    """
+
+    label: str = ""
+    dashes: str = "solid"
+    control: bool = False
+    colour_of: str | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The description of a figure. An experiment gives one, and `al.figures` draws it.
+
+    Args:
+        label: What the values are, for the vertical axis.
+        caption: What the report says below the figure.
+        series: The look of each series, by name. One that is not listed gets a marker, and its name as its label.
+        kind: `lines`, `heads` for a dot per attention head, or `heat` for a map of layers by series.
+        x: The column of `curves` on the horizontal axis.
+        x_label: What that axis is called.
+        y_limits: The lowest and highest value shown.
+        reference: A value at which a level line is drawn.
+        log_scale: Whether the vertical axis is logarithmic.
+        by_dataset: Whether each dataset gets a panel, and each series a colour. Otherwise datasets get the colours.
+        probe_role: Where `x` is not the layer, how the title relates the chart to the one probe that it uses.
+    """
+
+    label: str
+    caption: str = ""
+    _: KW_ONLY
+    series: Mapping[str, Series] = field(
+        default_factory=lambda: {"knockout": Series(), "permuted": Series("Control: shifts permuted", control=True)}
+    )
+    kind: str = "lines"
+    x: str = "layer"
+    x_label: str = "Layer"
+    y_limits: tuple[float, float] | None = None
+    reference: float | None = None
+    log_scale: bool = False
+    by_dataset: bool = False
+    probe_role: str = "read by"
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("lines", "heads", "heat"):
+            raise AnchorLensError(f"Unknown kind of chart {self.kind!r}; choose from lines, heads, heat.")
+        if unknown := {series.dashes for series in self.series.values()} - DASHES.keys():
+            raise AnchorLensError(f"Unknown dashes {unknown.pop()!r}; choose from {', '.join(DASHES)}.")
+
+
+def _chart(stored: dict[str, Any]) -> Chart:
+    if "series" in stored:
+        stored["series"] = {name: Series(**own) for name, own in stored["series"].items()}
+    stored["y_limits"] = tuple(stored.get("y_limits") or ()) or None
+    return Chart(**stored)
+
+
+_STANDING = tomllib.loads((files(__package__) / "charts.toml").read_text(encoding="utf-8"))
+PATHWAY_CHARTS = {measure: _chart(own) for measure, own in _STANDING["pathways"].items()}
+BUILT_IN_CHARTS = PATHWAY_CHARTS | {measure: _chart(own) for measure, own in _STANDING["format_1"].items()}
+OTHER_CAPTIONS: dict[str, str] = _STANDING["captions"]
+"""Those of the figures that are not drawn from `curves`."""
+
+
+def check_measure(name: str) -> str:
+    if not re.fullmatch(r"\w{1,100}", name):
+        raise AnchorLensError(f"{name!r} cannot name a measure and its files; use letters, digits and underscores.")
+    return name
+
+
+def chart_rows(charts: Mapping[str, Chart]) -> pd.DataFrame:
+    return pd.DataFrame({"measure": list(charts), "chart": [json.dumps(asdict(own)) for own in charts.values()]})
+
+
+def chart_of(measure: str, stored: pd.DataFrame) -> Chart:
+    """The description that came with the result, or else the built-in one, or else plain lines."""
+    own = [row["chart"] for row in stored.to_dict("records") if row["measure"] == measure]
+    return _chart(json.loads(own[-1])) if own else BUILT_IN_CHARTS.get(measure, Chart(measure))

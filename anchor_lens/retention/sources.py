@@ -1,0 +1,187 @@
+"""Retention from whatever a training left behind: tell logs from checkpoints, and bring their runs together."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from anchor_lens.data.readers.load import is_hub_id
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.figures.training import SMOOTHING
+from anchor_lens.results.retention import Retention, check_metric, combine_runs, renamed
+from anchor_lens.results.tables import concatenate
+from anchor_lens.retention import storage
+from anchor_lens.retention.checkpoints import Name, holds_checkpoint, saved_steps
+from anchor_lens.retention.logs.finding import existing
+from anchor_lens.retention.logs.reading import add_scalars, check_options, read_log, run_name
+from anchor_lens.retention.naming import step_in
+from anchor_lens.retention.ratios import check_reference
+from anchor_lens.store import locked, read_versioned
+
+_MEASURING = (
+    *("data", "limit", "most_popular", "base", "revisions", "prompt", "chat", "max_new_tokens", "grader"),
+    *("refusal_prompt", "layer", "probe", "balance", "samples", "temperature", "seed", "columns", "split"),
+    *("data_config", "data_revision", "dtype", "device", "device_map", "offload_folder", "trust_remote_code"),
+)
+
+
+@dataclass(frozen=True)
+class _Run:
+    name: str
+    path: Path
+    checkpoints: str | Sequence[str] | None = None
+    """What to measure, or None for a log."""
+
+
+def run(
+    paths: Name | Iterable[Name],
+    metric: str,
+    *,
+    out: Name,
+    names: Sequence[str] = (),
+    reference: int | None = None,
+    group_size: int | None = None,
+    scalars: Sequence[str] = (),
+    scalar_logs: Sequence[Name] = (),
+    smoothing: float = SMOOTHING,
+    **measuring: Any,
+) -> Retention:
+    """Read or measure several trainings, and write their tables, figure and report. `anchor-lens retention` calls this.
+
+    Repeat a call to resume measuring, or to take in new steps.
+
+    Args:
+        paths: A training each: a log, a trainer's output folder or a hub model. Checkpoint folders make one.
+        metric: `replay`, `knowledge` or `groups`.
+        out: The folder to write.
+        names: What each training is called; by default after its path.
+        reference: The step that `knowledge` is measured against; by default the first.
+        group_size: Rollouts per prompt in TRL's files, if equal prompts next to each other hide it.
+        scalars: Logged numbers to draw as well, such as `loss`.
+        scalar_logs: For each training, the file that logs them.
+        smoothing: The width of the figure's smoothing, as a share of the steps.
+        measuring: For checkpoints, options of `measure`, and those of `al.run` that choose the questions and prompt.
+            Any of them has the checkpoints measured even where the callback has left its own results.
+
+    Returns:
+        All the trainings as one result.
+    """
+    if unknown := measuring.keys() - _MEASURING:
+        raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
+    out, wishes = Path(out).expanduser(), [name for name in _MEASURING if measuring.get(name, False) is not False]
+    given = [str(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    runs = _runs(
+        given, check_metric(metric), bool(set(wishes) - {"trust_remote_code"}), bool(measuring.get("revisions"))
+    )
+    if (idle := [name for name in wishes if name != "trust_remote_code"]) and not any(own.checkpoints for own in runs):
+        flag = idle[0].removesuffix("s") if idle[0] in ("revisions", "columns") else idle[0].replace("_", "-")
+        raise AnchorLensError(f"--{flag} applies to measuring checkpoints, but there are only logs to read.")
+    check_reference(metric, reference)
+    check_options(metric, group_size, scalars, scalar_logs)
+    for flag, values in (("name", names), ("scalar-log", scalar_logs)):
+        if values and len(values) != len(runs):
+            raise AnchorLensError(f"Give --{flag} once for each of the {len(runs)} runs, or never.")
+    logs: list[Path | None] = [existing(log) for log in scalar_logs] or [None] * len(runs)
+    flags = dict(measuring, metric=metric, out=out, reference=reference, group_size=group_size, scalar=scalars)
+
+    with locked(out, storage.MANIFEST):
+        marker = out / storage.MANIFEST
+        stored = (
+            read_versioned(marker, storage.FORMAT_VERSION, "retention").get("metric") if marker.exists() else metric
+        )
+        if stored != metric:
+            raise AnchorLensError(f"{out} holds {stored} retention; choose another --out.")
+        with warnings.catch_warnings(action="ignore", category=AnchorLensWarning):  # they are shown below, by run
+            parts = [
+                _one(run, name, log, flags)
+                for run, name, log in zip(runs, names or _distinct_names(runs), logs, strict=True)
+            ]
+        result = combine_runs(parts)
+        for note in result.notes.to_dict("records"):
+            warnings.warn(f"{note['run']}: {note['note']}", AnchorLensWarning, stacklevel=1)
+        storage.save_all(result, out, smoothing)
+    return result
+
+
+def _runs(paths: Sequence[str], metric: str, wants_measuring: bool, has_revisions: bool) -> list[_Run]:
+    runs: dict[Path, _Run] = {}
+    for given in dict.fromkeys(paths):
+        on_hub = not os.path.exists(os.path.expanduser(given)) and (is_hub_id(given) or has_revisions)  # noqa: PTH110, PTH111 (neither raises)
+        path = Path(given) if on_hub else existing(given)
+        given = given if on_hub else str(path)
+        if (
+            metric == "groups"
+            or not (on_hub or holds_checkpoint(path) or saved_steps(path))
+            or (_saved_result(path, metric) and not wants_measuring)
+        ):
+            runs[path] = _Run(run_name(path), path)
+        elif on_hub or saved_steps(path) or step_in(path.name) is None:
+            runs[path] = _Run(path.name if on_hub else run_name(path), path, given)
+        else:  # checkpoints of one folder, named one by one
+            earlier = runs[path.parent].checkpoints if path.parent in runs else None
+            runs[path.parent] = _Run(run_name(path.parent), path.parent, [*(earlier or ()), given])
+    return list(runs.values())
+
+
+def _distinct_names(runs: Sequence[_Run]) -> list[str | None]:
+    """None where a run's own name will do, and else its path."""
+    names = [run.name for run in runs]
+    return [None if names.count(run.name) == 1 else str(run.path) for run in runs]
+
+
+def _saved_result(path: Path, metric: str) -> Path | None:
+    return next((p for p in (path, path / "retention" / metric) if (p / storage.MANIFEST).is_file()), None)
+
+
+def _one(run: _Run, name: str | None, log: Path | None, flags: Mapping[str, Any]) -> Retention:
+    scalars = flags["scalar"] or ()
+    if run.checkpoints:
+        return add_scalars(_measure(run, name or run.name, flags), scalars, log or run.path)
+    if saved := _saved_result(run.path, flags["metric"]):
+        return add_scalars(_load(run, saved, name, flags), scalars, log or run.path)
+    options = {key: flags[key] for key in ("metric", "reference", "group_size")}
+    return read_log(run.path, name=name, scalars=scalars, scalar_log=log, **options)
+
+
+def _load(run: _Run, saved: Path, name: str | None, flags: Mapping[str, Any]) -> Retention:
+    metric, result = flags["metric"], storage.load(saved)
+    if result.metric != metric or flags["reference"] is not None:
+        raise AnchorLensError(
+            f"{saved} holds finished {result.metric} retention; to measure checkpoints anew, give --data."
+        )
+    last = result.steps["step"].max()
+    if (saved_up_to := max((step_in(path.name) or 0 for path in saved_steps(run.path)), default=0)) > last:
+        note = f"The callback's results end at step {last}; give --data to measure checkpoints up to {saved_up_to}."
+        added = pd.DataFrame({"run": list(result.settings), "note": note})
+        result = replace(result, notes=concatenate([result.notes, added]))
+    if name is None:
+        return result
+    return renamed(result, lambda own: f"{name}: {own}" if len(result.settings) > 1 else name)
+
+
+def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:
+    from anchor_lens.retention.tracker import measure
+    from anchor_lens.runs.options import Options
+
+    given, out = Options(flags), flags["out"]
+    questions = given.datasets()[0]
+    if not (out / storage.MANIFEST).exists():  # so that an interrupted command finds a folder that it may use
+        storage.write_manifest(out, flags["metric"], {})
+    return measure(
+        run.checkpoints or (),
+        questions,
+        flags["metric"],
+        name=name,
+        revisions=given.get("revisions", ()),
+        prompt=given.prompt(),
+        grader=given.grader().load(),
+        refusal_prompt=given.refusal_prompt(),
+        cache=out / "work",
+        **given.pick("base", "reference", "layer", "balance", "samples", "temperature", "seed"),
+        probe=given.probe(),
+        **vars(given.loading()),
+    )

@@ -1,0 +1,77 @@
+"""Retention on disk: `retention.json`, the tables, the figure and the report."""
+
+import json
+import os
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+
+from anchor_lens import figures
+from anchor_lens.figures.files import FIGURES_FOLDER
+from anchor_lens.figures.training import SMOOTHING
+from anchor_lens.report.page import write_page
+from anchor_lens.results.retention import METRICS, TABLES, Retention, combine_runs
+from anchor_lens.results.tables import TABLES_FOLDER, read_tables, require_tables, write_tables
+from anchor_lens.store import locked, not_ours, publishing, read_versioned, replace_file
+
+FORMAT_VERSION = 1
+MANIFEST = "retention.json"
+
+
+def save(
+    result: Retention | Iterable[Retention], folder: str | os.PathLike[str], *, smoothing: float = SMOOTHING
+) -> None:
+    """Write retention's tables, figure and report to a folder.
+
+    Args:
+        result: One result, or several of the same metric.
+        folder: A new folder, or one that holds saved retention, which is replaced.
+        smoothing: The width of the figure's smoothing, as a share of the steps.
+    """
+    result = result if isinstance(result, Retention) else combine_runs(result)
+    with locked(folder := Path(folder).expanduser(), MANIFEST):
+        save_all(result, folder, smoothing)
+
+
+def load(folder: str | os.PathLike[str]) -> Retention:
+    """Open stored retention. No model is needed.
+
+    Args:
+        folder: What `save`, `anchor-lens retention` or the callback wrote.
+
+    Returns:
+        The result as it was saved.
+    """
+    path, tables = (Path(folder).expanduser() / name for name in (MANIFEST, TABLES_FOLDER))
+    about = read_versioned(path, FORMAT_VERSION, "retention")
+    if about.get("metric") not in METRICS or not isinstance(about.get("runs"), dict):
+        raise not_ours(path)
+    require_tables(tables)
+    return Retention(metric=about["metric"], settings=about["runs"], **read_tables(TABLES, tables))
+
+
+def stored_smoothing(folder: Path) -> float:
+    return float(read_versioned(folder / MANIFEST, FORMAT_VERSION, "retention").get("smoothing", SMOOTHING))
+
+
+def save_all(result: Retention, folder: Path, smoothing: float) -> None:
+    save_tables(result, folder, smoothing)
+    figures.save(result, folder / FIGURES_FOLDER, smoothing=smoothing)
+    write_page(folder, retention=[result])
+
+
+def save_tables(result: Retention, folder: Path, smoothing: float = SMOOTHING) -> None:
+    with publishing(folder / TABLES_FOLDER) as draft:
+        write_tables({name: getattr(result, name) for name in TABLES}, draft)
+        write_manifest(folder, result.metric, dict(result.settings), smoothing)
+
+
+def write_manifest(folder: Path, metric: str, runs: dict[str, object], smoothing: float = SMOOTHING) -> None:
+    about = {
+        "format_version": FORMAT_VERSION,
+        "anchor_lens": version("anchor-lens"),
+        "metric": metric,
+        "smoothing": smoothing,
+        "runs": runs,
+    }
+    replace_file(folder / MANIFEST, json.dumps(about, indent=2).encode())

@@ -1,0 +1,202 @@
+"""One run's measurements of one metric, step by step, and their making from saved checkpoints."""
+
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from anchor_lens.data.grading import Grader
+from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.questions import UNSAMPLED, Question
+from anchor_lens.display import track
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.fingerprints import content_hash
+from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import DTYPES, dtype_name, load_bridge, release_memory, resolve_dtype
+from anchor_lens.model.source import Loading, ModelSource
+from anchor_lens.results.retention import Retention, check_metric, one_run
+from anchor_lens.retention.checkpoints import Name, find_checkpoints, unnumbered
+from anchor_lens.retention.knowledge import KnowledgeSeries, measure_knowledge
+from anchor_lens.retention.logs.reading import run_name
+from anchor_lens.retention.ratios import check_reference, choose_reference, ratio_row
+from anchor_lens.retention.replay import ReplaySeries, measure_replay
+from anchor_lens.retention.study import SAMPLES, Snapshot, Study, make_study
+from anchor_lens.store import is_done
+
+
+class Tracker:
+    """The first step added is the reference."""
+
+    def __init__(self, metric: str, study: Study) -> None:
+        if check_metric(metric) == "groups":
+            raise AnchorLensError("groups comes from a trainer's rollouts, not from a model; read its logs.")
+        if metric != "knowledge" and (study.probing.probe, study.probing.balance) != ("logistic", False):
+            warnings.warn(f"The probe's kind and balance have no effect on {metric}.", AnchorLensWarning, stacklevel=3)
+        self.metric, self.study = metric, study
+        self._series = KnowledgeSeries(study) if metric == "knowledge" else ReplaySeries()
+        self._steps_by_weights: defaultdict[str | None, list[int]] = defaultdict(list)
+        self._gaps: list[int] = []
+        self.dtype: str | None = None
+        """The precision that the reference was measured in."""
+        self.notes = [f"{count} questions were left out of the dataset ({why})." for why, count in _dropped(study)]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._steps_by_weights
+
+    def measure(self, lens: Lens, step: int) -> Snapshot:
+        if self.metric == "knowledge":
+            rows = measure_knowledge(lens, self.study, is_reference=self.is_empty)
+        else:
+            rows = measure_replay(lens, self.study, step)
+        return Snapshot(rows, lens._weights_digest(), dtype_name(lens.dtype), list(lens.check().notes))
+
+    def add(self, step: int, snapshot: Snapshot) -> None:
+        self.dtype = self.dtype or snapshot.dtype
+        self._series.add(step, snapshot.rows)
+        self._steps_by_weights[snapshot.weights].append(step)
+        self.notes += snapshot.notes
+
+    def add_gap(self, step: int, reason: str) -> None:
+        self._gaps.append(step)
+        self.notes.append(f"Step {step} is a gap: {reason}")
+
+    def result(self, run: str) -> Retention:
+        steps, examples, notes = self._series.tables()
+        if self._gaps:
+            steps = pd.concat([steps, pd.DataFrame([ratio_row(step, 0, 0) for step in self._gaps])])
+        for weights, same in self._steps_by_weights.items():
+            if len(same) > 1 and weights is None:
+                notes.append("The weights are offloaded, so the checkpoints were not compared with each other.")
+            elif len(same) > 1:
+                notes.append(f"Steps {' and '.join(map(str, sorted(same)))} have identical weights.")
+        # The probes are fitted to the stored rows, so they belong in the result's settings but in no step's key.
+        probes = {k: v for k, v in self.study.probing.record().items() if k in ("probe", "balance")}
+        return one_run(self.metric, run, steps, notes + self.notes, self.study.record(self.metric) | probes, examples)
+
+
+def _dropped(study: Study) -> list[tuple[str, int]]:
+    return [(why, count) for why, count in study.questions.dropped.items() if why != UNSAMPLED]
+
+
+def measure(
+    checkpoints: Lens | Name | Iterable[Name] | Mapping[int, Name],
+    questions: Iterable[Question],
+    metric: str,
+    *,
+    name: str | None = None,
+    base: Name | None = None,
+    revisions: Sequence[str] = (),
+    reference: int | None = None,
+    prompt: Prompt | str = "few-shot",
+    grader: Grader | str = "lexical",
+    refusal_prompt: Prompt | str | None = "refusal",
+    layer: int | None = None,
+    probe: Any = "logistic",
+    balance: bool = False,
+    samples: int = SAMPLES,
+    temperature: float = 1.0,
+    seed: int = 0,
+    cache: Name | None = None,
+    dtype: torch.dtype | str | None = None,
+    device: torch.device | str | None = None,
+    device_map: str | dict[str, str | int] | None = None,
+    offload_folder: str | Path | None = None,
+    trust_remote_code: bool = False,
+) -> Retention:
+    """Measure `knowledge` or `replay` at each checkpoint of one run.
+
+    Args:
+        checkpoints: A trainer's output folder, folders named by step, a mapping from steps to models, a hub
+            model with `revisions`, or one model. LoRA adapters are merged into their base.
+        questions: What to ask at each step, with gold answers.
+        metric: `knowledge` or `replay`.
+        name: What the run is called; by default after its folder.
+        base: The model before training. It is step 0, and lends its tokenizer to checkpoints that have none.
+        revisions: A hub model's branches or tags, each named after its step, such as `step512`.
+        reference: The step that `knowledge` is measured against; by default the first.
+        prompt: `few-shot`, `chat`, `thinking`, `context`, a template with {question}, or a `Prompt`.
+        grader: `lexical`, `exact`, `substring` or a function. It also verifies `replay`'s samples and retries.
+        refusal_prompt: For `knowledge`, asks each question again with leave to say "I don't know". None skips that.
+        layer: Where `knowledge` probes and splits; by default the middle layer.
+        probe: The kind of that probe, as in `al.analyses.pathways`.
+        balance: Whether right and wrong answers count equally in its fit.
+        samples: How many answers `replay` draws for each question.
+        temperature: At which it draws them, and its retries.
+        seed: Seeds the folds, the sampling and the intervals.
+        cache: A folder that keeps each step, so that the same call resumes.
+        dtype: `float32`, `bfloat16` or `float16`; by default float32 if it fits. All steps take the reference's.
+        device: A torch device; by default a GPU if there is one.
+        device_map: In place of `device`, how to split a large model over devices.
+        offload_folder: Where weights that the device map sends to disk are kept.
+        trust_remote_code: Whether to run code that comes with the model.
+
+    Returns:
+        Retention at each step, with its controls. A checkpoint that cannot be loaded is a named gap.
+    """
+    study = make_study(questions, prompt, grader, refusal_prompt, layer, samples, temperature, seed, probe, balance)
+    tracker = Tracker(metric, study)
+    check_reference(metric, reference)
+    if isinstance(checkpoints, Lens):
+        tracker.add(0, tracker.measure(checkpoints, 0))
+        return _finished(tracker, name or checkpoints.name)
+
+    sources = checkpoints if isinstance(checkpoints, str | os.PathLike | Mapping) else list(checkpoints)
+    found = find_checkpoints(sources, revisions, base)
+    usable = {step: entry for step, entry in found.items() if isinstance(entry, ModelSource)}
+    if reference in found and reference not in usable:
+        raise AnchorLensError(f"The reference step cannot be measured: {found[reference or 0]}")
+    first = choose_reference(list(usable), reference)
+
+    for step in track(sorted(found, key=lambda step: step != first), "Measuring", "checkpoint"):
+        # All steps take the reference's precision, or a change in rounding would pass for forgetting.
+        loading = Loading(resolve_dtype(tracker.dtype or dtype), device, device_map, offload_folder, trust_remote_code)
+        entry = found[step]
+        outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, loading, cache)
+        if not isinstance(outcome, str):
+            tracker.add(step, outcome)
+        elif step == first:
+            raise AnchorLensError(outcome)
+        else:
+            tracker.add_gap(step, outcome)
+    if not isinstance(sources, str | os.PathLike):
+        return _finished(tracker, name or "run")
+    for model in unnumbered(Path(sources).expanduser()):
+        tracker.notes.append(f"The model in {model} has no step in its name, and is left out.")
+    return _finished(tracker, name or run_name(Path(sources)))
+
+
+def _snapshot(tracker: Tracker, step: int, model: ModelSource, loading: Loading, cache: Name | None) -> Snapshot | str:
+    """The step's measurements, or why its checkpoint cannot be loaded."""
+    kept: dict[str, Path] = {}
+    if cache is not None:
+        knocks_out = tracker.metric == "knowledge" and tracker.is_empty
+        study = tracker.study.record(tracker.metric) | {"dataset": None}  # its name changes no answer
+        key = content_hash(model.fingerprint(), study, knocks_out, version("anchor-lens"))
+        dtypes = [dtype_name(loading.dtype)] if loading.dtype else DTYPES
+        kept = {dtype: Path(cache).expanduser() / f"{step}-{key}-{dtype}" for dtype in dtypes}
+    if folder := next(filter(is_done, kept.values()), None):
+        return Snapshot.load(folder)
+    try:
+        bridge, tokenizer = load_bridge(model, loading)
+    except AnchorLensError as error:
+        return str(error)
+    snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=model.name), step)
+    del bridge
+    release_memory()
+    if folder := kept.get(snapshot.dtype):
+        snapshot.save(folder)
+    return snapshot
+
+
+def _finished(tracker: Tracker, run: str) -> Retention:
+    result = tracker.result(run)
+    for note in result.notes["note"]:
+        warnings.warn(f"{run}: {note}", AnchorLensWarning, stacklevel=3)
+    return result

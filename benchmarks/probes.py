@@ -1,0 +1,58 @@
+"""Our logistic solver beside scikit-learn's, on one fold's fits: `python benchmarks/probes.py`."""
+
+import time
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from anchor_lens.probes.logistic import fit_logistic
+
+C, LABELLINGS = 0.01, 40
+SIZES = [(480, 576), (1600, 4096)]
+
+
+def activations(rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Features whose variance falls off like a residual stream's, with true labels and then shuffled ones."""
+    chance = np.random.default_rng(0)
+    causes = chance.normal(size=(rows, 256)) / np.arange(1, 257) ** 0.7
+    features = causes @ chance.normal(size=(256, width)) + chance.normal(size=(rows, width))
+    truth = causes[:, 3] + 0.2 * chance.normal(size=rows) > 0
+    return features.astype(np.float32), np.column_stack(
+        [truth, *(chance.permutation(truth) for _ in range(LABELLINGS - 1))]
+    )
+
+
+def ours(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    terms = fit_logistic(features, labels, C)
+    return features @ terms[:-1] + terms[-1]
+
+
+def theirs(features: np.ndarray, labels: np.ndarray, **options: object) -> np.ndarray:
+    scaled = StandardScaler().fit_transform(features)
+    fits = (LogisticRegression(C=C, max_iter=1000, **options).fit(scaled, own) for own in labels.T)
+    return np.column_stack([fit.decision_function(scaled) for fit in fits])
+
+
+def timed(solve, *arguments, **options) -> tuple[float, np.ndarray]:
+    started = time.perf_counter()
+    logits = solve(*arguments, **options)
+    return time.perf_counter() - started, logits
+
+
+if __name__ == "__main__":
+    for rows, width in SIZES:
+        features, labels = activations(rows, width)
+        exact = theirs(features.astype(float), labels[:, :1], solver="newton-cg", tol=1e-10)[:, 0]
+        for count in (LABELLINGS, 1):
+            seconds, logits = min((timed(ours, features, labels[:, :count]) for _ in range(3)), key=lambda own: own[0])
+            print(
+                f"{rows} × {width}, {count} fits: ours {seconds:.3f} s, error {np.abs(logits[:, 0] - exact).max():.0e}"
+            )
+            for solver in ("lbfgs", "newton-cg"):
+                tries = (timed(theirs, features, labels[:, :count], solver=solver) for _ in range(3))
+                other, logits = min(tries, key=lambda own: own[0])
+                print(
+                    f"  {solver}: {other / seconds:.1f} times as long, error {np.abs(logits[:, 0] - exact).max():.0e}",
+                    flush=True,
+                )

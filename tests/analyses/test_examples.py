@@ -1,0 +1,114 @@
+"""The short scripts in analyses/, on the real SmolLM2-135M and with fewer questions."""
+
+import ast
+import runpy
+import sys
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import anchor_lens as al
+from tests.support import tiny
+
+ROOT = Path(__file__).parents[2]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SCRIPTS = [
+    "causal_trace",
+    "custom_probe",
+    "steering",
+    "stream_length",
+    "reopen_run",
+    "base_against_adapter",
+    "score_strings",
+]
+BUILT_IN = [Path(sys.modules[function.__module__].__file__) for function in al.analyses.EXPERIMENTS.values()]
+pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+load_once = cache(al.Lens.load)
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_it_fits_on_a_screen(name):
+    assert len((ROOT / "analyses" / f"{name}.py").read_text().splitlines()) <= 25
+
+
+@pytest.mark.parametrize(
+    "path", [*ROOT.glob("analyses/*.py"), *ROOT.glob("hooks/*.py"), *BUILT_IN], ids=lambda p: p.name
+)
+def test_what_a_researcher_copies_uses_public_names_only(path):
+    public = {package.__name__: package.__all__ for package in (al, al.analyses, al.figures, al.hooks, al.retention)}
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("anchor_lens"):
+            assert {alias.name for alias in node.names} <= set(public[node.module])
+        elif isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("anchor_lens.") or alias.name == "subprocess" for alias in node.names)
+        elif isinstance(node, ast.Attribute):
+            assert not node.attr.startswith("_") or node.attr.endswith("__")
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    questions = al.load_questions("geography", limit=60)
+    monkeypatch.setattr(al, "load_questions", lambda *_, **__: questions)
+    monkeypatch.setattr(al.Lens, "load", load_once)
+    monkeypatch.chdir(tmp_path)
+
+    def call(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(ROOT / "analyses" / f"{name}.py"), run_name="__main__")
+
+    return call
+
+
+@pytest.mark.slow
+def test_the_causal_trace_moves_from_the_subject_to_the_last_token(script):
+    heat = script("causal_trace")["by_position"]
+    shares = heat.to_frame() / heat.total.item()
+    assert shares["3:  France"][0] == pytest.approx(1, abs=1e-3)
+    assert shares.iloc[-1, -1] > 0.8 > 0.2 > shares["3:  France"].iloc[-1]
+    assert Path("runs/causal-trace/five-pairs/patching_map.png").exists()
+
+
+@pytest.mark.slow
+def test_the_custom_probe(script):
+    assert [result.probes.kind for result in script("custom_probe")["results"]] == ["mass-mean", "Pipeline"]
+    assert pd.read_csv("runs/custom-probe/compared_auc.csv").query("series == 'second'")["value"].max() > 0.7
+
+
+@pytest.mark.slow
+def test_steering_beats_a_random_direction(script, capsys):
+    script("steering")
+    plain, up, down, *random = (float(line.split()[-10]) for line in capsys.readouterr().out.splitlines()[-5:])
+    assert min(up - plain, plain - down) > 2 * max(abs(own - plain) for own in random)
+
+
+@pytest.mark.slow
+def test_the_new_measure(script):
+    assert script("stream_length")["found"].effects["value"].min() > 0
+    assert {"low", "high", "pathway"} <= set(pd.read_csv("runs/stream-length/stream_length.csv"))
+
+
+@pytest.mark.slow
+def test_a_command_line_run_is_reopened_without_generating(script, command, monkeypatch):
+    flags = ["--model", MODEL, "--limit", 60, "--layers", "18-20", "--refusal-prompt", "none"]
+    assert command("run", *flags, "--out", "runs/geography-135m").code == 0
+    monkeypatch.setattr("anchor_lens.model.engine.workspace.Workspace.generate", None)
+    script("reopen_run")
+    assert "mute_subject(" in Path("runs/muted-subject/report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_base_model_against_its_adapter(script, tmp_path):
+    comparison = script("base_against_adapter", tiny.save_adapter(MODEL, tmp_path / "adapter", lora_alpha=0.1))[
+        "comparison"
+    ]
+    assert "a paired difference of" in comparison.summary()
+    assert comparison.curves.query("measure == 'compared_auc' and series == 'difference'")["value"].abs().max() > 0
+
+
+@pytest.mark.slow
+def test_a_detector_scores_answers_to_strings(script):
+    found = script("score_strings")
+    assert {answer.grade for answer in found["answers"]} == {"ungraded"}
+    assert found["detector"].score(found["lens"], found["answers"])["probability"].between(0, 1).all()
