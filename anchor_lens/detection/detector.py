@@ -24,8 +24,8 @@ from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question, Questions, in_distinct_rounds
 from anchor_lens.data.readers import load_questions
-from anchor_lens.data.readers.encoding import decode
-from anchor_lens.data.readers.files import FILE_SUFFIXES
+from anchor_lens.data.readers.question_sources import FILE_SUFFIXES
+from anchor_lens.data.readers.table_reader import decode
 from anchor_lens.data.spans import Example, spans_from_json, spans_to_json
 from anchor_lens.detection.combined import Combined, PlainProbe, evidence_of
 from anchor_lens.display import track

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from anchor_lens.results.retention import Retention
-from anchor_lens.retention.logs.reading import read_log
+from anchor_lens.retention.logs.training_log import read_log
 from anchor_lens.retention.sources import run
 from anchor_lens.retention.storage import load, save
 

@@ -21,8 +21,8 @@ from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import bridge_on_copy, release_memory, resolve_dtype
 from anchor_lens.results.retention import Retention
-from anchor_lens.retention.logs.reading import run_name
 from anchor_lens.retention.logs.tallies import logged_name
+from anchor_lens.retention.logs.trainer_folder import run_name
 from anchor_lens.retention.storage import save_tables
 from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
 from anchor_lens.retention.tracker import Tracker

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.source import ADAPTER_CONFIG, MissingRevision, ModelSource, find_model, has_tokenizer
-from anchor_lens.retention.logs.finding import TRAINER_STATE
-from anchor_lens.retention.naming import step_in
+from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, step_in
 
 Name = str | os.PathLike[str]
 

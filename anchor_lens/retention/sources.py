@@ -9,16 +9,15 @@ from typing import Any
 
 import pandas as pd
 
-from anchor_lens.data.readers.load import is_hub_id
+from anchor_lens.data.readers.question_sources import is_hub_id
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, renamed
 from anchor_lens.results.tables import concatenate
 from anchor_lens.retention import storage
 from anchor_lens.retention.checkpoints import Name, holds_checkpoint, saved_steps
-from anchor_lens.retention.logs.finding import existing
-from anchor_lens.retention.logs.reading import add_scalars, check_options, read_log, run_name
-from anchor_lens.retention.naming import step_in
+from anchor_lens.retention.logs.trainer_folder import existing, run_name, step_in
+from anchor_lens.retention.logs.training_log import add_scalars, check_options, read_log
 from anchor_lens.retention.ratios import check_reference
 from anchor_lens.store import locked, read_versioned
 

@@ -23,7 +23,7 @@ from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.results.retention import Retention, check_metric, one_run
 from anchor_lens.retention.checkpoints import Name, find_checkpoints, unnumbered
 from anchor_lens.retention.knowledge import KnowledgeSeries, measure_knowledge
-from anchor_lens.retention.logs.reading import run_name
+from anchor_lens.retention.logs.trainer_folder import run_name
 from anchor_lens.retention.ratios import check_reference, choose_reference, ratio_row
 from anchor_lens.retention.replay import ReplaySeries, measure_replay
 from anchor_lens.retention.study import SAMPLES, Snapshot, Study, make_study

@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from anchor_lens.data.readers import limits, load_questions
+from anchor_lens.data.readers import load_questions, question_sources
 from anchor_lens.errors import AnchorLensError
 
 PAIRS = [('Who wrote "Été, enfin"?', "Renée O’Hara"), ("Which agent?", "007"), ("What is left?", "None")]
@@ -108,6 +108,25 @@ def test_guesses_are_noted(load, name, note):
     assert load(name, AS_SAVED[name]).notes == (note,)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("answer", ["€5", "Çetë", "«Où» ½ × 3°", "Café"])
+@pytest.mark.parametrize("filler", [0, 250_000])
+def test_a_few_letters_anywhere_settle_the_encoding(load, encoding, answer, filler):
+    text = f"question;answer\nWhy{'y' * filler}?;So\nWhich?;{answer}"
+    assert load("a.csv", text.encode(encoding))[1].gold == (answer,)
+
+
+def test_another_encoding_can_be_named(load):
+    data = "question,answer\nGdzie leży Łódź?,W Polsce\n".encode("cp1250")
+    questions = load("a.csv", data, encoding="cp1250")
+    assert (contents(questions), questions.notes) == ([("Gdzie leży Łódź?", ("W Polsce",))], ())
+    with pytest.raises(AnchorLensError, match=r"line 2 .* not in utf-8"):
+        load("a.csv", data, encoding="utf-8")
+    with pytest.raises(AnchorLensError, match="no text encoding 'polish'"):
+        load("a.csv", data, encoding="polish")
+    assert load_questions("geography", encoding="cp1250") == load_questions("geography")
+
+
 def test_joined_files_lose_their_repeated_header(load):
     questions = load("joined.csv", CSV + "\ufeffquestion,answer\nWhy?,Because\n")
     assert contents(questions) == [*EXPECTED, ("Why?", ("Because",))]
@@ -189,7 +208,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(load, name):
 )
 def test_an_enormous_row_is_refused(load, name, frame):
     with pytest.raises(AnchorLensError, match=r"line 2 .* 10,000,000 characters"):
-        load(name, frame.format("x" * (limits.MAX_ROW_CHARACTERS + 1)))
+        load(name, frame.format("x" * (question_sources.MAX_ROW_CHARACTERS + 1)))
 
 
 def test_a_long_passage_is_within_the_limit(load):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import anchor_lens as al
-from anchor_lens.data.readers import delimited, json_text, limits, workbook
+from anchor_lens.data.readers import table_reader
 
 WRITERS = {
     "a.csv": lambda frame, path: frame.to_csv(path, index=False),
@@ -22,14 +22,13 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_rows_are_counted_first(name, tmp_path, monkeypatch):
-    for module in (limits, delimited):
-        monkeypatch.setattr(module, "MAX_ROWS", 60, raising=False)
+    monkeypatch.setattr(table_reader, "MAX_ROWS", 60)
     frame = pd.DataFrame({"question": [f'Is "{n}, [{{\\"\non two lines\\' for n in range(61)], "answer": "a, b"})
     WRITERS[name](frame[:60], tmp_path / name)
     assert len(al.load_questions(tmp_path / name)) == 60
 
     WRITERS[name](frame, tmp_path / name)
-    for module, parser in ((delimited, "read_grid"), (json_text, "_documents"), (workbook, "_lines")):
-        monkeypatch.setattr(module, parser, lambda *_: pytest.fail("The rows were parsed."))
+    for parser in ("_named_rows", "_json", "_sheet_lines"):
+        monkeypatch.setattr(table_reader.TableReader, parser, lambda *_: pytest.fail("The rows were parsed."))
     with pytest.raises(al.AnchorLensError, match="over the limit of 60 rows"):
         al.load_questions(tmp_path / name)

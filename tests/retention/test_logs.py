@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 import anchor_lens as al
 from anchor_lens.figures.training import smoothed
 from anchor_lens.retention import read_log
-from anchor_lens.retention.naming import step_in
+from anchor_lens.retention.logs.trainer_folder import step_in
 
 LESSONS = [{"step": s, "kept": k} for s, k in [(10, 1), (2, 1), (2, 0), (10, 1), (2, 0), (10, 0), (10, 1)]]
 
@@ -51,6 +51,19 @@ def test_replay_from_lessons(name, tmp_path):
     result = read_log(tmp_path / name, "replay")
     assert values(result) == {2: 1 / 3, 10: 3 / 4}
     assert list(result.steps.iloc[1][["low", "high"]]) == pytest.approx(binomtest(3, 4).proportion_ci(method="wilson"))
+
+
+def test_a_logs_encoding_can_be_named(tmp_path):
+    (log := tmp_path / "log.csv").write_bytes("run,step,kept,loss\nМодель,1,1,2\n".encode("cp1251"))
+    result = read_log(log, "replay", scalars="loss", encoding="cp1251")
+    assert list(result.steps["run"]) == list(result.scalars["run"]) == ["Модель"]
+    with pytest.warns(al.AnchorLensWarning, match="may be garbled"):
+        read_log(log, "replay")
+
+
+def test_a_logs_first_accent_may_come_late(tmp_path):
+    (log := tmp_path / "log.csv").write_text(f"run,step,kept,text\na,1,1,{'x' * 70_000}\nModèle,1,1,y\n", "utf-8")
+    assert list(read_log(log, "replay").settings) == ["a", "Modèle"]
 
 
 def test_replay_from_counts_has_a_gap_where_there_are_no_candidates():

@@ -7,7 +7,7 @@ import pytest
 
 import anchor_lens as al
 from anchor_lens.retention import read_log
-from anchor_lens.retention.naming import step_in
+from anchor_lens.retention.logs.trainer_folder import step_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.errors.AnchorLensWarning")
 ZERO = "frac_reward_zero_std"
@@ -142,14 +142,21 @@ def test_the_file_settles_a_real_number(text, value, read):
         ("step,kept,Kept,candidates\n1,1,2,4\n", {}, "1 and, in a second column, 2"),
         (f"step,{ZERO}\n1,25\n", {"metric": "groups"}, "must be from 0 to 1"),
         ("step,kept,loss\n1,1,info\n", {"scalars": "loss"}, "must be a number"),
-        ("step,kept\n1,1\n", {"group_size": 4}, "applies to groups"),
-        ("step,kept\n1,1\n", {"scalar_log": "other.csv"}, "no scalar to read"),
         ("step,kept\n1,1\n", {"scalars": "loss", "scalar_log": "x" * 300}, "cannot be read: File name too long"),
     ],
 )
 def test_doubt_gets_a_message(text, options, message, read):
     with pytest.raises(al.AnchorLensError, match=message):
         read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"group_size": 4}, "applies to groups"), ({"scalar_log": "other.csv"}, "no scalar to read")],
+)
+def test_an_option_with_no_effect_gets_a_warning(options, message, read):
+    with pytest.warns(al.AnchorLensWarning, match=message):
+        assert values(read("step,kept\n1,1\n", **options)) == {1: 1}
 
 
 @pytest.mark.parametrize("label", ["Total,", "SUM,30", ",grand total", "Small,Average:", "mean,15", "Small Total,"])

@@ -1,12 +1,13 @@
-"""Read one cell as text, a list of answers or a passage."""
+"""One cell as text, a number, a list of answers or a passage."""
 
 import ast
 import datetime
 import json
 import math
 import re
+import unicodedata
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +20,11 @@ _LIST_OF_NUMBERS = re.compile(r"\[[-\d.,\s]*\]")
 _CSV_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 # Where TriviaQA and SQuAD keep the answers inside an answer record, the canonical one first.
 _ANSWER_KEYS = ("value", "text", "answer", "aliases", "spans")
+_NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
+_WITH_DECIMAL_MARK = {
+    ".": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][-+]?\d+)?"),
+}
 
 
 class CellError(Exception):
@@ -132,3 +138,48 @@ def _paragraph(value: object) -> str | None:
             return f"{title}: {text}"
         case {"text": text} | text:
             return as_text(text)
+
+
+def decimal_mark(column: Iterable[object]) -> str | None:
+    """The column's decimal mark, or None if its cells do not settle it."""
+    texts = [_digits(cell) for cell in column if isinstance(cell, str)]
+    shown = set(filter(None, map(mark_shown, texts)))
+    if len(shown) == 1:
+        return shown.pop()
+    # 1.520 beside 142 may well be a count. Among others like it, it is a decimal.
+    return "." if not shown and all("." in text for text in texts if text) else None
+
+
+def mark_shown(text: str) -> str | None:
+    """The decimal mark, if the text is a number with only one of the two."""
+    marks = _possible_marks(text)
+    return marks[0] if len(marks) == 1 else None
+
+
+def as_number(value: object, mark: str | None) -> float | None:
+    text = as_text(value)
+    if text is None or text.casefold() in _NO_NUMBER:
+        return None
+    digits = _digits(text)
+    marks = _possible_marks(text) if isinstance(value, str) else ["."]
+    readings = {_reading(digits, candidate) for candidate in ([mark] if mark and mark in marks else marks)}
+    if not readings or not all(map(math.isfinite, readings)):
+        raise CellError(f"holds {text[:60]!r} where a number is needed")
+    if len(readings) > 1:
+        raise CellError(f"holds {text!r}, which may be thousands or a decimal; write thousands with no mark")
+    return readings.pop()
+
+
+def _digits(text: str) -> str:
+    return re.sub(r"(?<=\d)[ '’](?=\d{3})", "", unicodedata.normalize("NFKC", text).strip())
+
+
+def _reading(digits: str, mark: str) -> float:
+    try:
+        return float(digits.replace("," if mark == "." else ".", "").replace(mark, "."))
+    except ValueError:
+        return math.nan
+
+
+def _possible_marks(text: str) -> list[str]:
+    return [mark for mark, pattern in _WITH_DECIMAL_MARK.items() if pattern.fullmatch(_digits(text))]

@@ -1,21 +1,25 @@
 """`groups` from verl's rollout dumps, TRL's completion files and TRL's logged share."""
 
 import hashlib
+import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.retention.logs.evaluation import ZERO_STD, History, overwritten
-from anchor_lens.retention.logs.finding import TRAINER_STATE
-from anchor_lens.retention.logs.record import Record
+from anchor_lens.retention.logs.log_records import Record
 from anchor_lens.retention.logs.tallies import Tallied
+from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, output_folder, trainer_state
 from anchor_lens.retention.ratios import StepRow, ratio_row
 
+ZERO_STD = "frac_reward_zero_std"
+_UNSET_EVAL_STEPS = 500
 _UID = re.compile(r"(.+)_(\d+)_(\d+)")
 _FILTERED = (
     "Every prompt has unequal rewards at every step. A dump made after group filtering (dynamic sampling) reads "
@@ -70,6 +74,64 @@ class VerlTally:
             self._rows[step] = ratio_row(step, mixed, len(groups))
             self._sizes.update(map(len, groups.values()))
         self._open.clear()
+
+
+@dataclass
+class History:
+    """What the trainer's state says. Without a state it reaches no step."""
+
+    reach: int = -1
+    evaluated: set[int] = field(default_factory=set)
+    every: int = 0
+    """How often the trainer evaluates, or 0."""
+    trained: set[int] = field(default_factory=set)
+    """The steps at which it logged new training rollouts."""
+    groups: dict[int, float] = field(default_factory=dict)
+    """Only where the logged share is one step's, and not a mean since an earlier log."""
+
+
+def history_beside(file: Path) -> History | None:
+    """None unless the file is one of TRL's."""
+    if not file.name.startswith("completions_"):
+        return None
+    try:
+        state = json.loads(trainer_state(output_folder(file.parent))[0].read_bytes())
+        entries = state["log_history"]
+        reach = max([state.get("global_step", 0), *(entry["step"] for entry in entries)])
+        evaluated = {entry["step"] for entry in entries if any(key.startswith("eval_") for key in entry)}
+        logged = {0} | {entry["step"] for entry in entries if {"loss", ZERO_STD} & entry.keys()}
+        groups = {
+            e["step"]: 1.0 - e[ZERO_STD] for e in entries if e.get(ZERO_STD) is not None and e["step"] - 1 in logged
+        }
+        planned = state.get("eval_steps") or 0
+        every = min(evaluated - {0}, default=planned if reach < planned != _UNSET_EVAL_STEPS else 0)
+    except (LookupError, OSError, ValueError, TypeError, AttributeError):  # a note says that nothing was checked
+        return History(evaluated={0})
+    trained = {entry["step"] for entry in entries if {"reward", ZERO_STD} & entry.keys()}
+    return History(reach, evaluated | {0}, every, trained, groups)
+
+
+def overwritten(history: History, endings: Mapping[int, bytes], stretches: Mapping[int, Counter[int]]) -> set[int]:
+    """The steps whose file TRL wrote over with an evaluation's rows.
+
+    They are told from each step's last prompt, and from how often its runs of one prompt have each length.
+    """
+    unchecked = {step for step in endings if step > history.reach}
+    found = history.evaluated & endings.keys() | {s for s in unchecked if history.every and s % history.every == 0}
+    # Every evaluation ends on the same prompt. Training, which shuffles, does not keep to such a beat.
+    held_out = {endings[step] for step in found}
+    if held_out >= set(endings.values()):  # one set of prompts for both tells nothing
+        held_out.clear()
+    (ending, most), *others = Counter(endings.values()).most_common(2)
+    if others and most > others[0][1]:
+        every = min(step for step in endings if step and endings[step] == ending)
+        if not held_out and all(own == ending for step, own in endings.items() if step % every == 0):
+            held_out = {ending} if history.reach < every else set()
+    # A step that generates nothing new writes the evaluation's rows again.
+    found |= {step for step in endings.keys() - history.trained if endings[step] in held_out}
+    sizes = {s: math.gcd(*own) for s, own in sorted(stretches.items()) if own.total() > 1 and s not in found}
+    usual = Counter(sizes.values()).most_common(1)
+    return found | {step for step in unchecked & sizes.keys() if sizes[step] != usual[0][0]}
 
 
 class TrlTally:

@@ -1,14 +1,15 @@
-"""`replay` and `knowledge` from a user's records, one row at a time."""
+"""What every metric's tally offers, and the tallies of `replay` and `knowledge` from a user's records."""
 
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.retention.logs.record import Record
+from anchor_lens.retention.logs.log_records import Record
 from anchor_lens.retention.ratios import (
     REPLAY_CONTROLS,
     UNASKED,
@@ -27,6 +28,14 @@ class Tallied:
     steps: pd.DataFrame
     notes: list[str] = field(default_factory=list)
     examples: pd.DataFrame | None = None
+
+
+@runtime_checkable
+class Tally(Protocol):
+    def add(self, record: Record) -> None:
+        """Count one row, or raise and count none of it."""
+
+    def finish(self, reference: int | None) -> Tallied: ...
 
 
 class CountTally:

@@ -1,13 +1,26 @@
-"""Which files of a trainer's folder hold what."""
+"""A trainer's output folder: which of its files hold what, and the steps in their names."""
 
 import os
+import re
 from pathlib import Path
 
+from anchor_lens.data.readers.table_reader import JSON_SUFFIXES, without_gz
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.retention.naming import step_in
 
 TRAINER_STATE = "trainer_state.json"
-_DATA_SUFFIXES = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"}
+_DATA_SUFFIXES = JSON_SUFFIXES | {".csv", ".tsv", ".parquet"}
+_LABELLED = re.compile(
+    r"(?<![a-z])(?:step|checkpoint|ckpt|iter|iteration|completion)s?[-_ ]?"
+    r"(\d{1,3}(?:[_, ]\d{3})+|\d{1,15}(?:\.\d+(?=[km]))?)([km]?)(?![a-z\d]|[.,]\d)"
+)
+_BARE = re.compile(r"(\d{1,15})()(?:\.[a-z]+)*")
+_MULTIPLES = {"": 1, "k": 1000, "m": 1_000_000}
+
+
+def step_in(name: str) -> int | None:
+    """1000 in `checkpoint-1000`, `step1k`, `1000.jsonl`, `completions_01000.parquet` and `step1000-tokens4B`."""
+    found = _LABELLED.search(name.lower()) or _BARE.fullmatch(name.lower())
+    return round(float(re.sub("[_, ]", "", found[1])) * _MULTIPLES[found[2]]) if found else None
 
 
 def existing(given: str | os.PathLike[str]) -> Path:
@@ -65,4 +78,11 @@ def _numbered(folder: Path) -> list[Path]:
 
 def _data_files(folder: Path) -> list[Path]:
     files = (file for file in sorted(folder.glob("[!.]*")) if file.is_file())
-    return [file for file in files if Path(file.name.lower().removesuffix(".gz")).suffix in _DATA_SUFFIXES]
+    return [file for file in files if without_gz(file).suffix.lower() in _DATA_SUFFIXES]
+
+
+def run_name(path: Path) -> str:
+    path = Path(os.path.abspath(path))  # noqa: PTH100 (resolve would follow links, and lose the name that was given)
+    if path.name in (TRAINER_STATE, "completions"):
+        path = path.parent.parent if path.parent.name.startswith("checkpoint-") else path.parent
+    return path.name if path.is_dir() else without_gz(path).stem

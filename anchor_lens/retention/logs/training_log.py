@@ -1,28 +1,50 @@
-"""From a log of any known kind to retention by step."""
+"""A training log of any known kind as retention by step, with the trainer's other numbers beside it."""
 
+import math
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import pandas as pd
 
-from anchor_lens.data.readers.cells import plain
-from anchor_lens.data.readers.files import stem
+from anchor_lens.data.readers.table_reader import half_written
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, one_run
-from anchor_lens.retention.logs.evaluation import ZERO_STD, History, history_beside
-from anchor_lens.retention.logs.exports import records_of
-from anchor_lens.retention.logs.finding import TRAINER_STATE, existing, log_files, scalar_files
-from anchor_lens.retention.logs.record import Evidence, Record
-from anchor_lens.retention.logs.rollouts import Interleaved, TrlTally, VerlTally, ZeroStdTally
-from anchor_lens.retention.logs.scalars import read_scalars, with_scalars
-from anchor_lens.retention.logs.stream import HalfWritten, half_written, records
-from anchor_lens.retention.logs.tallies import CountTally, KnowledgeTally, LoggedTally, Tallied, logged_name
-from anchor_lens.retention.logs.tidying import run_key, tidy
-from anchor_lens.retention.naming import step_in
+from anchor_lens.results.tables import concatenate
+from anchor_lens.retention.logs.log_records import (
+    LogReader,
+    Record,
+    column_key,
+    file_records,
+    memory_records,
+    run_key,
+    tidy,
+)
+from anchor_lens.retention.logs.rollouts import (
+    ZERO_STD,
+    History,
+    Interleaved,
+    TrlTally,
+    VerlTally,
+    ZeroStdTally,
+    history_beside,
+    named_steps,
+)
+from anchor_lens.retention.logs.tallies import CountTally, KnowledgeTally, LoggedTally, Tallied, Tally, logged_name
+from anchor_lens.retention.logs.trainer_folder import (
+    TRAINER_STATE,
+    existing,
+    log_files,
+    run_name,
+    scalar_files,
+    step_in,
+)
 from anchor_lens.retention.ratios import check_reference, ratio_row
 
 _NEEDS = {
@@ -35,14 +57,6 @@ _NEEDS = {
 }
 
 
-@runtime_checkable
-class Tally(Protocol):
-    def add(self, record: Record) -> None:
-        """Count one row, or raise and count none of it."""
-
-    def finish(self, reference: int | None) -> Tallied: ...
-
-
 def read_log(
     source: str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]],
     metric: str,
@@ -52,16 +66,32 @@ def read_log(
     group_size: int | None = None,
     scalars: Sequence[str] | str = (),
     scalar_log: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
 ) -> Retention:
-    """Read retention from a file, a trainer's folder, a DataFrame or dicts. A `run` column makes several runs.
+    """Read retention at each training step from what a trainer, or your own code, has logged. No model is needed.
 
     Args:
-        metric: `replay`, `knowledge` or `groups`.
+        source: A log file, a trainer's output folder, a DataFrame or dicts. A `run` column makes several runs.
+        metric: What to count. `replay` is the share of lessons that are kept, `knowledge` the share of once right
+            answers that are still right, and `groups` the share of prompts whose rollouts get unequal rewards.
         name: What the run is called; by default after its file or folder.
         reference: The step that `knowledge` is measured against; by default the first.
-        group_size: Rollouts per prompt in TRL's files, if equal prompts next to each other hide it.
-        scalars: Logged numbers to read as well, such as `loss`.
-        scalar_log: The file that has them, if it is not in `source`.
+        group_size: The number of rollouts for each prompt in TRL's files. By default it is inferred, which fails
+            where equal prompts are next to each other.
+        scalars: The names of other logged numbers to read as well, such as `loss`.
+        scalar_log: The file that has those numbers, if they are not in `source`.
+        encoding: The encoding of text files, such as `cp1250`. UTF-8, UTF-16, marked UTF-32 and Windows-1252
+            are recognised without it.
+
+    Returns:
+        The retention. Its `steps` has a row for each run and step, its `scalars` the other numbers, and its
+        `notes` what was left out or assumed. Each note is also given as a warning.
+
+    Raises:
+        AnchorLensError: If the log cannot be read, is ambiguous, or does not hold what the metric needs.
+
+    Example:
+        >>> result = read_log([{"step": 10, "kept": 3, "candidates": 8}], "replay")
     """
     check_metric(metric)
     check_reference(metric, reference)
@@ -71,10 +101,10 @@ def read_log(
     if isinstance(source, str | os.PathLike):
         path = existing(source)
         files, origin, default = log_files(path, metric), str(path), run_name(path)
-        rows = partial(_file_records, files, notes)
+        rows = partial(file_records, files, encoding, notes)
     else:
-        held = list(source) if not isinstance(source, pd.DataFrame) else _frame_rows(source)
-        origin, default, rows = "The data", "run", partial(_memory_records, held, notes)
+        held = LogReader("The data").object_rows(source)
+        origin, default, rows = "The data", "run", partial(memory_records, held, notes)
     make = partial(_tally_for, metric, group_size, history_beside(files[0]) if files else None)
     try:
         tallies = _tally(tidy(rows(), notes), partial(make, False), notes)
@@ -91,9 +121,9 @@ def read_log(
     found = {run: tally.finish(reference) for run, tally in tallies.items()}
     if scalars:
         if scalar_log or files:
-            logged = _file_scalars(existing(scalar_log or origin), scalars, notes)
+            logged = _file_scalars(existing(scalar_log or origin), scalars, encoding, notes)
         else:
-            logged = read_scalars(tidy(rows(), notes), _names(scalars), origin, None, notes)
+            logged = read_scalars(tidy(rows(), notes), scalars, origin, None, notes)
         for run, own in logged.groupby("run", sort=False) if metric == "groups" else ():
             if not tallies or (run and not scalar_log and run_key(str(run)) not in map(run_key, tallies)):
                 gaps = pd.DataFrame({"step": own["step"].unique(), "value": float("nan")})
@@ -123,26 +153,15 @@ def check_options(metric: str, group_size: int | None, scalars: object, scalar_l
         warnings.warn(message, AnchorLensWarning, stacklevel=3)
 
 
-def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path) -> Retention:
+def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path, encoding: str | None = None) -> Retention:
     notes: list[str] = []
-    return with_scalars(result, _file_scalars(existing(log), scalars, notes), notes) if scalars else result
+    return with_scalars(result, _file_scalars(existing(log), scalars, encoding, notes), notes) if scalars else result
 
 
-def _file_scalars(log: Path, scalars: Sequence[str] | str, notes: list[str]) -> pd.DataFrame:
+def _file_scalars(log: Path, scalars: Sequence[str] | str, encoding: str | None, notes: list[str]) -> pd.DataFrame:
     files = scalar_files(log)
-    rows, history = tidy(_file_records(files, notes), notes), history_beside(files[0]) if files else None
-    return read_scalars(rows, _names(scalars), str(log), history, notes)
-
-
-def run_name(path: Path) -> str:
-    path = Path(os.path.abspath(path))  # noqa: PTH100 (resolve would follow links, and lose the name that was given)
-    if path.name in (TRAINER_STATE, "completions"):
-        path = path.parent.parent if path.parent.name.startswith("checkpoint-") else path.parent
-    return path.name if path.is_dir() else stem(path)
-
-
-def _names(scalars: Sequence[str] | str) -> list[str]:
-    return [scalars] if isinstance(scalars, str) else list(scalars)
+    rows, history = tidy(file_records(files, encoding, notes), notes), history_beside(files[0]) if files else None
+    return read_scalars(rows, scalars, str(log), history, notes)
 
 
 def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes: list[str]) -> dict[str, Tally]:
@@ -188,36 +207,6 @@ def _tally_for(
     return ZeroStdTally() if ZERO_STD in columns else None
 
 
-def _file_records(files: Sequence[Path], notes: list[str]) -> Iterator[Record]:
-    for file in files:
-        step, evidence = step_in(file.name), Evidence(partial(records, file, []))
-        try:
-            for record in records(file, notes):
-                record.evidence = evidence
-                if step is not None:
-                    record.cells.setdefault("step", step)
-                yield record
-        except HalfWritten as error:
-            if file != files[-1] or len(files) == 1:
-                raise
-            notes.append(f"{error} It is the last, and was skipped.")
-
-
-def _frame_rows(frame: pd.DataFrame) -> list[Any]:
-    named_index = [name for name in frame.index.names if name and name not in frame.columns]
-    return (frame.reset_index(named_index) if named_index else frame).to_dict("records")
-
-
-def _memory_records(rows: Sequence[object], notes: list[str]) -> Iterator[Record]:
-    evidence = Evidence(partial(_memory_records, rows, []))
-    for number, row in enumerate(rows, start=1):
-        if not isinstance(row, Mapping):
-            raise AnchorLensError("A log is a path, a DataFrame or dicts; read several paths one by one.")
-        for record in records_of(f"row {number}", ((name, plain(cell)) for name, cell in row.items()), notes):
-            record.evidence = evidence
-            yield record
-
-
 def _with_empty_steps(steps: pd.DataFrame, files: Sequence[Path]) -> pd.DataFrame:
     """A step's file with no rows is a gap."""
     named = {step_in(file.name) for file in files} if len(files) > 1 else set()
@@ -225,3 +214,58 @@ def _with_empty_steps(steps: pd.DataFrame, files: Sequence[Path]) -> pd.DataFram
     empty = named - set(steps["step"]) if named >= set(steps["step"]) else set()
     gaps = pd.DataFrame([ratio_row(step, 0, 0) for step in empty if step is not None])
     return pd.concat([steps, gaps], ignore_index=True) if empty else steps
+
+
+def read_scalars(
+    rows: Iterable[Record], names: Sequence[str] | str, origin: str, history: History | None, notes: list[str]
+) -> pd.DataFrame:
+    """A row per run, scalar and step, with the mean of its `n` values. One that is not finite is a gap."""
+    names = [names] if isinstance(names, str) else names
+    values: dict[str, dict[tuple[str, int], tuple[float, int]]] = {name: {} for name in names}
+    logged: set[str] = set()
+    completions: defaultdict[str, TrlTally] = defaultdict(lambda: TrlTally(None, history))
+    for record in rows:
+        logged.update(record.cells)
+        if record.has("prompt") and record.has("advantage"):
+            completions[record.run].add(record)
+        for name, own in values.items():
+            word = str(record.cells.get(key := column_key(name))).strip().casefold().lstrip("+-")
+            if record.has(key) or (word == "nan" and record.has("step")):
+                total, count = own.setdefault(place := (record.run, record.count("step")), (0.0, 0))
+                if word != "nan":
+                    own[place] = total + (math.nan if word in ("inf", "infinity") else record.number(key)), count + 1
+    for name in (name for name in names if not values[name]):
+        near = get_close_matches(column_key(name), sorted(logged - {"step"}), n=8, cutoff=0)
+        advice = f"the nearest are {', '.join(near)}" if near else "name the file that has it with --scalar-log"
+        raise AnchorLensError(f"{origin} logs no scalar {name!r}; {advice}.")
+    if lost := {(run, step) for run, tally in completions.items() for step in tally.evaluated()}:
+        notes.append(f"The scalars have a gap at {named_steps({s for _, s in lost})}, whose rows are an evaluation's.")
+    found = [
+        (*place, name, total / n if n and place not in lost else math.nan, n)
+        for name, own in values.items()
+        for place, (total, n) in sorted(own.items())
+    ]
+    return pd.DataFrame(found, columns=["run", "step", "scalar", "value", "n"])
+
+
+def with_scalars(result: Retention, scalars: pd.DataFrame, notes: list[str]) -> Retention:
+    """Give each run its own scalars: by name, where either side has several runs."""
+    runs, theirs = list(result.settings), list(scalars["run"].unique())
+    if len(runs) == len(theirs) == 1:
+        owners = {theirs[0]: runs[0]}
+    else:
+        by_key = {run_key(run.partition(": ")[2]): run for run in runs if ": " in run} | {run_key(r): r for r in runs}
+        owners = {own: by_key[run_key(own)] for own in theirs if run_key(own) in by_key}
+    if others := ", ".join(own or "no run" for own in theirs if own not in owners):
+        if not owners:
+            raise AnchorLensError(
+                f"The scalars are logged for {others}, so they cannot be matched to {', '.join(runs)}; "
+                "name the runs alike in both."
+            )
+        notes = [*notes, f"The scalars logged for {others} match no run, and were left out."]
+    added = pd.DataFrame([(run, note) for run in runs for note in notes], columns=["run", "note"])
+    return replace(
+        result,
+        scalars=scalars.assign(run=scalars["run"].map(owners)).dropna(subset="run", ignore_index=True),
+        notes=concatenate([result.notes, added]).drop_duplicates(ignore_index=True),
+    )

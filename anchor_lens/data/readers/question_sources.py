@@ -1,0 +1,269 @@
+"""Where questions come from: a built-in set, the hub, a folder, a file or objects in memory."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from anchor_lens.data.questions import Question, Questions
+from anchor_lens.data.readers.columns import KNOWN_NAMES, assemble, names_field, wants_gold
+from anchor_lens.data.readers.table_reader import (
+    JSON_SUFFIXES,
+    Header,
+    Row,
+    TableReader,
+    filled,
+    without_gz,
+)
+from anchor_lens.errors import AnchorLensError
+
+BUILT_IN = {"geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl"}
+HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
+# For each short name, the hub id, the configuration and the split that has gold answers.
+BENCHMARKS = {
+    "popqa": ("akariasai/PopQA", None, "test"),
+    "triviaqa": ("mandarjoshi/trivia_qa", "rc.nocontext", "validation"),
+    "hotpotqa": ("hotpotqa/hotpot_qa", "distractor", "validation"),
+    "nq": ("google-research-datasets/nq_open", None, "validation"),
+}
+# A path that ends in one of these is meant as a file, whether or not it can be read.
+FILE_SUFFIXES = JSON_SUFFIXES | {".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xls", ".gz"}
+FILE_SUFFIXES |= {".zip", ".pkl", ".pickle", ".arrow"}
+MAX_ROW_CHARACTERS = 10_000_000
+MAX_NESTING = 50
+MAX_CSV_COLUMNS = 1000
+
+
+def load_questions(
+    source: object,
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    most_popular: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    split: str | None = None,
+    revision: str | None = None,
+    config: str | None = None,
+    name: str | None = None,
+    encoding: str | None = None,
+) -> Questions:
+    """Read a set of questions with their gold answers, which are the answers that count as right.
+
+    Args:
+        source: `geography`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a Hugging Face hub id, the path of a file or
+            folder, a `datasets.Dataset`, a DataFrame, or an iterable of dicts or `Question`s.
+        limit: Keep a random sample of this many questions. By default all are kept.
+        seed: Decides which questions are in that sample.
+        most_popular: Before sampling, keep this share (above 0, up to 1) with the best-known subjects.
+        columns: The source's column for a field, such as `{"gold": "labels.text"}`. "" turns a field off,
+            and `{"gold": ""}` reads questions that have no answers, for a detector to score.
+        split: A hub dataset's split, or a workbook's sheet.
+        revision: A hub dataset's branch, tag or commit.
+        config: A hub dataset's configuration.
+        name: What results call the set; by default its short name or the file's name without its ending.
+        encoding: The encoding of a text file, such as `cp1250`. UTF-8, UTF-16, marked UTF-32 and Windows-1252
+            are recognised without it. It has no effect on other sources.
+
+    Returns:
+        The questions, in the source's order. Their `dropped` counts the rows that were left out, by reason,
+        and their `notes` say what else to know, such as a guessed encoding.
+
+    Raises:
+        AnchorLensError: If the source cannot be read, is ambiguous, or has no gold answers.
+
+    Example:
+        >>> questions = load_questions("geography", limit=200)
+    """
+    reader = QuestionReader("the data", encoding, chosen=columns or {})
+    if unknown := [key for key in reader.chosen if key not in KNOWN_NAMES]:
+        raise AnchorLensError(f"There is no field {unknown[0]!r}; the fields are {', '.join(KNOWN_NAMES)}.")
+    if not isinstance(source, str | os.PathLike):
+        _refuse_options("data in memory", split=split, revision=revision, config=config)
+        default, rows = "questions", reader.memory_rows(source)
+    elif isinstance(source, str) and (source.lower() in BENCHMARKS or is_hub_id(source)):
+        reader.origin, default = source, source.partition("/")[2] or source.lower()
+        rows = reader.memory_rows(_dataset(source, split, revision, config))
+    elif (path := _path_of(source)).is_dir():
+        _refuse_options(f"the folder {path}", revision=revision)
+        reader.origin, default = str(path), path.resolve().name
+        rows = reader.memory_rows(_dataset(str(path.resolve()), split, None, config))
+    else:
+        _refuse_options(str(source), revision=revision, config=config)
+        reader.origin, default = path.name, without_gz(path).stem
+        reader.encoding = None if path in BUILT_IN.values() else encoding
+        rows = reader.file_rows(path, split)
+    questions = assemble(list(map(_within_limits, rows)), reader.chosen, reader.origin)
+    if isinstance(source, Questions):
+        default, reader.notes, reader.dropped = source.name, list(source.notes), Counter(source.dropped)
+    reader.dropped.update(questions.dropped)
+    notes = tuple(dict.fromkeys([*reader.notes, *questions.notes]))
+    questions = Questions(questions.rows, name or default, dict(reader.dropped), notes)
+    if most_popular is not None:
+        questions = questions.most_popular(most_popular)
+    return questions if limit is None else questions.sample(limit, seed)
+
+
+def is_hub_id(source: str) -> bool:
+    """Whether it is owner/name, and not a file's name or a path into a folder that is here."""
+    path = Path(source)
+    return bool(HUB_ID.fullmatch(source)) and path.suffix.lower() not in FILE_SUFFIXES and not path.parent.is_dir()
+
+
+def _path_of(source: str | os.PathLike[str]) -> Path:
+    if isinstance(source, str) and source.lower() in BUILT_IN:
+        return BUILT_IN[source.lower()]
+    if isinstance(source, str) and "://" in source:
+        raise AnchorLensError(f"{source} is a URL; pass a hub id such as owner/name, or a downloaded file.")
+    try:
+        path = Path(source).expanduser()
+        exists = source != "" and path.exists()
+    except (OSError, RuntimeError):
+        raise AnchorLensError(f"{str(source)[:200]!r} is not a path that can be opened.") from None
+    if exists:
+        return path
+    if isinstance(source, str) and re.fullmatch(r"[\w -]*", source):
+        raise AnchorLensError(
+            f"{source!r} is not a file, a hub id such as owner/name, or one of {', '.join([*BUILT_IN, *BENCHMARKS])}."
+        )
+    raise AnchorLensError(f"There is no file {source}.")
+
+
+def _refuse_options(what: str, **options: str | None) -> None:
+    for option, value in options.items():
+        if value is not None:
+            raise AnchorLensError(f"A {option} applies to a hub dataset, not to {what}.")
+
+
+@dataclass
+class QuestionReader(TableReader):
+    """Finds the table in a file by the names that columns of questions and answers go by."""
+
+    chosen: Mapping[str, str] = field(default_factory=dict)
+    """The columns that the user has named."""
+
+    def find_header(self, opening: Sequence[Row]) -> Header | None:
+        if self.chosen.get("question", "").isdecimal():  # columns chosen by position
+            width = max((len(line.cells) for line in opening), default=0)
+            return ([str(number + 1) for number in range(width)], 0) if width > 1 else None
+        for index, line in enumerate(opening):
+            if self._names(line.cells, "question") and (self._names(line.cells, "gold") or not wants_gold(self.chosen)):
+                return line.cells, index + 1
+        for index, line in enumerate(opening):  # DPR's files have only a question and a list of answers on each line
+            cells = [cell.strip() for cell in line.cells]
+            names = [
+                cell and ("answers" if re.fullmatch(r"""(?s)\[['"].*\]""", cell) else "question") for cell in cells
+            ]
+            if sorted(filled(names)) == ["answers", "question"]:
+                return names, index
+            if len(filled(cells)) > 1 and not filled(cells)[0].startswith("#"):
+                break
+        return None
+
+    def guess_header(self, opening: Sequence[Row]) -> Header | None:
+        """The first line to name a field, else the first of the widest, so that an error can list its columns."""
+        for index, line in enumerate(opening):
+            if self._names(line.cells, "question") or self._names(line.cells, "gold"):
+                return line.cells, index + 1
+        widths = [len(filled(line.cells)) for line in opening]
+        return (opening[index := widths.index(max(widths))].cells, index + 1) if opening else None
+
+    def check_header(self, names: Sequence[str], where: str) -> None:
+        if not (self.chosen or self._names(names, "question") or self._names(names, "gold")):
+            raise AnchorLensError(
+                f"No column of questions or answers is named at {where} "
+                f"({', '.join(name[:40] for name in names[:30])}); name them with --column question=NAME "
+                "--column gold=NAME, or by number from 1 if there is no header."
+            )
+
+    def json_rows(self, documents: Iterator[Row]) -> Iterator[Row]:
+        rows = list(documents)
+        if len(rows) == 1 and (records := self._records_inside(rows[0].cells)) is not None:
+            rows = [Row(f"record {number} of {self.origin}", record) for number, record in enumerate(records, 1)]
+        for row in rows:
+            if not isinstance(row.cells, dict):
+                raise AnchorLensError(
+                    f'At {row.where}, an object such as {{"question": ..., "answer": ...}} is needed.'
+                )
+            yield row
+
+    def memory_rows(self, source: object) -> Iterator[Row]:
+        for index, record in enumerate(self.object_rows(source)):
+            where = f"index {index} of {self.origin}"
+            if isinstance(record, Question):
+                record = {"question" if name == "text" else name: value for name, value in vars(record).items()}
+            if not isinstance(record, Mapping):
+                raise AnchorLensError(f"At {where}, a dict or a Question is needed, not {type(record).__name__}.")
+            yield Row(where, record)
+
+    def _records_inside(self, document: object) -> list[Any] | None:
+        """The rows of a JSON file that is one value, or None if that value is itself the only row."""
+        if not isinstance(document, dict):
+            return document if isinstance(document, list) else None
+        values = list(document.values())
+        lists = [key for key, value in document.items() if isinstance(value, list) and value]
+        lists = [key for key in lists if isinstance(document[key][0], dict)]
+        if self._names(document.keys() - lists, "question"):  # column by column, as pandas and datasets save them
+            if all(isinstance(column, dict) and column.keys() == values[0].keys() for column in values):
+                return [{name: column[index] for name, column in document.items()} for index in values[0]]
+            return self.object_rows(document) if all(isinstance(column, list) for column in values) else None
+        lists = [key for key in lists if self._names(document[key][0], "question")] or lists
+        if len(lists) > 1:
+            raise AnchorLensError(
+                f"{self.origin} holds several lists of rows ({', '.join(lists)}); save one by itself."
+            )
+        if not lists and all(isinstance(value, dict) and self._names(value, "question") for value in values):
+            return [{"uid": key, **record} for key, record in document.items()]
+        return document[lists[0]] if lists else None
+
+    def _names(self, names: Iterable[str], wanted: str) -> bool:
+        return names_field(filled(names), wanted, self.chosen)
+
+
+def _within_limits(row: Row) -> Row:
+    size, pending = 0, [(row.cells, 1)]
+    while pending:
+        value, depth = pending.pop()
+        size += len(value) + 1 if isinstance(value, str | bytes) else 1
+        if size > MAX_ROW_CHARACTERS:
+            raise AnchorLensError(f"The row at {row.where} is over the limit of {MAX_ROW_CHARACTERS:,} characters.")
+        if not isinstance(value, str) and isinstance(value, list | tuple | Mapping):
+            if depth > MAX_NESTING:
+                raise AnchorLensError(f"The data at {row.where} is nested beyond the limit of {MAX_NESTING} levels.")
+            pending += [(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
+    return row
+
+
+def _dataset(source: str, split: str | None, revision: str | None, config: str | None) -> Any:
+    """One split of a dataset on the hub, or of a folder that is laid out like one or was saved by `datasets`."""
+    import datasets
+
+    place, usual_config, usual_split = BENCHMARKS.get(source.lower(), (source, None, None))
+    config, split = config or usual_config, split or usual_split
+    try:
+        if any((Path(place) / marker).exists() for marker in ("state.json", "dataset_dict.json")):
+            dataset = datasets.load_from_disk(place)
+            if split and not (isinstance(dataset, dict) and split in dataset):
+                raise ValueError(f"it has no split {split!r}")
+            dataset = dataset[split] if split else dataset
+        else:
+            builder = datasets.load_dataset_builder(place, config, revision=revision)
+            options: dict[str, Any] = {}
+            if builder.name == "csv":  # pandas would turn None into a gap, and 007 into 7 where no type is declared
+                texts = dict.fromkeys(range(MAX_CSV_COLUMNS), str)
+                options = {"na_values": [""]} if builder.info.features else {"converters": texts}
+                options["keep_default_na"] = False
+            dataset = datasets.load_dataset(place, config, split=split, revision=revision, **options)
+    except Exception as error:  # datasets and its HTTP clients share no base class for their errors
+        reason = " ".join(re.sub(r"\[Errno -?\d+\]", "", str(error.__cause__ or error)).split())[:300].rstrip(".")
+        if Path(place).is_dir() or isinstance(error, ValueError):
+            raise AnchorLensError(f"{place} could not be loaded: {reason}.") from error
+        raise AnchorLensError(
+            f"{place} could not be fetched from the Hugging Face hub ({reason}); "
+            "check the name, or to work offline pass a saved copy, as in --data questions.jsonl."
+        ) from error
+    if isinstance(dataset, dict) and len(dataset) > 1:
+        raise AnchorLensError(f"{source} has the splits {', '.join(dataset)}; choose with --split.")
+    return next(iter(dataset.values())) if isinstance(dataset, dict) else dataset
