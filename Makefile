@@ -5,7 +5,7 @@ BIN := .venv/bin
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: run notebooks test test-slow test-tl3 lint
+.PHONY: run notebooks test test-slow test-tl3 lint gpu-check
 
 run: .venv/ready
 	$(BIN)/anchor-lens run $(ARGS)
@@ -22,6 +22,12 @@ test-slow: .venv/ready
 
 test-tl3: .venv-tl3/ready
 	.venv-tl3/bin/python -m pytest -q tests/model/test_hooked_transformer.py tests/model/test_parity.py tests/hooks $(ARGS)
+
+# Each failure is printed as it comes, and the benchmark runs even after one.
+gpu-check: .venv/ready
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -v --tb=line -k "not real_models and not pythia" \
+		tests/model/test_parity.py tests/model/test_gpu.py tests/hooks; passed=$$?; \
+	HF_HUB_OFFLINE=1 PYTHONPATH=. $(BIN)/python benchmarks/speed/gpu_check.py $(ARGS) && exit $$passed
 
 lint: .venv/ready
 	$(BIN)/ruff check .

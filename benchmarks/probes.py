@@ -1,12 +1,22 @@
-"""Our logistic solver beside scikit-learn's, on one fold's fits: `python benchmarks/probes.py`."""
+"""Our logistic solver beside scikit-learn's, on one fold's fits: `python benchmarks/probes.py`.
 
+With `ROWS WIDTH` it times one layer of a pathway analysis instead, with all its controls.
+"""
+
+import resource
+import sys
 import time
 
 import numpy as np
+from calibration import simulated_answers
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from anchor_lens.analyses.pathways.layer_probes import fit_and_score
+from anchor_lens.analyses.pathways.shards import Measured, Shard
 from anchor_lens.probes.logistic import fit_logistic
+from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.settings import MeasureSettings
 
 C, LABELLINGS = 0.01, 40
 SIZES = [(480, 576), (1600, 4096)]
@@ -40,7 +50,17 @@ def timed(solve, *arguments, **options) -> tuple[float, np.ndarray]:
     return time.perf_counter() - started, logits
 
 
-if __name__ == "__main__":
+def one_layer(rows: int, width: int) -> None:
+    features, labels = activations(rows, width)
+    arrays = dict.fromkeys(("clean", "prompt", "knockout", "random_0"), features[None])
+    arrays |= dict.fromkeys(("knockout.attention", "random_0.attention"), np.zeros((1, rows)))
+    measured = Measured([Shard(simulated_answers(labels[:, 0], np.zeros(rows)), arrays)], (0,), MeasureSettings())
+    seconds, _ = timed(fit_and_score, measured, ProbeSettings())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"{rows} × {width}: {seconds:.1f} s a layer, {peak:.1f} GB at the peak")
+
+
+def beside_scikit_learn() -> None:
     for rows, width in SIZES:
         features, labels = activations(rows, width)
         exact = theirs(features.astype(float), labels[:, :1], solver="newton-cg", tol=1e-10)[:, 0]
@@ -56,3 +76,7 @@ if __name__ == "__main__":
                     f"  {solver}: {other / seconds:.1f} times as long, error {np.abs(logits[:, 0] - exact).max():.0e}",
                     flush=True,
                 )
+
+
+if __name__ == "__main__":
+    one_layer(*map(int, sys.argv[1:])) if sys.argv[1:] else beside_scikit_learn()

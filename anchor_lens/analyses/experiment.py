@@ -158,7 +158,7 @@ class Findings:
         count = len(self._result.examples)
         try:
             array = np.array(
-                values.detach().cpu().double() if isinstance(values, torch.Tensor) else values, dtype=float
+                values.detach().cpu().double().numpy() if isinstance(values, torch.Tensor) else values, dtype=float
             )
         except (TypeError, ValueError, RuntimeError):
             raise AnchorLensError(f"An experiment gives numbers, which this {type(values).__name__} is not.") from None

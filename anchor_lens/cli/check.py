@@ -14,6 +14,7 @@ def check(
     device_map: flags.DeviceMap = None,
     offload_folder: flags.OffloadFolder = None,
     trust_remote_code: flags.TrustRemoteCode = False,
+    alone: flags.Alone = False,
     data: Annotated[str | None, flags.data_flag(flags.DATA_HELP, default="geography")] = None,
     limit: flags.Limit = None,
     most_popular: flags.MostPopular = None,

@@ -29,6 +29,7 @@ Device = Annotated[str | None, model_flag("A torch device.", default="a GPU if t
 DeviceMap = Annotated[str | None, model_flag("Split the model over devices: auto, or a JSON map.")]
 OffloadFolder = Annotated[Path | None, model_flag("Where weights mapped to disk are kept.")]
 TrustRemoteCode = Annotated[bool, model_flag("Run code that comes with the model.")]
+Alone = Annotated[bool, model_flag("Read each example by itself, so that no rounding depends on its batch. Slow.")]
 Limit = Annotated[
     int | None, data_flag("A seeded sample of this many questions per dataset.", "N", "all; 600 without --data")
 ]

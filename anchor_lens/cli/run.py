@@ -18,6 +18,7 @@ def run(
     device_map: flags.DeviceMap = None,
     offload_folder: flags.OffloadFolder = None,
     trust_remote_code: flags.TrustRemoteCode = False,
+    alone: flags.Alone = False,
     data: Annotated[list[str] | None, flags.data_flag(f"{flags.DATA_HELP} Repeatable.", default="geography")] = None,
     limit: flags.Limit = None,
     most_popular: flags.MostPopular = None,
@@ -38,7 +39,10 @@ def run(
     ] = None,
     keys: Annotated[str | None, flags.analysis_flag("The span that is knocked out.", "SPAN", "exact_question")] = None,
     mode: Annotated[
-        str | None, flags.analysis_flag("zero cuts after the softmax, mask before it.", default="zero")
+        str | None,
+        flags.analysis_flag(
+            "zero cuts after the softmax, mask before it, hide in recurrent layers too.", default="zero"
+        ),
     ] = None,
     layers: Annotated[str | None, flags.analysis_flag("The layers to probe, like 0-7,12.", default="all")] = None,
     draws: Annotated[int | None, flags.analysis_flag("Random knockouts per question.", "N", "1")] = None,

@@ -1,6 +1,6 @@
 """Hooks that change who attends to whom."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 import torch
@@ -10,15 +10,15 @@ from torch import Tensor
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.context import HookContext
-from anchor_lens.hooks.hook import depending_only_on, hook
+from anchor_lens.hooks.hook import Hook, depending_only_on, hook
 from anchor_lens.hooks.sites import check_indices
 
-KnockoutMode = Literal["zero", "mask"]
+KnockoutMode = Literal["zero", "mask", "hide"]
 
 
 def knockout_site(mode: str) -> str:
-    if mode not in ("zero", "mask"):
-        raise AnchorLensError(f"Unknown knockout mode {mode!r}; choose zero or mask.")
+    if mode not in ("zero", "mask", "hide"):
+        raise AnchorLensError(f"Unknown knockout mode {mode!r}; choose zero, mask or hide.")
     return "pattern" if mode == "zero" else "attn_scores"
 
 
@@ -27,15 +27,20 @@ def _later_queries(keys: Span | str, queries: Span | str | None) -> Span:
     return later if queries is None else later & queries
 
 
+def _knocked_out(keys: Span | str, queries: Span | str | None, mode: str) -> Span:
+    return _later_queries(keys, queries) | keys if mode == "hide" else _later_queries(keys, queries)
+
+
 def _edges(
     ctx: HookContext,
     keys: Span | str,
     queries: Span | str | None,
     heads: Iterable[int] | int | None,
     n_heads: int,
+    earlier: Callable[[Tensor, Tensor], Tensor] = torch.lt,
 ) -> Bool[Tensor, "batch #head pos key"]:
     """From each of the queries to each strictly earlier key, so that a key still sees itself."""
-    edges = ctx.key_mask(keys)[:, None, :] & (ctx.key_positions < ctx.positions[..., None])
+    edges = ctx.key_mask(keys)[:, None, :] & earlier(ctx.key_positions, ctx.positions[..., None])
     if queries is not None:
         edges &= ctx.mask(queries)[..., None]
     if heads is None:
@@ -46,7 +51,7 @@ def _edges(
 
 
 @depending_only_on("keys", "queries")
-@hook(site=knockout_site, touches=_later_queries)
+@hook(site=knockout_site, touches=_knocked_out)
 def knockout(
     x: Float[Tensor, "batch head pos key"],
     ctx: HookContext,
@@ -55,17 +60,20 @@ def knockout(
     heads: Iterable[int] | int | None = None,
     mode: KnockoutMode = "zero",
 ) -> Float[Tensor, "batch head pos key"]:
-    """Cut attention to a span, so that later tokens cannot read it. Its own tokens still see themselves.
+    """Cut attention to a span, so that later tokens cannot read it.
 
     Args:
         keys: The span that is attended to.
         queries: The span that attends; by default every later token.
         heads: The query heads; by default all.
         mode: `zero` sets the weights to 0 after the softmax. `mask` sets the scores to −∞ before it, so that rows
-            renormalise. Only `mask` is airtight.
+            renormalise, and is airtight. In both, a cut token still sees itself. `hide` treats the span as padding,
+            also in recurrent and convolutional layers. On a model with those, the other two become `hide`.
     """
     if ctx.site != knockout_site(mode):
         raise AnchorLensError(f"A {mode} knockout acts at {knockout_site(mode)}, not at {ctx.site}.")
+    if mode == "hide":  # not −∞, so that a token with nothing else in sight falls back on itself
+        x.masked_fill_(_edges(ctx, keys, queries, heads, x.shape[1], torch.eq), -3e4)
     cut = _edges(ctx, keys, queries, heads, x.shape[1])
     return x.masked_fill_(cut, 0.0 if mode == "zero" else -torch.inf)
 
@@ -97,6 +105,18 @@ def reweight_attention(
         return scaled
     before, after = x.sum(dim=-1, keepdim=True), scaled.sum(dim=-1, keepdim=True)
     return scaled * torch.where(after > 0, before / after, 1)
+
+
+def is_knockout(own: object) -> bool:
+    """By name, since a Ray worker gets a copy of the function."""
+    return isinstance(own, Hook) and (own.function.__module__, own.name) == (__name__, "knockout")
+
+
+def is_fixed_mask(own: Hook) -> bool:
+    """Whether a hook only adds to the scores or scales the weights, alike in every layer."""
+    return is_knockout(own) or (
+        (own.function.__module__, own.name) == (__name__, "reweight_attention") and not own.arguments["renormalise"]
+    )
 
 
 @hook(site="pattern", touches="answer")

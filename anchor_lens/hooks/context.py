@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
@@ -55,19 +57,24 @@ class Rows:
 
     examples: Sequence[Example]
     positions: Int[Tensor, "batch pos"]
-    _membership: dict[Span, Tensor] = field(default_factory=dict)
+    _made: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def n_keys(self) -> int:
         return int(self.positions.max()) + 1
 
-    def membership(self, wanted: Span) -> Bool[Tensor, "batch key"]:
-        if wanted not in self._membership:
-            inside = torch.zeros(len(self.examples), self.n_keys, dtype=torch.bool)
-            for row, example in enumerate(self.examples):
-                inside[row, [at for at in wanted.positions(example) if at < inside.shape[1]]] = True
-            self._membership[wanted] = inside
-        return self._membership[wanted]
+    def positions_on(self, device: torch.device) -> Int[Tensor, "batch pos"]:
+        if (device,) not in self._made:
+            self._made[device,] = self.positions.to(device)
+        return self._made[device,]
+
+    def membership(self, wanted: Span, device: torch.device) -> Bool[Tensor, "batch key"]:
+        if (wanted, device) not in self._made:
+            inside = np.zeros((len(self.examples), self.n_keys), dtype=bool)
+            for row, example in zip(inside, self.examples, strict=True):
+                row[[at for at in wanted.positions(example) if at < len(row)]] = True
+            self._made[wanted, device] = torch.from_numpy(inside).to(device)
+        return self._made[wanted, device]
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class HookContext:
     @property
     def positions(self) -> Int[Tensor, "batch pos"]:
         """Each token's position in its example's `ids`, or -1 for padding."""
-        return self._rows.positions.to(self._device, copy=True)
+        return self._rows.positions_on(self._device).clone()
 
     @property
     def key_positions(self) -> Int[Tensor, " key"]:
@@ -109,9 +116,8 @@ class HookContext:
         Returns:
             A tensor [batch, pos] that is true within the span.
         """
-        positions = self._rows.positions
-        inside = self._rows.membership(span(name)).gather(1, positions.clamp(min=0))
-        return (inside & (positions >= 0)).to(self._device)
+        positions = self._rows.positions_on(self._device)
+        return self._rows.membership(span(name), self._device).gather(1, positions.clamp(min=0)) & (positions >= 0)
 
     def key_mask(self, name: Span | str) -> Bool[Tensor, "batch key"]:
         """Find a span on attention's `key` axis.
@@ -122,7 +128,7 @@ class HookContext:
         Returns:
             A tensor [batch, key] that is true within the span.
         """
-        return self._rows.membership(span(name)).to(self._device, copy=True)
+        return self._rows.membership(span(name), self._device).clone()
 
     def from_donors(self, x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
         """Patch in the clean activations of the hook's `donors`.

@@ -1,10 +1,12 @@
 """One face for TransformerLens's two model classes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
+import psutil
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -12,11 +14,14 @@ from transformer_lens.hook_points import HookPoint
 from transformers import GenerationConfig
 
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.sites import SITES
+from anchor_lens.hooks.sites import ATTENTION_SITES, SITES
 from anchor_lens.model.engine.arithmetic import Products, full_precision, replaced_forwards
+from anchor_lens.model.engine.attention import Attention, Edit
+from anchor_lens.model.engine.unwrapping import Unwrapping
 from anchor_lens.model.source import refuse_unless_decoder
 
-Edit = Callable[[Tensor], Tensor | None]
+_MIXERS = ("linear_attn", "conv", "mamba", "mixer")
+_CACHE_SHARE = 0.25
 _LIBRARIES = ("transformer_lens.", "transformers.", "accelerate.")
 
 
@@ -43,8 +48,28 @@ class Adapter(ABC):
         """For each site and layer, the axis on which the self-check found the positions, or None if on none."""
         self.skips_blocks = False
         """Whether the self-check found that a pass can start at a later block."""
+        self.cut_problem: str | None = None
+        """Why attention cannot be cut or read, if the self-check found that."""
+        self.bridge_cuts = True
+        """Whether TransformerLens's own hook points in attention take effect. If not, ours serve beside its hooks."""
+        self.mixers: dict[int, list[torch.nn.Module]] = {}
+        """By layer, a recurrent or convolutional module that mixes tokens beside attention, and its wrapper."""
         self.products = Products(self.network)
         self._points: dict[str, HookPoint] = dict(model.hook_dict)
+
+    @property
+    def attention(self) -> Attention | None:
+        """Our own attention function's state, if passes go through that and so can take cuts as masks."""
+        return None
+
+    def routes(self) -> Iterator[None]:
+        """Switch to the model's own way of running, then to each faster one, best first, and at last back again."""
+        yield
+
+    @contextmanager
+    def with_their_hooks(self) -> Iterator[None]:
+        """Run so that every one of TransformerLens's hook points fires."""
+        yield
 
     @property
     @abstractmethod
@@ -86,6 +111,16 @@ class Adapter(ABC):
         device = next(self.network.parameters()).device
         return torch.device("cpu") if device.type == "meta" else device
 
+    def shards_at_once(self, shard_tokens: int) -> int:
+        """How many shards' keys and values there is room for. Together they make fewer and fuller passes."""
+        config, device = self.model.cfg, self.device
+        heads = getattr(config, "n_key_value_heads", None) or self.n_heads
+        each = 2 * self.n_layers * heads * config.d_head * self.dtype.itemsize * shard_tokens
+        weights = sum(weight.nbytes for weight in self.network.parameters() if weight.device == device)
+        memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+        # A processor gains little beyond two, and an interruption would lose more.
+        return max(1, min(16 if device.type == "cuda" else 2, int(_CACHE_SHARE * (memory - weights) / each)))
+
     def point(self, site: str, layer: int) -> HookPoint:
         if not self.has(site, layer):
             raise AnchorLensError(f"This model has no site {site!r} in layer {layer}.")
@@ -102,14 +137,11 @@ class Adapter(ABC):
         """Show `edit` a site's tensor with positions before heads, whichever way the model keeps them."""
         if (axis := self.token_axes.get((site, layer), 1)) is None:
             raise AnchorLensError(f"In layer {layer} this model does not keep {site!r} as one vector for each token.")
+        return attached(self.point(site, layer), partial(_positions_first, axis, edit))
 
-        def positions_first(x: Tensor, hook: Any) -> Tensor | None:
-            if axis == 1:
-                return edit(x)
-            edited = edit(x.transpose(1, 2))
-            return None if edited is None else edited.transpose(1, 2)
-
-        return attached(self.point(site, layer), positions_first)
+    def layers_with(self, site: str, layers: Iterable[int]) -> list[int]:
+        """Without those of a hybrid that have no attention, if the site lies in that."""
+        return [n for n in layers if site not in ATTENTION_SITES or n not in self.mixers or self.has(site, n)]
 
     def has(self, site: str, layer: int) -> bool:
         return f"blocks.{layer}.{SITES[site]}" in self._points
@@ -117,7 +149,7 @@ class Adapter(ABC):
     @contextmanager
     def starting_at(self, layer: int, stream: Float[Tensor, "batch pos d_model"]) -> Iterator[None]:
         """Pass over the earlier blocks, and give this one `stream`. The bridge's own option runs them all."""
-        skipped = dict.fromkeys(self.model.blocks[:layer], _unchanged)
+        skipped = dict.fromkeys((block.original_component for block in self.model.blocks[:layer]), _unchanged)
         with replaced_forwards(skipped), self.editing("resid_pre", layer, stream.to):
             yield
 
@@ -140,15 +172,18 @@ class Adapter(ABC):
                 table.update(original)
 
     def _foreign_hook_tables(self) -> list[tuple[dict[int, Any], list[int]]]:
-        def foreign(module: torch.nn.Module, function: object) -> bool:
-            origin = getattr(getattr(function, "func", function), "__module__", None) or ""
-            return isinstance(module, HookPoint) or not origin.startswith(_LIBRARIES)
+        def foreign(module: torch.nn.Module, key: int, function: object) -> bool:
+            libraries: str | tuple[str, ...] = _LIBRARIES
+            if isinstance(module, HookPoint):  # it wraps all its hooks alike, also a few that the bridge wires itself
+                given = (getattr(handle, "user_hook", None) for handle in module.fwd_hooks if handle.hook.id == key)
+                function, libraries = next(given, None), "transformer_lens.model_bridge.component_setup"
+            return not (getattr(getattr(function, "func", function), "__module__", None) or "").startswith(libraries)
 
         return [
             (table, keys)
             for module in {*self.network.modules(), *self._points.values()}
             for table in (module._forward_hooks, module._forward_pre_hooks)
-            if table and (keys := [key for key, function in table.items() if foreign(module, function)])
+            if table and (keys := [key for key, function in table.items() if foreign(module, key, function)])
         ]
 
     @contextmanager
@@ -163,6 +198,19 @@ class Adapter(ABC):
         finally:
             for module in training:
                 module.training = True
+
+
+def _positions_first(axis: int, edit: Edit, x: Tensor, hook: Any) -> Tensor | None:
+    if axis == 1:
+        return edit(x)
+    edited = edit(x.transpose(1, 2))
+    return None if edited is None else edited.transpose(1, 2)
+
+
+def _in_place(edit: Edit, x: Tensor) -> None:
+    """The bridge's resid_mid is the norm's input. A new tensor would reach the MLP but not the skip connection."""
+    if (edited := edit(x)) is not None and edited is not x:
+        x.copy_(edited)
 
 
 def _unchanged(hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -192,9 +240,47 @@ class BridgeAdapter(Adapter):
             self.windows = {layer: window for layer, kind in enumerate(kinds) if kind == "sliding_attention"}
         if chunk := getattr(config, "attention_chunk_size", None):
             self.reuse_limit = min(self.reuse_limit, chunk)
+        if getattr(config, "attn_temperature_tuning", False):
+            self.reuse_limit = min(self.reuse_limit, config.floor_scale - 1)
         rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":
+        if rope.get("rope_type") == "longrope" or rope.get("llama_4_scaling_beta"):
             self.reuse_limit = min(self.reuse_limit, rope["original_max_position_embeddings"])
+        self._points = {name.replace(".self_attn.", ".attn."): own for name, own in self._points.items()} | self._points
+        for layer, block in enumerate(model.blocks):
+            for mixer in filter(None, map(block.original_component._modules.get, _MIXERS)):
+                self.mixers[layer] = [mixer, getattr(mixer, "original_component", mixer)]
+        self._unwrapping, self._is_lean, self._shows_everything = Unwrapping(model), False, False
+
+    @property
+    def attention(self) -> Attention | None:
+        return self._unwrapping.attention if self._unwrapping.is_fused and self._is_ours else None
+
+    @property
+    def _is_ours(self) -> bool:
+        return self._is_lean and not (self._shows_everything and self.bridge_cuts)
+
+    def routes(self) -> Iterator[None]:
+        self._is_lean, route = False, self._unwrapping
+        processed = getattr(self.model, "compatibility_mode", False) or getattr(self.model, "_weights_processed", False)
+        yield
+        for own_attention in () if processed else (True, False):
+            self._is_lean = True
+            route.choose(self.n_heads, own_attention)
+            yield
+        self._is_lean = False
+
+    @contextmanager
+    def with_their_hooks(self) -> Iterator[None]:
+        self._shows_everything = True
+        try:
+            with (
+                self._unwrapping.firing_their_points()
+                if self._is_ours and self._unwrapping.attention
+                else nullcontext()
+            ):
+                yield
+        finally:
+            self._shows_everything = False
 
     @property
     def network(self) -> torch.nn.Module:
@@ -204,23 +290,28 @@ class BridgeAdapter(Adapter):
     def forward(self, ids: Int[Tensor, "batch pos"], **inputs: Any) -> Float[Tensor, "_batch _pos vocab"]:
         # The bridge asks every layer to keep its attention weights, which nothing here reads.
         inputs = {"use_cache": False, "output_attentions": False, **inputs}
-        logits: Tensor = self.model(ids, return_type="logits", **inputs)
+        with self._unwrapping.applied(bare=not self._shows_everything) if self._is_ours else nullcontext():
+            if self._is_lean and not self._shows_everything:
+                logits: Tensor = self.network(input_ids=ids, **inputs).logits
+            else:
+                logits = self.model(ids, return_type="logits", **inputs)
         return logits
 
     def _configurations(self) -> list[object]:
         return [self.network.config, getattr(self.network, "generation_config", None)]
 
-    def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
-        if site != "resid_mid":
-            return super().editing(site, layer, edit)
-
-        # The bridge's resid_mid is the norm's input: a new tensor would reach the MLP but not the
-        # skip connection, which shares the old one's memory.
-        def in_place(x: Tensor) -> None:
-            if (edited := edit(x)) is not None and edited is not x:
-                x.copy_(edited)
-
-        return super().editing(site, layer, in_place)
+    @contextmanager
+    def editing(self, site: str, layer: int, edit: Edit) -> Iterator[None]:
+        point, ours = self.point(site, layer), self._unwrapping.attention
+        if site in ATTENTION_SITES and ours and self._is_ours:
+            with ours.editing(site, layer, edit):
+                yield
+        else:
+            with (
+                self._unwrapping.needing(point, layer),
+                super().editing(site, layer, partial(_in_place, edit) if site == "resid_mid" else edit),
+            ):
+                yield
 
 
 class HookedAdapter(Adapter):

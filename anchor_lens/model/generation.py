@@ -23,7 +23,7 @@ SHARD_TOKENS = 16_000
 _FLOOR = SHARD_TOKENS // SHARD_QUESTIONS
 
 
-def shard_questions(questions: Sequence[Question], prompt: Prompt) -> list[list[Question]]:
+def shard_questions(questions: Sequence[Question], prompt: Prompt, together: int = 1) -> list[list[Question]]:
     """Shards that depend on the questions and the prompt alone, so that any model or worker agrees."""
 
     def tokens(question: Question) -> int:
@@ -31,11 +31,11 @@ def shard_questions(questions: Sequence[Question], prompt: Prompt) -> list[list[
         reply = prompt.max_new_tokens if question.prediction is None else len(question.prediction) // 3
         return max(_FLOOR, len(shown) // 3 + reply)
 
-    return list(under_budget(questions, tokens, SHARD_TOKENS))
+    return list(under_budget(questions, tokens, together * SHARD_TOKENS))
 
 
-def shard_examples(examples: Sequence[AnyExample]) -> list[list[AnyExample]]:
-    return list(under_budget(examples, lambda example: max(_FLOOR, len(example.ids)), SHARD_TOKENS))
+def shard_examples(examples: Sequence[AnyExample], together: int = 1) -> list[list[AnyExample]]:
+    return list(under_budget(examples, lambda example: max(_FLOOR, len(example.ids)), together * SHARD_TOKENS))
 
 
 def encode_each(

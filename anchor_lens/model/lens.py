@@ -26,15 +26,9 @@ from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site
 from anchor_lens.model.adapters import adapt
 from anchor_lens.model.engine.engines import SingleEngine
 from anchor_lens.model.engine.forward import attention_attribution
-from anchor_lens.model.engine.selfcheck import (
-    EngineType,
-    SelfCheck,
-    check_knockouts_bite,
-    choose_engine,
-    find_token_axes,
-)
+from anchor_lens.model.engine.selfcheck import EngineType, SelfCheck, check_model
 from anchor_lens.model.engine.workspace import Workspace, pad_keys, refuse_unknown_tokens
-from anchor_lens.model.generation import answer_all, encode_all, shard_examples, shard_questions
+from anchor_lens.model.generation import SHARD_TOKENS, answer_all, encode_all, shard_examples, shard_questions
 from anchor_lens.model.loading import bridge_on_copy, load_bridge, stock_tokenizer, tokenizer_of
 from anchor_lens.model.source import Loading, find_model, refuse_unless_decoder
 
@@ -52,13 +46,14 @@ class Lens:
             now, with any adapter merged in, so yours stays usable. `Lens.load` saves the memory of that copy.
         tokenizer: A fast tokenizer; by default the one that was published or saved with the model.
         name: What results call the model; by default its own name.
+        alone: Read each example by itself, which is slow, so that no rounding depends on its batch.
 
     Example:
         lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
         lens.read(lens.answer("Who wrote Dune?"), site="mlp_out")
     """
 
-    def __init__(self, model: Any, *, tokenizer: Any = None, name: str | None = None) -> None:
+    def __init__(self, model: Any, *, tokenizer: Any = None, name: str | None = None, alone: bool = False) -> None:
         if hasattr(model, "set_attn_implementation") and not hasattr(model, "hook_dict"):
             name = name or (model.name_or_path or "model") + " with its adapter" * hasattr(model, "peft_config")
             refuse_unless_decoder(name, model.config.to_dict())
@@ -68,8 +63,9 @@ class Lens:
         self.model = model
         self.tokenizer = stock_tokenizer(model.tokenizer) if tokenizer is None else tokenizer
         self.name: str = name or model.cfg.model_name
-        self._checked: dict[tuple[torch.dtype, torch.device], tuple[EngineType, SelfCheck]] = {}
+        self._checked: dict[tuple[object, ...], tuple[EngineType, SelfCheck]] = {}
         self._kept: Workspace | None = None
+        self._alone = alone
         if not self.tokenizer.is_fast:
             raise AnchorLensError(f"The tokenizer of {self.name} gives no offsets, so spans cannot be found.")
 
@@ -84,6 +80,7 @@ class Lens:
         device_map: str | dict[str, str | int] | None = None,
         offload_folder: str | Path | None = None,
         trust_remote_code: bool = False,
+        alone: bool = False,
     ) -> "Lens":
         """Load a decoder-only language model. One that lacks any of its weights is refused.
 
@@ -95,13 +92,14 @@ class Lens:
             device_map: In place of `device`, how to split a large model over devices, as in `transformers`.
             offload_folder: Where weights that the device map sends to disk are kept.
             trust_remote_code: Whether to run code that comes with the model.
+            alone: Read each example by itself, which is slow, so that no rounding depends on its batch.
 
         Returns:
             A lens on that model.
         """
         source = find_model(model, revision)
         bridge, tokenizer = load_bridge(source, Loading(dtype, device, device_map, offload_folder, trust_remote_code))
-        return cls(bridge, tokenizer=tokenizer, name=source.name)
+        return cls(bridge, tokenizer=tokenizer, name=source.name, alone=alone)
 
     def __repr__(self) -> str:
         return f"<Lens on {self.name}: {self.n_layers} layers, {self.dtype}, {self.device}>"
@@ -137,12 +135,17 @@ class Lens:
         return self._adapter.device
 
     def check(self) -> SelfCheck:
-        """Refuse a model in which cutting attention does nothing. This runs by itself before the first use.
+        """Make sure that cutting attention works in this model, or raise an error.
+
+        This runs by itself before the first use. A model that fails can still answer and be read, but not be cut.
 
         Returns:
             The `engine` that will run the model, its `error` against a plain pass, and `notes` on any fallback.
         """
-        return self._engine()[1]
+        found = self._engine()[1]
+        if self._adapter.cut_problem:
+            raise AnchorLensError(self._adapter.cut_problem)
+        return found
 
     def answer(
         self,
@@ -169,7 +172,9 @@ class Lens:
         dataset = questions.name if isinstance(questions, Questions) else "questions"
         asked = _all_of(Question, questions, Question, "strings or questions; al.load_questions makes them")
         encoder, judge = Encoder(self.tokenizer, resolve_prompt(prompt), extractors), resolve_grader(grader)
-        shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(asked, encoder.prompt)]
+        shards = [
+            encode_all(encoder, s, self.context_length) for s in shard_questions(asked, encoder.prompt, self._together)
+        ]
         everyone = [example for examples, _ in shards for example in examples]
         refuse_unknown_tokens(self._adapter, self.tokenizer, everyone)
         hooks = bind_hooks(hooks, everyone)
@@ -357,8 +362,13 @@ class Lens:
         """
         for shard in track(shard_examples(list(answers)), "Sweeping", "shard"):
             cached = copy(self)
-            cached._kept = Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=True)
+            cached._kept = Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=True, alone=self._alone)
             yield cached, shard
+
+    @property
+    def _together(self) -> int:
+        """How many shards go through the model as one."""
+        return self._adapter.shards_at_once(SHARD_TOKENS)
 
     def _examples(self, answers: Texts) -> list[Example]:
         return _all_of(Example, answers, self.encode, "answers; Lens.answer and Lens.encode make them")
@@ -373,12 +383,12 @@ class Lens:
         if not (examples := self._examples(answers)):
             raise AnchorLensError("There are no answers to read.")
         bound = bind_hooks(hooks, examples)
-        for shard in track(shard_examples(examples), "Reading", "shard"):
+        for shard in track(shard_examples(examples, self._together), "Reading", "shard"):
             yield from work(self._workspace(), shard, bound)
 
     def _workspace(self) -> Workspace:
         """A fresh cache of keys and values, unless this lens belongs to a sweep."""
-        return self._kept or Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=False)
+        return self._kept or Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=False, alone=self._alone)
 
     def _weights_digest(self) -> str | None:
         """The same for equal weights however they were stored, or None if some are offloaded."""
@@ -395,11 +405,13 @@ class Lens:
                 self._engine()
             note = "The model carries hooks of its own, so it is run one example at a time."
             return SingleEngine, SelfCheck(SingleEngine.description, 0.0, (note,))
-        key = (self.dtype, self.device)
+        key = (
+            self.dtype,
+            self.device,
+            *(vars(self.model).get(flag) for flag in ("compatibility_mode", "_weights_processed")),
+        )
         if key not in self._checked:
-            find_token_axes(self._adapter)
-            check_knockouts_bite(self._adapter)
-            self._checked[key] = choose_engine(self._adapter)
+            self._checked = {key: check_model(self._adapter)}
             for note in self._checked[key][1].notes:
                 warnings.warn(note, AnchorLensWarning, stacklevel=4)
         return self._checked[key]

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from transformer_lens.model_bridge import TransformerBridge
@@ -17,9 +16,10 @@ from transformer_lens.model_bridge.sources.transformers import (
     determine_architecture_from_hf_config,
     get_hf_model_class_for_architecture,
 )
-from transformers import AutoConfig, AutoModelForCausalLM, AutoProcessor, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.model.families import for_text, mend
 from anchor_lens.model.source import Loading, ModelSource, find_model, has_tokenizer
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -44,8 +44,23 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
     whole, words = source.base or source, source.tokenizer or source
     options: dict[str, Any] = {"revision": whole.commit, "trust_remote_code": loading.trust_remote_code}
     try:
-        dtype = dtype or _choose_dtype(whole, place, options)
+        config = AutoConfig.from_pretrained(whole.name, **options)
+        dtype = dtype or _choose_dtype(config, place, loading.trust_remote_code)
         tokenizer = AutoTokenizer.from_pretrained(words.name, **options | {"revision": words.commit})
+        if config.model_type == "gemma3n":  # its vision tower cannot even be built without the library timm
+            config.text_config.architectures = ["Gemma3nForCausalLM"]
+            options |= {
+                "config": config.text_config,
+                "dtype": dtype,
+                "device_map": loading.device_map,
+                "attn_implementation": "eager",
+            }
+            network = _load_checked(
+                source, "", text_only=True, offload_folder=placement.get("offload_folder"), **options
+            )
+            return _boot(
+                "model", tokenizer, hf_model=network if loading.device_map else network.to(place), dtype=dtype
+            ), tokenizer
         # TransformerLens would take a folder's short name for one of its own aliases of a hub model.
         name = whole.name if whole.commit else whole.place
         loader = SimpleNamespace(from_pretrained=partial(_load_checked, source))
@@ -93,25 +108,32 @@ def _merged(tuned: Any) -> Any:
 
 
 def _boot(name: str, tokenizer: Any, **options: Any) -> Any:
-    # We need no image processor, and where one fails to load, TransformerLens runs pip, which can replace torch.
-    with patch.object(AutoProcessor, "from_pretrained", return_value=None):
-        return TransformerBridge.boot_transformers(name, tokenizer=deepcopy(tokenizer), **options)
+    with for_text():
+        return mend(TransformerBridge.boot_transformers(name, tokenizer=deepcopy(tokenizer), **options))
 
 
-def _load_checked(source: ModelSource, _name: str, **options: Any) -> Any:
+def _load_checked(source: ModelSource, _name: str, text_only: bool = False, **options: Any) -> Any:
     """Load the weights on TransformerLens's behalf, since it does not look at which of them were found."""
     whole = source.base or source
-    kind = get_hf_model_class_for_architecture(determine_architecture_from_hf_config(options["config"]))
+    kind, renamed = (
+        _model_class(options["config"]),
+        _UNCOMPILED | ({r"^model\.language_model\.": "model."} if text_only else {}),
+    )
     network, report = kind.from_pretrained(
-        whole.name, **options, key_mapping=_UNCOMPILED, ignore_mismatched_sizes=True, output_loading_info=True
+        whole.name, **options, key_mapping=renamed, ignore_mismatched_sizes=True, output_loading_info=True
     )
     if misshapen := [name for name, *_ in report["mismatched_keys"]]:
         raise AnchorLensError(f"The weights in {whole.name} do not fit its config.json: {_some(misshapen)}.")
     _require_weights(whole.name, report["missing_keys"], report["unexpected_keys"])
-    if report["unexpected_keys"]:
+    if report["unexpected_keys"] and not text_only:
         message = f"{whole.name} has weights that its config.json has no use for: {_some(report['unexpected_keys'])}."
         warnings.warn(message, AnchorLensWarning, stacklevel=2)
     return _with_adapter(network, source.name, options.get("offload_folder")) if source.base else network
+
+
+def _model_class(config: Any) -> Any:
+    with for_text():
+        return get_hf_model_class_for_architecture(determine_architecture_from_hf_config(config))
 
 
 def _with_adapter(network: Any, folder: str, offload_folder: str | None) -> Any:
@@ -165,13 +187,14 @@ def choose_device(device: torch.device | str | None) -> torch.device:
     return place
 
 
-def _choose_dtype(source: ModelSource, device: torch.device, options: dict[str, Any]) -> torch.dtype:
-    """float32, which is exact and lets reads be batched, unless the weights would not fit a GPU."""
+def _choose_dtype(config: Any, device: torch.device, trust_remote_code: bool) -> torch.dtype:
+    """float32, which is exact, unless the weights would not fit a GPU."""
     if device.type != "cuda":
         return torch.float32
-    config = AutoConfig.from_pretrained(source.name, **options)
     with torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=options["trust_remote_code"])
+        text_only = config.model_type == "gemma3n"
+        kind, config = (AutoModelForCausalLM, config.text_config) if text_only else (_model_class(config), config)
+        skeleton = kind.from_config(config, trust_remote_code=trust_remote_code)
     release_memory()  # or an earlier model would decide this one's precision
     fits = 4 * skeleton.num_parameters() <= _WEIGHT_SHARE * torch.cuda.mem_get_info(device)[0]
     return torch.float32 if fits else torch.bfloat16

@@ -31,6 +31,7 @@ class Loading:
     device_map: str | dict[str, str | int] | None = None
     offload_folder: str | Path | None = None
     trust_remote_code: bool = False
+    alone: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def find_model(
         raise AnchorLensError(f"{name} holds no readable config.json, so it is not a model.") from None
     if decoder:
         refuse_unless_decoder(name, config)
-    return ModelSource(name, commit, config.get("num_hidden_layers", config.get("n_layer")))
+    text = config.get("text_config") or config
+    return ModelSource(name, commit, text.get("num_hidden_layers", text.get("n_layer")))
 
 
 def has_tokenizer(folder: Path) -> bool:

@@ -4,6 +4,9 @@ The controls refit each probe on dozens of shuffled labels. They share one desig
 them together turns many matrix-vector products into a few matrix products.
 """
 
+import sys
+from typing import Any
+
 import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
@@ -15,6 +18,9 @@ _TOLERANCE = 1e-6
 _MAX_NEWTON_STEPS = 100
 _MAX_CG_STEPS = 200
 _PRECONDITIONER_RANK = 64
+_AGREEMENT = 1e-3
+_LARGE = 2**21
+"""From this many features in all, a GPU pays for the copying, and on a processor float32 for its rounding."""
 
 
 def fit_logistic(
@@ -28,77 +34,159 @@ def fit_logistic(
     `c` is the inverse strength of the penalty, as in scikit-learn. The intercept has no penalty.
     `importance` is how much each row counts.
     """
-    mean, design = features.mean(axis=0, dtype=float), np.ones((len(features), features.shape[1] + 1))
-    centred = np.subtract(features, mean, out=design[:, :-1])
-    scale = np.sqrt(_dot(centred, centred) / len(features))
+    device, in_rows = _accelerator() if features.size >= _LARGE else None, len(features) < features.shape[1]
+    precision = np.float32 if in_rows and features.size >= _LARGE and not device else np.float64
+    mean = features.mean(axis=0, dtype=float).astype(np.result_type(precision, features))
+    standard = (features - mean).astype(precision, copy=False)
+    scale = np.sqrt(_dot(standard, standard) / len(features))
     scale[scale < 1e-12] = 1
-    centred /= scale
-    penalty = np.ones((design.shape[1], labels.shape[1])) / c
-    penalty[-1] = 0
-    solution = _newton(design, labels * 1.0, penalty, importance)
-    weights = solution[:-1] / scale[:, None]
-    return np.vstack([weights, solution[-1] - mean @ weights])
+    standard /= scale
+    targets, strength = labels * 1.0, np.ones(labels.shape[1]) / c
+    found = _among_rows(standard, targets, strength, importance, device) if in_rows else None
+    if found is None and (found := _newton(_Features(standard, device), targets, strength, importance)) is None:
+        raise AnchorLensError("A probe did not converge; use a smaller probe C.")
+    weights = found[:-1] / scale[:, None].astype(float)
+    return np.vstack([weights, found[-1] - mean @ weights])
 
 
-def _newton(design: ndarray, labels: ndarray, penalty: ndarray, importance: ndarray | float) -> ndarray:
-    def loss(logits: ndarray, weights: ndarray) -> ndarray:
+def _among_rows(
+    standard: ndarray, labels: ndarray, strength: ndarray, importance: ndarray | float, device: Any
+) -> ndarray | None:
+    """The faster way for wide features. Many equal rows can defeat it, so its logits are checked by the features."""
+    with np.errstate(all="ignore"):
+        if (found := _newton(_Rows(standard, device), labels, strength, importance)) is None:
+            return None
+        weights = standard.T @ found[: len(standard)].astype(standard.dtype)
+        agrees = np.abs(standard @ weights - found[len(standard) : -1]).max() < _AGREEMENT
+    return np.vstack([weights, found[-1]]) if agrees else None
+
+
+def _accelerator() -> Any:
+    torch = sys.modules.get("torch")
+    return "cuda" if torch and torch.cuda.is_available() and torch.cuda.mem_get_info()[0] > 4e9 else None
+
+
+class _Matrix:
+    """Multiplies in the precision of what it is given, and on a device if it has one."""
+
+    def __init__(self, values: ndarray, device: Any) -> None:
+        self._torch = device and sys.modules["torch"]
+        held: Any = self._torch.from_numpy(values).to(device) if device else values
+        self._held = {8: held.double() if device else held.astype(float, copy=False)}
+        self._held[4] = held.float() if device else held.astype(np.float32, copy=False)
+
+    def times(self, other: ndarray, transposed: bool = False) -> ndarray:
+        own = self._held[other.itemsize].T if transposed else self._held[other.itemsize]
+        return np.asarray((own @ self._torch.from_numpy(other).to(own.device)).cpu() if self._torch else own @ other)
+
+
+class _Features:
+    """Probes as columns of weights, with the intercept last."""
+
+    def __init__(self, standard: ndarray, device: Any) -> None:
+        self._matrix, self.penalised = _Matrix(standard, device), np.append(np.ones(standard.shape[1]), 0)
+
+    def logits(self, probes: ndarray) -> ndarray:
+        return np.asarray(self._matrix.times(probes[:-1]) + probes[-1])
+
+    def summed(self, shares: ndarray) -> ndarray:
+        """For each column, the probe that is the sum of the rows in those shares."""
+        return np.vstack([self._matrix.times(shares, transposed=True), shares.sum(axis=0)])
+
+    def partner(self, probes: ndarray) -> ndarray:
+        """What another probe is multiplied by, term for term, to give its inner product with this one."""
+        return probes
+
+    def refreshed(self, probes: ndarray) -> ndarray:
+        return probes
+
+
+class _Rows(_Features):
+    """With fewer rows than features, the best weights are a sum of the rows, and only the rows' products matter.
+
+    A probe is then held as each row's share in that sum, followed by each row's logit, and the intercept.
+    """
+
+    def __init__(self, standard: ndarray, device: Any) -> None:
+        self._count = len(standard)
+        products = _Matrix(standard, device).times(standard.T) if device else standard @ standard.T
+        self._matrix, self.penalised = _Matrix(products, device), np.append(np.ones(2 * len(standard)), 0)
+
+    def logits(self, probes: ndarray) -> ndarray:
+        return np.asarray(probes[self._count : -1] + probes[-1])
+
+    def summed(self, shares: ndarray) -> ndarray:
+        return np.vstack([shares, self._matrix.times(shares), shares.sum(axis=0)])
+
+    def partner(self, probes: ndarray) -> ndarray:
+        return np.vstack([probes[self._count : -1], np.zeros_like(probes[: self._count]), probes[-1]])
+
+    def refreshed(self, probes: ndarray) -> ndarray:
+        """With the logits made again from the shares, since the two drift apart in float32."""
+        return np.vstack([self.summed(probes[: self._count])[:-1], probes[-1]])
+
+
+def _newton(space: _Features, labels: ndarray, strength: ndarray, importance: ndarray | float) -> ndarray | None:
+    def loss(logits: ndarray, probes: ndarray) -> ndarray:
         errors = importance * (np.logaddexp(0, logits) - labels * logits)
-        return np.asarray(errors.sum(0) + _dot(penalty * weights, weights) / 2)
+        return np.asarray(errors.sum(0) + _dot(penalty * probes, space.partner(probes)) / 2)
 
-    # Only the search directions are found in float32, so the solution keeps float64's accuracy.
-    design32, penalty32 = design.astype(np.float32), penalty.astype(np.float32)
-    leading = _leading_axes(design32)
-    weights, logits = np.zeros_like(penalty), np.zeros_like(labels)
-    current, goal = loss(logits, weights), _TOLERANCE * len(design)
+    leading, penalty = _leading_axes(space, len(labels)), space.penalised[:, None] * strength
+    probes, logits = np.zeros_like(penalty), np.zeros_like(labels)
+    current, goal = loss(logits, probes), _TOLERANCE * len(labels)
     for _ in range(_MAX_NEWTON_STEPS):
         probability = expit(logits)
-        gradient = design.T @ (importance * (probability - labels)) + penalty * weights
-        active = np.sqrt(_dot(gradient, gradient)) > goal
+        gradient = space.summed(importance * (probability - labels)) + penalty * probes
+        active = _dot(gradient, space.partner(gradient)) > goal**2
         if not active.any():
-            return weights
-        curvature = (importance * probability * (1 - probability))[:, active].astype(np.float32)
-        step = np.zeros_like(weights)
-        downhill = -gradient[:, active].astype(np.float32)
-        step[:, active] = _solve(design32, leading, curvature, penalty32[:, active], downhill)
-        moved, length = design @ step, np.ones(labels.shape[1])
-        while (worse := (trial := loss(logits + length * moved, weights + length * step)) > current + 1e-9).any():
+            return np.asarray(probes)
+        # Only the search directions are found in float32, so the solution keeps float64's accuracy.
+        rough = (
+            own[:, active].astype(np.float32)
+            for own in (importance * probability * (1 - probability), penalty, -gradient)
+        )
+        step = np.zeros_like(probes)
+        step[:, active] = space.refreshed(_solve(space, leading, *rough).astype(float))
+        moved, length = space.logits(step), np.ones(labels.shape[1])
+        while (worse := (trial := loss(logits + length * moved, probes + length * step)) > current + 1e-9).any():
             length[worse] /= 2
-        weights, logits, current = weights + length * step, logits + length * moved, trial
-    raise AnchorLensError("A probe did not converge; use a smaller probe C.")
+        probes, logits, current = probes + length * step, logits + length * moved, trial
+    return None
 
 
-def _leading_axes(design: ndarray) -> tuple[ndarray, ndarray]:
-    """Roughly the few directions that hold most of the variance, and each one's sum of squares."""
-    rows = design[:: max(1, len(design) // _PRECONDITIONER_RANK)]
-    sketch = (design.T @ (design @ rows.T)).astype(float)
-    sizes, rotation = np.linalg.eigh(sketch.T @ sketch)
+def _leading_axes(space: _Features, n_rows: int) -> tuple[ndarray, ndarray, ndarray]:
+    """Roughly the few directions that hold most of the variance, their partners, and each one's sum of squares."""
+    rows = np.arange(0, n_rows, max(1, n_rows // _PRECONDITIONER_RANK))
+    chosen = (np.arange(n_rows)[:, None] == rows).astype(np.float32)
+    sketch = space.refreshed(space.summed(space.logits(space.summed(chosen))).astype(float))
+    sizes, rotation = np.linalg.eigh(sketch.T @ space.partner(sketch))
     kept = sizes > 1e-10 * sizes[-1]
     axes = (sketch @ (rotation[:, kept] / np.sqrt(sizes[kept]))).astype(np.float32)
-    projected = design @ axes
+    projected = space.logits(axes)
     sizes, rotation = np.linalg.eigh(projected.T @ projected)
-    return axes @ rotation, np.maximum(sizes, 0)[:, None]
+    return axes @ rotation, space.partner(axes @ rotation).T, np.maximum(sizes, 0)[:, None]
 
 
 def _solve(
-    design: ndarray, leading: tuple[ndarray, ndarray], curvature: ndarray, penalty: ndarray, target: ndarray
+    space: _Features, leading: tuple[ndarray, ndarray, ndarray], curvature: ndarray, penalty: ndarray, target: ndarray
 ) -> ndarray:
     """Conjugate gradients on each column's Hessian, roughly: Newton's next step corrects the rest."""
     # Activations vary far more along a few axes than along the rest. Damping those saves most steps.
-    axes, sizes = leading
+    axes, partners, sizes = leading
     stiffness = penalty[0] + curvature.mean(axis=0) * sizes
     damping = 1 - stiffness[0] / stiffness
 
     solution, residual, direction = np.zeros_like(target), target.copy(), np.zeros_like(target)
-    goal, previous = 0.05**2 * _dot(target, target), np.ones(target.shape[1], dtype=np.float32)
+    goal, previous = 0.05**2 * _dot(target, space.partner(target)), np.ones(target.shape[1], dtype=np.float32)
     for _ in range(_MAX_CG_STEPS):
-        active = _dot(residual, residual) > goal
+        active = _dot(residual, partner := space.partner(residual)) > goal
         if not active.any():
             break
-        damped = residual - axes @ (damping * (axes.T @ residual))
-        size = _dot(residual, damped)
+        damped = residual - axes @ (damping * (partners @ residual))
+        size = _dot(partner, damped)
         direction = damped + active * size / np.maximum(previous, 1e-30) * direction
-        product = design.T @ (curvature * (design @ direction)) + penalty * direction
-        length = active * size / np.maximum(_dot(direction, product), 1e-30)
+        product = space.summed(curvature * space.logits(direction)) + penalty * direction
+        length = active * size / np.maximum(_dot(direction, space.partner(product)), 1e-30)
         solution += length * direction
         residual -= length * product
         previous = size

@@ -182,5 +182,5 @@ def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:
         cache=out / "work",
         **given.pick("base", "reference", "layer", "balance", "samples", "temperature", "seed"),
         probe=given.probe(),
-        **vars(given.loading()),
+        **given.pick("dtype", "device", "device_map", "offload_folder", "trust_remote_code"),
     )

@@ -56,8 +56,8 @@ class _RayWorkers(Workers):
             "max_task_retries": _RETRIES,
         }
         worker = ray.remote(_Worker).options(**options, scheduling_strategy="SPREAD")
-        revision = source.fingerprint()
-        self._actors = [worker.remote(source, revision, threads) for _ in range(sum(counts))]
+        revision, self.count = source.fingerprint(), sum(counts)
+        self._actors = [worker.remote(source, revision, threads) for _ in range(self.count)]
 
     def map(self, task: Task, arguments: Mapping[Any, tuple[Any, ...]]) -> Iterator[tuple[Any, Any]]:
         pool = ActorPool(self._actors)

@@ -76,6 +76,7 @@ def run(
     device_map: str | dict[str, str | int] | None = None,
     offload_folder: Name | None = None,
     trust_remote_code: bool = False,
+    alone: bool = False,
     ray: str | None = None,
     gpus_per_worker: float | None = None,
 ) -> Run:
@@ -108,7 +109,7 @@ def run(
         site: Where in a layer the probes read.
         at: The span at whose last token they read.
         keys: The span to which attention is cut.
-        mode: `zero` cuts after the softmax, and `mask` before it.
+        mode: `zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers.
         layers: The layers to probe, as numbers or as text like "0-7,12"; by default all.
         draws: How many random cuts each answer gets as its control.
         probe: `logistic`, `unscaled`, `mass-mean` or a classifier, as in `al.analyses.pathways`.
@@ -123,6 +124,7 @@ def run(
         device_map: In place of `device`, how to split a large model over devices.
         offload_folder: Where weights that the device map sends to disk are kept.
         trust_remote_code: Whether to run code that comes with a model.
+        alone: Read each example by itself, which is slow, so that no rounding depends on its batch.
         ray: Run on Ray: `local`, or a cluster's address.
         gpus_per_worker: For Ray's workers; by default 1 if there are any.
 
@@ -184,7 +186,7 @@ def check(model: Name = DEFAULT_MODEL, data: Any = None, **options: Any) -> str:
     if not shard.arrays:
         reasons = sorted({*shard.answers.excluded.values(), *(f"graded {answer.grade}" for answer in shard.answers)})
         raise AnchorLensError(f"None of {len(trial)} trial questions gave a usable answer ({'; '.join(reasons)}).")
-    shard_size = max(map(len, shard_questions(questions, job.recipe.prompt)))
+    shard_size = max(map(len, shard_questions(questions, job.recipe.prompt, lens._together)))
     lines = [
         f"{source.name}: {lens.n_layers} layers, {lens.n_heads} query heads, {found.dtype} on {found.device}",
         f"Knockouts bite. The engine ({found.engine}) is within {found.engine_error:.0e} of a plain pass.",

@@ -73,7 +73,7 @@ class Options:
         return self._files.named(given) if isinstance(given, str) and ".py" in given else given
 
     def loading(self) -> Loading:
-        loading = Loading(**self.pick("dtype", "device", "device_map", "offload_folder", "trust_remote_code"))
+        loading = Loading(**self.pick("dtype", "device", "device_map", "offload_folder", "trust_remote_code", "alone"))
         return replace(loading, dtype=loading.dtype and str(loading.dtype).removeprefix("torch."))
 
     def recipe(self) -> Recipe:

@@ -105,11 +105,16 @@ class Stages:
             manifest.cells.append(cell := Cell.of(model, questions.name, len(shards)))
         manifest.save(self._folder)
         paths = zip(work.shard_folders(self._folder, cell), shards, strict=True)
-        pending = {path: (recipe, shard) for path, shard in paths if not is_done(path)}
-        done = pool.map(workers.measure_shard, pending)
-        for path, shard in track(done, f"{slug(model)} on {slug(questions.name)}", "shard", len(pending)):
-            with publishing(path) as draft:
-                work.write_shard(shard, draft)
+        if not (pending := [(path, shard) for path, shard in paths if not is_done(path)]):
+            return cell
+        ((_, room),) = pool.map(workers.shards_at_once, {model: ()})
+        size = min(room, -(-len(pending) // pool.count))  # no worker should be left idle
+        groups = [tuple(zip(*pending[at : at + size], strict=True)) for at in range(0, len(pending), size)]
+        done = pool.map(workers.measure_shards, {folders: (recipe, own) for folders, own in groups})
+        for folders, found in track(done, f"{slug(model)} on {slug(questions.name)}", "batch", len(groups)):
+            for path, shard in zip(folders, found, strict=True):
+                with publishing(path) as draft:
+                    work.write_shard(shard, draft)
         return cell
 
     def _measured(self, cell: Cell) -> Measured:

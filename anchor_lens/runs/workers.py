@@ -28,6 +28,7 @@ class Workers:
 
     def __init__(self, source: ModelSource, loading: Loading) -> None:
         self.source, self.loading = source, loading
+        self.count = 1
         self._lens: Lens | None = None
 
     def call(self, task: Task, arguments: tuple[Any, ...]) -> Any:
@@ -67,6 +68,16 @@ def check_tokens(lens: Lens, recipe: Recipe, questions: Sequence[Question]) -> N
     if len(lens.tokenizer) > lens.model.cfg.d_vocab:
         examples, _ = encode_all(Encoder(lens.tokenizer, recipe.prompt), questions, lens.context_length)
         refuse_unknown_tokens(lens._adapter, lens.tokenizer, examples)
+
+
+def shards_at_once(lens: Lens) -> int:
+    return lens._together
+
+
+def measure_shards(lens: Lens, recipe: Recipe, shards: Sequence[Sequence[Question]]) -> list[Shard]:
+    """Several shards in the same passes."""
+    whole = measure_shard(lens, recipe, [question for shard in shards for question in shard])
+    return [whole.of(shard) for shard in shards]
 
 
 def measure_shard(lens: Lens, recipe: Recipe, questions: Sequence[Question]) -> Shard:

@@ -7,12 +7,13 @@ from statistics import median
 
 import rivals
 import torch
+from counting import counting, describe
 from job import CUTS, SETTINGS, Activations, read_position
 
 import anchor_lens as al
 from anchor_lens.analyses.pathways.measurements import answer_and_measure
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.model.engine.selfcheck import relative_error
+from anchor_lens.model.engine.selfcheck import relative_error, relative_errors
 from anchor_lens.model.generation import shard_questions
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
@@ -20,8 +21,8 @@ MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Ins
 
 def ours(lens: al.Lens, encoder: Encoder, questions: al.Questions) -> tuple[Activations, list[al.Answer]]:
     found, answers = {}, []
-    for part in shard_questions(questions, encoder.prompt):
-        shard = answer_and_measure(lens, encoder, part, SETTINGS)
+    for part in shard_questions(questions, encoder.prompt, lens._together):
+        shard = answer_and_measure(lens, encoder, part, SETTINGS, cuts="random")
         answers += shard.answers
         for name in ("clean", *CUTS):
             for answer, row in zip(shard.answers, torch.from_numpy(shard.arrays[name]).unbind(1), strict=True):
@@ -99,6 +100,42 @@ def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], 
             raise SystemExit(f"{name} and anchor-lens disagree.")
 
 
+def count(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
+    """With as many tokens in a pass, and questions in a batch, as suit a GPU."""
+    encoder, lens._adapter.pass_tokens = Encoder(lens.tokenizer, al.Prompt.few_shot()), 2048
+    print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
+    with counting(lens._adapter.network) as counts:
+        ours(lens, encoder, questions)
+    print(f"  anchor-lens: {describe(counts)}", flush=True)
+    for name in sides.keys() - {"loop"}:
+        sides[name].size = len(questions)
+        with counting(sides[name].model) as counts:
+            sides[name](encoder, questions)
+        print(f"  {name}: {describe(counts)}", flush=True)
+
+
+def halve(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
+    """bfloat16 against float32, on the questions that all three answer alike."""
+    encoder, found = Encoder(lens.tokenizer, al.Prompt.few_shot()), {}
+    print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
+    for own in (lens, al.Lens.load(lens.name, device=options.device, dtype="bfloat16")):
+        own.check()
+        with counting(own._adapter.network) as counts:
+            found[own.dtype], answers = ours(own, encoder, questions)
+        found[own.dtype, "said"] = {answer.question.id: answer.ids for answer in answers}
+        print(f"  {own.dtype}: {describe(counts)}", flush=True)
+    rival = rivals.Batched(lens.name, options.device, options.batch, torch.bfloat16)
+    theirs, exact = rival(encoder, questions), found[torch.float32]
+    said = found[torch.float32, "said"], found[torch.bfloat16, "said"], rival.said
+    keys = [key for key in exact if len({own.get(key[0]) for own in said}) == 1]
+    for name, rounded in (("anchor-lens", found[torch.bfloat16]), ("batched", theirs)):
+        errors = torch.stack([relative_errors(rounded[key].float().cpu(), exact[key]) for key in keys])
+        print(f"  {name}: median error {errors.median():.2%}, mean {errors.mean():.2%}, in {len(keys)} reads")
+
+
+CASES = {"time": compare, "count": count, "half": halve}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+")
@@ -109,6 +146,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=32, help="the batched rivals' size")
     parser.add_argument("--repeats", type=int, default=1, help="each timing is the median of this many")
     parser.add_argument("--rivals", default="batched,nnsight,loop", help="nnsight must be installed separately")
+    parser.add_argument("--case", choices=CASES, default="time")
     options = parser.parse_args()
     for model in options.model or MODELS:
         lens = al.Lens.load(model, device=options.device, dtype="float32")
@@ -120,7 +158,7 @@ def main() -> None:
         }
         sides = {name: makers[name](model, options.device, options.batch) for name in options.rivals.split(",") if name}
         for source in options.data:
-            compare(lens, al.load_questions(source, limit=options.questions), sides, options)
+            CASES[options.case](lens, al.load_questions(source, limit=options.questions), sides, options)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,12 @@ def sorted_batches(examples: Sequence[Any], size: int) -> Iterator[list[Any]]:
 class Batched:
     """Sorted batches, fused attention, capture while generating, finished rows dropped, no needless unembedding."""
 
-    def __init__(self, name: str, device: str, size: int) -> None:
-        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="sdpa")
+    def __init__(self, model: Any, device: str, size: int, dtype: torch.dtype = torch.float32) -> None:
+        is_name = isinstance(model, str)
+        self.model = (
+            AutoModelForCausalLM.from_pretrained(model, dtype=dtype, attn_implementation="sdpa") if is_name else model
+        )
+        self.said: dict[str, tuple[int, ...]] = {}
         self.device, self.size = self.model.to(device).device, size
 
     def forward(self, at: Tensor, **inputs: Any) -> tuple[Tensor, Tensor]:
@@ -43,6 +47,7 @@ class Batched:
                 if answer := finish(encoder, example, ids, ended):
                     found[answer.question.id, "clean"] = steps[read_position(answer) - len(example.ids) + 1]
                     answers.append(answer)
+                    self.said[answer.question.id] = answer.ids
         for name, span in CUTS.items():
             for batch in sorted_batches([answer for answer in answers if answer.spans[span]], self.size):
                 ids, mask = masked_batch(batch, span, self.device)

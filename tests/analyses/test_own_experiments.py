@@ -31,7 +31,7 @@ def returning(values, name="mine"):
 
 
 def test_a_few_lines_get_curves_gaps_a_figure_and_a_summary(zoo, lens, tmp_path):
-    result = al.analyses.pathways(lens, zoo.answers("llama", 300), refusal_prompt=None, probe_c=1.0)
+    result = al.analyses.pathways(lens, zoo.answers("llama", 120), refusal_prompt=None, at="answer", keys="prompt")
     found, lengths = stream_length(lens, result), lens.read(result.examples, "resid_post").norm(dim=-1).numpy()
     sizes = result.q_anchored.sum(axis=0)
     layer = int(np.minimum(sizes, len(lengths) - sizes).argmax())

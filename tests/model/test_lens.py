@@ -107,12 +107,15 @@ def test_gated_and_misspelt_models_are_explained(monkeypatch, failure, message):
 
 
 @pytest.mark.parametrize("point", ["hook_pattern", "hook_attn_scores"])
-def test_a_model_that_ignores_attention_hooks_in_one_layer_is_refused(fresh, answers, monkeypatch, point):
-    ignored = getattr(fresh.model.blocks[1].attn, point)
+def test_a_model_that_ignores_attention_hooks_in_one_layer_is_read_but_not_cut(zoo, monkeypatch, point):
+    lens, answers = al.Lens.load(zoo.folder("gpt2")), zoo.answers("gpt2")
+    ignored = getattr(lens.model.blocks[1].attn, point)
     call = ignored._call_impl
     monkeypatch.setattr(ignored, "_call_impl", lambda x: (call(x.clone()), x)[1])
-    with pytest.raises(al.AnchorLensError, match="knockouts would mean nothing"):
-        fresh.read(answers)
+    assert_close(lens.read(answers), zoo.oracle("gpt2").read(answers, "resid_post"))
+    for refused in (lens.check, lambda: lens.attention(answers), lambda: lens.read(answers, hooks=[knockout()])):
+        with pytest.raises(al.AnchorLensError, match="knockouts would mean nothing"):
+            refused()
 
 
 def test_a_model_that_mishandles_packing_falls_back_and_says_so(fresh, oracle, answers, monkeypatch):
@@ -185,13 +188,41 @@ def test_changed_weights_are_never_served_from_a_cache(fresh, answers):
     assert_differs(fresh.read(answers), before)
 
 
-@pytest.mark.filterwarnings("ignore:In half precision")
 @pytest.mark.parametrize("touches", [None, "exact_question"])
-def test_a_hook_that_does_nothing_has_exactly_no_effect_in_bfloat16(zoo, answers, touches):
-    half = al.Lens.load(zoo.folder("llama"), dtype="bfloat16")
+def test_read_alone_a_hook_that_does_nothing_has_exactly_no_effect_in_bfloat16(zoo, answers, touches):
+    half = al.Lens.load(zoo.folder("llama"), dtype="bfloat16", alone=True)
     nothing = al.hook(site="resid_pre", touches=touches)(lambda x, ctx: x)
     assert torch.equal(half.read(answers, hooks=[nothing()]), half.read(answers))
     assert_close(half.read(answers), zoo.lens("llama").read(answers), tolerance=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+def test_bfloat16_is_batched_and_its_floor_is_shown(zoo, lens, result, monkeypatch):
+    half, answers, passes = al.Lens.load(zoo.folder("llama"), dtype="bfloat16"), zoo.answers("llama", 60), []
+    for own in (half, lens):
+        own.check()
+        forward = own._adapter.forward
+        monkeypatch.setattr(
+            own._adapter, "forward", lambda *a, f=forward, own=own, **k: passes.append(own) or f(*a, **k)
+        )
+    assert_close(*(own.read(answers, hooks=[knockout()]) for own in (half, lens)), tolerance=0.1)
+    assert passes.count(half) == passes.count(lens) < 5
+
+    rounded = al.analyses.pathways(half, answers, refusal_prompt=None)
+    moved = rounded.effects.groupby("condition")["logit_change"].agg(lambda changes: changes.abs().mean())
+    assert moved["rebatched"] < moved["knockout"] / 10
+    assert "rounding in other batches alone flips" in rounded.summary()
+    assert "rebatched" in set(rounded.curves["series"]) - set(result.curves["series"])
+    assert len(al.analyses.answer_only(half, rounded).effects)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_weights_edited_through_transformer_lens_take_effect(zoo, family):
+    lens, answers = al.Lens.load(zoo.folder(family)), zoo.answers(family)
+    before = lens.read(answers)
+    lens.model.blocks[0].attn.v.weight.data.mul_(2)
+    assert_differs(lens.read(answers), before)
+    assert_close(lens.read(answers), lens.read(answers, hooks=[("blocks.0.hook_resid_pre", lambda x, hook: None)]))
 
 
 def test_autocast_around_a_read_changes_nothing(lens, answers):
@@ -227,7 +258,6 @@ def test_batches_shrink_after_running_out_of_memory(fresh, lens, zoo, monkeypatc
         assert_close(fresh.read(answers, hooks=[knockout()]), lens.read(answers, hooks=[knockout()]))
 
 
-@pytest.mark.filterwarnings("ignore:In half precision")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "failure", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS allocated")]
@@ -247,7 +277,7 @@ def test_running_out_of_memory_once_leaves_no_trace(zoo, monkeypatch, dtype, fai
     expected, before = lens.read(answers), sizes.copy()
     failures.append(failure)
     with pytest.warns(al.AnchorLensWarning, match="Out of memory; going on"):
-        assert_close(lens.read(answers), expected)
+        assert_close(lens.read(answers), expected, tolerance=1e-4 if dtype == "float32" else 2e-2)
     sizes.clear()
     lens.read(answers)
     assert sizes == before

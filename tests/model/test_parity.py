@@ -160,10 +160,27 @@ def test_a_mask_knockout_of_the_question_is_airtight(lens, answers):
 @pytest.mark.parametrize("family", ["gpt2", "neox", "mistral", "qwen3"])
 def test_a_sweep_skips_the_blocks_before_its_hook_and_changes_nothing(zoo, family, monkeypatch):
     lens, answers, at = zoo.lens(family), zoo.answers(family), al.span("exact_answer").last()
-    workspace = lens._workspace(sweep=True)
-    workspace.read(answers, "mlp_out", at, 2)
+    ((cached, _),) = lens.sweep(answers)
+    cached.read(answers, "mlp_out", at, layers=2)
     expected = zoo.oracle(family).read(answers, "mlp_out", lambda a: cutting(a.spans["exact_question"], "zero", [1]))
     with monkeypatch.context() as patch:
-        patch.setattr(lens.model.blocks[0].original_component, "forward", None)
-        assert_close(torch.cat(workspace.read(answers, "mlp_out", at, 2, [knockout(layers=1)])), expected[:, 2:])
+        patch.setitem(vars(lens.model.blocks[0].mlp.original_component), "forward", None)
+        assert_close(cached.read(answers, "mlp_out", at, layers=2, hooks=[knockout(layers=1)]), expected[:, 2:])
     assert_close(lens.read(answers, "mlp_out", hooks=[knockout(layers=1)]), expected)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mistral"])
+def test_a_prompt_longer_than_a_pass_goes_in_pieces(zoo, family, monkeypatch):
+    lens, oracle, answers, sizes = zoo.lens(family), zoo.oracle(family), zoo.answers(family), []
+    lens.check()
+    forward = lens._adapter.forward
+    monkeypatch.setattr(lens._adapter, "pass_tokens", 10)
+    monkeypatch.setattr(lens._adapter, "forward", lambda ids, **own: sizes.append(ids.numel()) or forward(ids, **own))
+    for mode in MODES:
+        expected = oracle.read(answers, "resid_post", lambda a, m=mode: cutting(a.spans["question"], m))
+        assert_close(lens.read(answers, hooks=[knockout("question", mode=mode)]), expected)
+    assert sorted(sizes)[-3] <= 24 < min(len(answer.ids) for answer in answers)
+    ((cached, _),) = lens.sweep(answers)
+    cached.read(answers)
+    expected = oracle.read(answers, "resid_post", lambda a: cutting(a.spans["question"], "zero", [1]))
+    assert_close(cached.read(answers, layers=2, hooks=[knockout("question", layers=1)]), expected[:, 2:])

@@ -114,3 +114,12 @@ def test_a_hook_is_measured_again_when_the_data_that_it_loads_changes(run, tmp_p
             al.load_run(tmp_path / "run").effects.query("condition.str.startswith('scale')")["logit_change"].abs().max()
         )
     assert sums[0] < 1e-4 < sums[1]
+
+
+def test_shards_that_share_their_passes_give_the_same_run(run, measured, tmp_path, monkeypatch):
+    run(out="apart")
+    monkeypatch.setattr(workers, "shards_at_once", lambda lens: 2)
+    run()
+    assert measured == [20, 20, 20, 40, 20]
+    assert len(list(tmp_path.glob("run/work/*/shards/*"))) == 3
+    assert_same_run(tmp_path / "run", tmp_path / "apart")

@@ -74,3 +74,17 @@ def test_rows_linked_by_question_or_subject_share_a_fold():
 def test_too_few_of_one_class_is_undefined(n_correct, advice):
     with pytest.raises(al.AnchorLensError, match=f"Undefined: {n_correct} correct of 50 .* {advice}"):
         require_both_classes(np.arange(50) < n_correct)
+
+
+@pytest.mark.parametrize(("rows", "width", "copies"), [(60, 150, 1), (300, 20, 1), (12, 400, 10)])
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_the_ways_for_large_probes_give_the_same_fit(rows, width, copies, device, monkeypatch):
+    """float32 among the rows, products on a device, and the way back when equal rows defeat the first."""
+    pytest.importorskip("torch")
+    features, labels = problem(rows * copies, width)
+    features = features[:rows].repeat(copies, axis=0).astype(np.float32)
+    monkeypatch.setattr("anchor_lens.probes.logistic._LARGE", 0)
+    monkeypatch.setattr("anchor_lens.probes.logistic._accelerator", lambda: device)
+    terms = fit_logistic(features, labels[:, None], 0.1)[:, 0]
+    expected = reference(features.astype(float), labels, 0.1).decision_function(features.astype(float))
+    np.testing.assert_allclose(features @ terms[:-1] + terms[-1], expected, atol=2e-3)

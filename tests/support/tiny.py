@@ -67,9 +67,9 @@ def train_tokenizer():
     )
 
 
-def save_model(config, tokenizer, folder, seed=0):
+def save_model(config, tokenizer, folder, seed=0, kind=transformers.AutoModelForCausalLM):
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = kind.from_config(config)
     for name, weight in model.named_parameters():
         if weight.ndim == 1:  # norms start as ones and biases as zeros, which would hide a skipped one
             weight.data.normal_(0.0 if "bias" in name else 1.0, 0.2)

@@ -26,7 +26,7 @@ from anchor_lens.probes.by_layer import Probes
 from anchor_lens.probes.crossfit import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.tables import combine, tables_of
+from anchor_lens.results.tables import combine, noted, tables_of
 
 
 def pathways(
@@ -59,7 +59,7 @@ def pathways(
         site: Where in a layer the probes read.
         at: The span at whose last token they read.
         keys: The span to which attention is cut.
-        mode: `zero` cuts after the softmax, and `mask` before it.
+        mode: `zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers.
         layers: The layers to probe; by default all. The cut always covers every layer up to the probe's.
         draws: How many random cuts each answer gets as its control.
         refusal_prompt: Asks each question again with leave to say "I don't know". None skips that.
@@ -99,7 +99,8 @@ def pathways(
     hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]
     refuse_namesakes(hooks)
     result = analyse(Measured(measure_all(lens, answers, settings), probed, settings), probing, lens.n_layers)
-    tables: dict[str, Any] = tables_of(combine([result, *(hook_effects(lens, result, hook) for hook in hooks)]))
+    hybrid = noted(lens.check().notes if lens._adapter.mixers else (), answers.model, answers.dataset)
+    tables: dict[str, Any] = tables_of(combine([result, hybrid, *(hook_effects(lens, result, hook) for hook in hooks)]))
     for note in tables["notes"].get("note", ()):
         warnings.warn(note, AnchorLensWarning, stacklevel=2)
     return replace(result, **tables)

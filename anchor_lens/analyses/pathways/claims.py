@@ -71,15 +71,25 @@ def tabulate(
         *outcome_curves(cohort, outcomes),
         *stability_curves(cohort, scores),
     ]
+    notes, floor = list(cautions(cohort, settings, refusals["idk_rate"])), []
+    if scores.rebatched is not None:
+        rates = 100 * flips(cohort.clean, scores.rebatched)
+        curves.append(curve("flip_rate", "rebatched", cohort.layers, cohort.bootstrap.mean(rates)))
+        floor, by_layer = [effect_rows(cohort, "rebatched", scores.rebatched)], np.nanmean(rates, axis=0)
+        notes.append(
+            f"In this precision, rounding in other batches alone flips {by_layer.mean():.1f}% of verdicts, and at most "
+            f"{by_layer.max():.1f}% (layer {cohort.layers[by_layer.argmax()]}). The knockout flips "
+            f"{100 * cohort.q_anchored.mean():.1f}%."
+        )
     return Results(
         overview=described.overview.assign(**headline, **refusal_rates),
         answers=described.answers.merge(per_example, on="id", how="left"),
-        effects=table(effects),
+        effects=table([*effects, *floor]),
         curves=table([*curves, *aucs]),
         claims=table(claims),
         gaps=table([gaps]),
         exclusions=concatenate([described.exclusions, table(exclusions)]),
-        notes=table([pd.DataFrame({"note": list(cautions(cohort, settings, refusals["idk_rate"]))})]),
+        notes=table([pd.DataFrame({"note": notes})]),
     )
 
 

@@ -48,6 +48,8 @@ class Scores:
     """The knockout's flip rate less the random one's, for probes fitted to shuffled labels."""
     other_splits: Bool[ndarray, "variant row layer"]
     """Q-Anchored under each of the other strengths, if this kind of probe has any, and then under other folds."""
+    rebatched: Float[ndarray, "row layer"] | None = None
+    """In half precision, the clean log-odds once more, from other batches."""
 
 
 def paired_excess(
@@ -88,6 +90,8 @@ def fit_and_score(measured: Measured, settings: ProbeSettings) -> Scores:
             "shuffled_excess": np.nansum(excess, axis=0) / max(1, int((~np.isnan(excess[:, 0])).sum())),
             "other_splits": np.hstack(splits).T == 1,
         }
+        if (again := measured.rebatched(index)) is not None:
+            found["rebatched"] = fit.logits(again)[:, 0]
         # Copies, since a view would keep every shuffle alive.
         return [deepcopy(own[0]) if own[0].linear is not None else own[0] for own in fit.probes], deepcopy(found)
 

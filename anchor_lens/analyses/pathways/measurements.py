@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.shards import Shard, unmeasurable
+from anchor_lens.analyses.pathways.shards import REBATCHED, Shard, unmeasurable
 from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grader, grade, is_refusal
@@ -18,9 +18,10 @@ from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example, Positions, Span, span
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.attention import knockout, knockout_site
+from anchor_lens.hooks.attention import knockout, knockout_site, reweight_attention
+from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import check_indices, check_vector_site
-from anchor_lens.model.engine.selfcheck import relative_error
+from anchor_lens.model.engine.selfcheck import relative_errors
 from anchor_lens.model.engine.workspace import Workspace
 from anchor_lens.model.generation import answer_all, encode_all, encode_each, generate, score_replies, shard_examples
 from anchor_lens.model.lens import Lens
@@ -28,8 +29,8 @@ from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.stats.bootstrap import random_stream
 
 TOO_FEW = "too few other tokens in the question"
-Cuts = Literal["none", "knockout", "all"]
-"""Which knockouts are run: `all` adds the random controls."""
+Cuts = Literal["none", "knockout", "random", "all"]
+"""Which passes are run. `random` adds the random cuts, and `all` in half precision also one that cuts nothing."""
 
 
 def control_pool(example: Example, keys: Span | str, tokenizer: Any) -> list[int]:
@@ -117,7 +118,7 @@ def answer_and_measure(
     """Generate, and run the knockouts while the keys and values are still at hand."""
     examples, skipped = encode_all(encoder, questions, lens.context_length)
     workspace = lens._workspace()
-    answers = answer_all(workspace, encoder, examples, grader, record=[settings.site, "pattern"])
+    answers = answer_all(workspace, encoder, examples, grader, record=[settings.site, *["pattern"] * (cuts != "none")])
     return measure(lens, Answers(tuple(answers), lens.name, excluded=skipped), settings, workspace, cuts)
 
 
@@ -140,8 +141,7 @@ def measure(
     if not rows:
         return Shard(answers, {})
 
-    def activations(chosen: Sequence[int], where: Span, cut: Span | None = None) -> ndarray:
-        hooks = [] if cut is None else [knockout(keys=cut, mode=settings.mode)]
+    def activations(chosen: Sequence[int], where: Span, *hooks: Hook) -> ndarray:
         found = workspace.read([items[row] for row in chosen], settings.site, where, layers, hooks)
         width = found[0][0, 0].numel() if found else arrays["clean"].shape[2]
         array = np.full((len(layers), len(items), width), np.nan, dtype=np.float32)
@@ -152,12 +152,15 @@ def measure(
     arrays: dict[str, ndarray] = {}
     arrays["clean"] = activations(rows, at)
     arrays["prompt"] = activations(rows, span("prompt").last())
-    patterns = workspace.read([items[row] for row in rows], "pattern", at, layers)
-    attention = {row: pattern[0].mean(dim=1).numpy() for row, pattern in zip(rows, patterns, strict=True)}
-    for name in {"none": [], "knockout": ["knockout"], "all": cut_names(settings)}[cuts]:
+    patterns = workspace.read([items[row] for row in rows], "pattern", at, layers) if cuts != "none" else []
+    attention = {row: pattern[0].numpy().mean(axis=1) for row, pattern in zip(rows, patterns, strict=False)}
+    if cuts == "all" and lens._adapter.is_half_precision and not lens._alone:
+        # The same tokens as under the knockout are computed again, in other batches, with nothing cut.
+        arrays[REBATCHED] = activations(rows[::-1], at, reweight_attention(1.0, settings.keys))
+    for name in {"none": [], "knockout": ["knockout"]}.get(cuts, cut_names(settings)):
         cut = span(settings.keys if name == "knockout" else name)
         chosen = [row for row in rows if name == "knockout" or items[row].spans[name]]
-        arrays[name] = activations(chosen, at, cut)
+        arrays[name] = activations(chosen, at, knockout(keys=cut, mode=settings.mode))
         removed = arrays[f"{name}.attention"] = np.full((len(layers), len(items)), np.nan, dtype=np.float32)
         for row in chosen:
             query = at.positions(items[row])[0]
@@ -170,7 +173,7 @@ def measure(
 
 
 def measure_all(lens: Lens, answers: Answers, settings: MeasureSettings, cuts: Cuts = "all") -> list[Shard]:
-    shards = track(shard_examples(answers), "Knocking out", "shard")
+    shards = track(shard_examples(answers, lens._together), "Knocking out", "shard")
     return [measure(lens, replace(answers, rows=tuple(shard)), settings, cuts=cuts) for shard in shards]
 
 
@@ -183,12 +186,14 @@ def refuse_another_model(
     fitted_on: str,
 ) -> None:
     """Names prove nothing: the lens must reproduce the first examples' activations, as they were probed."""
-    expected, tolerance = torch.tensor(reference), 5e-2 if lens._adapter.is_half_precision else 1e-3
+    expected = torch.tensor(reference)
     try:
         found = lens.read(examples[: len(expected)], settings.site, settings.at, layers=layers)
     except (AnchorLensError, IndexError):  # another depth or vocabulary
         found = torch.empty(0)
-    if not (found.shape == expected.shape and relative_error(found, expected) <= tolerance):
+    errors = relative_errors(found, expected) if found.shape == expected.shape else torch.ones(1)
+    # In half precision, rounding alone moves single vectors far.
+    if not (errors.median() <= 5e-2 if lens._adapter.is_half_precision else errors.max() <= 1e-3):
         raise AnchorLensError(
             f"These probes were fitted on {fitted_on}, and this lens gives other activations: "
             "it has another model, checkpoint, site, precision or weight processing."

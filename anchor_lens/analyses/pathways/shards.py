@@ -14,11 +14,14 @@ from numpy import ndarray
 from anchor_lens.analyses.pathways.cohort import Graded, correctness, exclusion_rows
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grading import Grade
+from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import span
 from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.probes.crossfit import MIN_CLASS, require_both_classes
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import Results, labelled
+
+REBATCHED = "rebatched"
 
 
 @runtime_checkable
@@ -34,10 +37,19 @@ class Shard:
 
     `clean`, `prompt`, `knockout` and `random_<draw>` are activations, [layer, answer, feature].
     `<cut>.attention` is [layer, answer]. `refusal` is [spoken or probability, answer].
+    In half precision there is also `rebatched`: the clean activations, computed again in other batches.
     """
 
     answers: Answers
     arrays: Mapping[str, Indexable]
+
+    def of(self, questions: Sequence[Question]) -> "Shard":
+        """The part that belongs to some of its questions. The arrays must be in memory."""
+        ids = {question.id for question in questions}
+        rows = [row for row, answer in enumerate(self.answers) if answer.question.id in ids]
+        excluded = {id_: reason for id_, reason in self.answers.excluded.items() if id_ in ids}
+        answers = replace(self.answers, rows=tuple(self.answers[row] for row in rows), excluded=excluded)
+        return Shard(answers, {name: np.asarray(array)[:, rows] for name, array in self.arrays.items() if rows})
 
 
 def unmeasurable(answer: Answer, settings: MeasureSettings) -> str | None:
@@ -69,6 +81,15 @@ class Measured(Graded):
     def read(self, name: str, index: int) -> ndarray:
         """One of the shards' arrays at the n-th probed layer, with a row for each usable answer."""
         return np.concatenate([arrays[name][index][rows] for arrays, rows in self._parts])
+
+    def rebatched(self, index: int) -> ndarray | None:
+        """The same for an array that only some shards may have, with NaN for the others."""
+        if not any(REBATCHED in arrays for arrays, _ in self._parts):
+            return None
+        parts = (
+            (a[REBATCHED][index] if REBATCHED in a else np.nan * a["clean"][index])[rows] for a, rows in self._parts
+        )
+        return np.concatenate(list(parts))
 
     @cached_property
     def reference(self) -> Float[ndarray, "example layer feature"]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar, runtime_checkable
 
+import numpy as np
 import torch
 
 from anchor_lens.hooks.hook import Hook
@@ -91,14 +93,23 @@ class TreeEngine:
 
         twins = self._clean_twins(tree, requests)
         readings: list[Reading] = []
-        branches: list[Branch] = []
+        waiting: list[tuple[Branch, list[int]]] = []
         n_tokens = 0
-        for count, request in enumerate(requests, start=1):
-            branches.append(tree.grow(request, _first_touched(request, plan), _marks(request, plan)))
-            n_tokens += len(branches[-1].nodes) - branches[-1].start
-            if n_tokens >= self.pass_tokens or count == len(requests):
-                readings += self._pass(tree, branches, twins[count - len(branches) : count], plan)
-                branches, n_tokens = [], 0
+        for request, twin in zip(requests, twins, strict=True):
+            touched_from = _first_touched(request, plan)
+            branch = tree.grow(request, touched_from, _marks(request, plan, touched_from))
+            # A long prompt goes ahead in pieces, so that no mask or set of weights is the square of its length.
+            if (unread := min(request.wanted) - branch.start) > self.pass_tokens:
+                readings += self._pass(tree, waiting, plan, depth)
+                waiting, n_tokens = [], 0
+                for end in np.linspace(branch.start, branch.start + unread, -(-unread // self.pass_tokens) + 1)[1:]:
+                    ahead, branch = branch.split(round(end))
+                    self._pass(tree, [(ahead, twin)], replace(plan, sites=()), depth)
+            waiting.append((branch, twin))
+            if (n_tokens := n_tokens + len(branch.nodes) - branch.start) >= self.pass_tokens:
+                readings += self._pass(tree, waiting, plan, depth)
+                waiting, n_tokens = [], 0
+        readings += self._pass(tree, waiting, plan, depth)
         tree.release_scratch()
         self._tree, self._depth = tree, depth
         return readings
@@ -106,25 +117,27 @@ class TreeEngine:
     def _clean_twins(self, tree: TokenTree, requests: Sequence[Request]) -> list[list[int]]:
         """Each request's tokens as clean nodes, if the whole run can start from their streams."""
         if not self._keep_streams or any(request.branch is not None for request in requests):
-            return []
+            return [[]] * len(requests)
         paths = [tree.clean_path(request.example.ids[: max(request.wanted) + 1]) for request in requests]
-        return paths if all(paths) else []
+        return paths if all(paths) else [[]] * len(requests)
 
-    def _pass(
-        self, tree: TokenTree, branches: Sequence[Branch], twins: Sequence[list[int]], plan: Plan
-    ) -> list[Reading]:
-        layout, first_layer = PackedLayout(tree, branches), _first_layer(plan) if twins else 0
+    def _pass(self, tree: TokenTree, work: Sequence[tuple[Branch, list[int]]], plan: Plan, depth: int) -> list[Reading]:
+        if not work:
+            return []
+        layout, resumes = PackedLayout(tree, [branch for branch, _ in work]), bool(work[0][1])
+        first_layer = _first_layer(plan) if resumes else 0
         with ExitStack() as stack:
-            if twins:
-                nodes = [node for branch, path in zip(branches, twins, strict=True) for node in path[branch.start :]]
+            if resumes:
+                nodes = [node for branch, twin in work for node in twin[branch.start : len(branch.nodes)]]
                 nodes += nodes[-1:] * (layout.ids.numel() - len(nodes))
                 stream = tree.fetch((first_layer, "stream"), torch.tensor(nodes).view_as(layout.ids))
                 stack.enter_context(self._adapter.starting_at(first_layer, stream))
             elif self._keep_streams:
                 for layer in range(self._adapter.n_layers):
-                    keep = partial(tree.store, (layer, "stream"), layout.nodes)
-                    stack.enter_context(self._adapter.editing("resid_pre", layer, keep))
-            return Pass(self._adapter, layout, plan, first_layer).run()
+                    stack.enter_context(
+                        self._adapter.editing("resid_pre", layer, partial(layout.keep, (layer, "stream")))
+                    )
+            return Pass(self._adapter, layout, plan, range(first_layer, depth)).run()
 
 
 def _first_layer(plan: Plan) -> int:
@@ -138,10 +151,12 @@ def _first_touched(request: Request, plan: Plan) -> int:
     return min(starts, default=len(request.example.ids))
 
 
-def _marks(request: Request, plan: Plan) -> list[Hashable]:
-    """For each token, all that the hooks can know of it besides its id."""
-    example, hooks = request.example, [hook for hook in plan.hooks if isinstance(hook, Hook)]
-    if request.branch is not None or not hooks or any(hook.depends_on is None for hook in hooks):
-        return [request.branch or object()] * len(example.ids)
-    members = [set(span.positions(example)) for hook in hooks for span in hook.depends_on or ()]
-    return [tuple(position in inside for inside in members) for position in range(len(example.ids))]
+def _marks(request: Request, plan: Plan, touched_from: int) -> Callable[[int], Hashable]:
+    """All that the hooks can know of a token besides its id. The first that they touch has all before it too."""
+    hooks = [hook for hook in plan.hooks if isinstance(hook, Hook)]
+    if request.branch is not None or any(hook.depends_on is None for hook in hooks):
+        own = request.branch or object()
+        return lambda _: own
+    members = [set(span.positions(request.example)) for hook in hooks for span in hook.depends_on or ()]
+    first = tuple(frozenset(at for at in inside if at <= touched_from) for inside in members)
+    return lambda at: first if at == touched_from else tuple(at in inside for inside in members)

@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.data.spans import span
+from anchor_lens.errors import AnchorLensError, UndefinedError
+from anchor_lens.hooks.attention import is_fixed_mask, is_knockout
 from anchor_lens.hooks.context import HookContext
 from anchor_lens.hooks.hook import Hook, PlainHook
 from anchor_lens.hooks.sites import ATTENTION_SITES
 from anchor_lens.model.adapters import Adapter, attached
+from anchor_lens.model.engine.attention import Masks
 from anchor_lens.model.engine.layout import Layout
 
 
@@ -28,6 +31,8 @@ class Plan:
     hooks: Sequence[Hook | PlainHook] = ()
     opaque: bool = False
     """Some hook has made no promise, so it must see every tensor whole."""
+    foreign: bool = False
+    """Some hook is TransformerLens's or torch's own, so all of the model must run, with all its hook points."""
     differentiable: bool = False
     """Keep the graph, for gradients with respect to a hook's arguments."""
 
@@ -47,11 +52,11 @@ class Finished(Exception):
 
 
 class Pass:
-    def __init__(self, adapter: Adapter, layout: Layout, plan: Plan, first_layer: int = 0) -> None:
+    def __init__(self, adapter: Adapter, layout: Layout, plan: Plan, layers: range | None = None) -> None:
         self._adapter, self._layout, self._plan = adapter, layout, plan
-        self._first_layer = first_layer
         self._predicts = len(layout.predict_index) > 0
-        self._depth = adapter.n_layers if self._predicts else max(plan.layers) + 1
+        self._layers = layers or range(adapter.n_layers if self._predicts else max(plan.layers) + 1)
+        self._device = adapter.device
         self._taken: dict[tuple[str, int], Tensor] = {}
         self._fired: Counter[tuple[str, int]] = Counter()
         """How often each callback ran, by its description and its turn in attaching."""
@@ -65,14 +70,17 @@ class Pass:
             torch.set_grad_enabled(self._plan.differentiable),
             suppress(Finished),
         ):
-            self._attach_windows(stack)
-            self._attach_hooks(stack)
+            if self._plan.foreign:
+                stack.enter_context(adapter.with_their_hooks())
+            fused = self._attach_masks(stack)
+            self._attach_hooks(stack, [hook for hook in self._plan.hooks if not any(hook is own for own in fused)])
             self._attach_readers(stack)
             stack.enter_context(adapter.products.tuned_for(layout.ids.numel()))
-            inputs = layout.inputs(adapter.dtype, adapter.device)
-            logits = adapter.forward(layout.ids.to(adapter.device), **inputs).flatten(0, 1)
-            if self._plan.opaque:
-                logits = logits[layout.predict_index.to(logits.device)]
+            logits = adapter.forward(layout.ids.to(self._device), **layout.inputs(adapter.dtype, self._device)).flatten(
+                0, 1
+            )
+            if self._plan.foreign:
+                logits = logits[layout.on(logits.device, "predicted", layout.predict_index.view)]
         for (description, _), count in self._fired.items():
             if count != 1:
                 label = layout.requests[0].example.label
@@ -82,42 +90,83 @@ class Pass:
     def _once(self, description: str, function: Callable[..., Any]) -> Callable[..., Any]:
         key = (description, len(self._fired))
         self._fired[key] = 0
+        return partial(Pass._counted, self, key, function)
 
-        def counted(*args: Any, **kwargs: Any) -> Any:
-            self._fired[key] += 1
-            return function(*args, **kwargs)
+    def _counted(self, key: tuple[str, int], function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._fired[key] += 1
+        return function(*args, **kwargs)
 
-        return counted
+    def _attach_masks(self, stack: ExitStack) -> list[Hook]:
+        """Sliding windows, and the hooks that our attention takes as masks made once for all layers. Gives those."""
+        adapter, layout = self._adapter, self._layout
+        if adapter.attention is None:
+            for layer in self._layers:
+                if (mask := layout.mask(adapter.windows.get(layer), adapter.dtype, self._device)) is not layout.mask(
+                    None, adapter.dtype, self._device
+                ):
+                    stack.enter_context(adapter.editing("attn_scores", layer, partial(_hide, mask)))
+            return []
+        hooks = [hook for hook in self._plan.hooks if isinstance(hook, Hook) and hook.site in ATTENTION_SITES]
+        fused = hooks if layout.rows is not None and not self._plan.opaque and all(map(is_fixed_mask, hooks)) else []
 
-    def _attach_windows(self, stack: ExitStack) -> None:
-        hidden = {size: self._layout.outside_window(size) for size in set(self._adapter.windows.values())}
-        for layer, size in self._adapter.windows.items():
-            if (mask := hidden[size]) is not None and layer >= self._first_layer:
-                stack.enter_context(self._adapter.editing("attn_scores", layer, partial(_hide, mask)))
+        @cache
+        def masks(window: int | None, *active: Hook) -> Masks:
+            whole = layout.mask(window, adapter.dtype, self._device)
+            own = {"attn_scores": whole, "pattern": None}
+            for hook in active:
+                effect, before = self._effect(hook), own[hook.site]
+                own[hook.site] = (
+                    effect if before is None else before * effect if hook.site == "pattern" else before + effect
+                )
+            return Masks(own["attn_scores"], own["pattern"], complete=whole is not None)
 
-    def _attach_hooks(self, stack: ExitStack) -> None:
-        for hook in self._plan.hooks:
+        by_layer = {
+            n: masks(adapter.windows.get(n), *(h for h in fused if h.layers is None or n in h.layers))
+            for n in self._layers
+        }
+        stack.enter_context(adapter.attention.masked(by_layer))
+        return fused
+
+    def _effect(self, hook: Hook) -> Tensor:
+        """What a hook adds to the scores or multiplies the weights by: its result on zeros, or on ones."""
+        heads = 1 if hook.arguments["heads"] is None else self._adapter.n_heads
+        shape = (len(self._layout.ids), heads, self._layout.ids.shape[1], self._layout.n_columns)
+        return self._edit(hook, 0, torch.full(shape, float(hook.site == "pattern"), device=self._device))
+
+    def _attach_hooks(self, stack: ExitStack, hooks: Sequence[Hook | PlainHook]) -> None:
+        for hook in hooks:
             if not isinstance(hook, Hook):
                 for point in self._adapter.named_points(hook[0]):
                     stack.enter_context(attached(point, self._checked_plain(point.name or "", hook)))
             elif self._layout.rows is not None:
-                for layer in hook.layers or range(self._depth):
-                    if layer < self._depth:
-                        description = f"Hook {hook.name!r} at {hook.site} of layer {layer}"
-                        edit = self._once(description, partial(self._edit, hook, layer))
-                        stack.enter_context(self._adapter.editing(hook.site, layer, edit))
+                chosen = [layer for layer in hook.layers or self._layers if layer < self._layers.stop]
+                for layer in self._adapter.layers_with(hook.site, chosen):
+                    edit = self._once(
+                        f"Hook {hook.name!r} at {hook.site} of layer {layer}", partial(self._edit, hook, layer)
+                    )
+                    stack.enter_context(self._adapter.editing(hook.site, layer, edit))
+        for hook in self._plan.hooks if self._adapter.mixers else ():
+            if isinstance(hook, Hook) and is_knockout(hook) and hook.arguments["heads"] is None:
+                self._hide_from_mixers(stack, hook)
+
+    def _hide_from_mixers(self, stack: ExitStack, cut: Hook) -> None:
+        assert self._layout.rows is not None  # a hybrid's sequences are whole, a row each
+        shown = ~self._layout.rows.membership(span(cut.arguments["keys"]), self._device)
+        for layer in cut.layers or self._layers:
+            for mixer in self._adapter.mixers.get(layer, ()):
+                stack.callback(mixer.register_forward_pre_hook(partial(_as_padding, shown), with_kwargs=True).remove)
 
     def _attach_readers(self, stack: ExitStack) -> None:
         for site in self._plan.sites:
-            for layer in dict.fromkeys(self._plan.layers):
+            for layer in self._adapter.layers_with(site, dict.fromkeys(self._plan.layers)):
                 take = self._once(f"Site {site} of layer {layer}", partial(self._take, site, layer))
                 stack.enter_context(self._adapter.editing(site, layer, take))
-        if self._plan.opaque:
+        if self._plan.foreign:
             return
         if self._predicts:
             stack.callback(self._adapter.model.unembed.register_forward_pre_hook(self._keep_predicted).remove)
         else:
-            stack.enter_context(attached(self._adapter.point("resid_post", self._depth - 1), finish))
+            stack.enter_context(self._adapter.editing("resid_post", self._layers[-1], finish))
 
     def _edit(self, hook: Hook, layer: int, x: Tensor) -> Tensor:
         assert self._layout.rows is not None
@@ -143,46 +192,68 @@ class Pass:
         self._taken[site, layer] = self._layout.pick(x, site)
 
     def _keep_predicted(self, _module: torch.nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return (args[0].flatten(0, 1)[None, self._layout.predict_index.to(args[0].device)], *args[1:])
+        return (
+            args[0].flatten(0, 1)[None, self._layout.on(args[0].device, "predicted", self._layout.predict_index.view)],
+            *args[1:],
+        )
 
     def _readings(self, logits: Float[Tensor, "predicted vocab"]) -> list[Reading]:
         requests = self._layout.requests
-        following = [(*r.example.ids, -1)[at + 1] for r in requests for at in r.predict_at]
-        tokens = torch.tensor(following, dtype=torch.long, device=logits.device)
+        ids = [(r.example.ids[at + 1 : at + 2] or (-1,))[0] for r in requests for at in r.predict_at]
+        tokens = torch.tensor(ids, dtype=torch.long, device=logits.device)
         tokens = torch.where(tokens >= 0, tokens, logits.argmax(dim=1))
-        for row, draw in enumerate(request.draw for request in requests for _ in request.predict_at):
-            if draw and following[row] < 0:
-                tokens[row] = _sampled(logits[row], *draw)
+        draws = [r.draw for r in requests for _ in r.predict_at]
+        if rows := [row for row, draw in enumerate(draws) if draw and ids[row] < 0]:
+            tokens[rows] = _sampled(logits[rows], [draws[row] for row in rows]).to(tokens.device)
         own_logits = logits.gather(1, tokens[:, None])[:, 0]
-        logprobs = own_logits - logits.logsumexp(dim=1)
+        tokens, (logprobs, own_logits) = (
+            tokens.cpu(),
+            torch.stack([own_logits - logits.logsumexp(dim=1), own_logits]).cpu(),
+        )
         if logprobs.isnan().any():
             raise AnchorLensError("The model's output is NaN; try dtype float32 or bfloat16.")
 
         n_read, n_predicted = [len(r.read_at) for r in requests], [len(r.predict_at) for r in requests]
         by_site = {site: self._stacked(site).split(n_read) for site in self._plan.sites}
-        predicted = zip(*(part.cpu().split(n_predicted) for part in (tokens, logprobs, own_logits)), strict=True)
+        predicted = zip(*(part.split(n_predicted) for part in (tokens, logprobs, own_logits)), strict=True)
         return [
             Reading({site: parts[row] for site, parts in by_site.items()}, *own) for row, own in enumerate(predicted)
         ]
 
     def _stacked(self, site: str) -> Float[Tensor, "read layer ..."]:
-        stacked = torch.stack([self._taken[site, layer].cpu() for layer in self._plan.layers], dim=1).float()
+        """A hybrid's layers without attention have NaN for it."""
+        taken = [self._taken.get((site, layer)) for layer in self._plan.layers]
+        like = next((own for own in taken if own is not None), None)
+        if like is None:
+            like = torch.empty(len(self._layout.read_index), self._adapter.n_heads, self._layout.n_columns)
+        layers = [torch.full_like(like, torch.nan) if own is None else own.to(like.device) for own in taken]
+        stacked = torch.stack(layers, dim=1).cpu().float()
         if site not in ATTENTION_SITES and not stacked.isfinite().all():
             raise AnchorLensError(f"The model's {site} is not finite; try dtype float32 or bfloat16.")
         return stacked
 
 
-def _sampled(logits: Float[Tensor, " vocab"], temperature: float, uniform: float) -> int:
+def _sampled(logits: Float[Tensor, "row vocab"], draws: Sequence[Any]) -> Int[Tensor, " row"]:
     """Inverts the distribution function, so that a sample depends on neither the batch nor torch's random state."""
-    cumulative = (logits.cpu().double() / temperature).softmax(dim=0).cumsum(dim=0)
-    return int(torch.searchsorted(cumulative[:-1], uniform * cumulative[-1], right=True))
+    temperatures, uniforms = torch.tensor(draws, dtype=torch.float64).T[..., None]
+    cumulative = (logits.cpu().double() / temperatures).softmax(dim=1).cumsum(dim=1)
+    return torch.sum(cumulative[:, :-1] <= uniforms * cumulative[:, -1:], dim=1)
 
 
-def _hide(mask: Tensor, scores: Tensor) -> Tensor:
-    return scores.masked_fill(mask.to(scores.device), torch.finfo(scores.dtype).min)
+def _hide(mask: Tensor | None, scores: Tensor) -> Tensor:
+    assert mask is not None
+    return scores.masked_fill(mask.to(scores.device) < 0, torch.finfo(scores.dtype).min)
 
 
-def finish(x: Tensor, hook: Any) -> None:
+def _as_padding(shown: Tensor, _mixer: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Give a recurrent or convolutional module some tokens as it would get padding: as zeros, and in its mask."""
+    hidden = args[0] if args else kwargs["hidden_states"]
+    hidden = hidden * (shown := shown.to(hidden.device))[..., None]
+    kwargs = kwargs | ({"attention_mask": shown} if "attention_mask" in kwargs else {})
+    return ((hidden, *args[1:]), kwargs) if args else (args, kwargs | {"hidden_states": hidden})
+
+
+def finish(x: Tensor) -> None:
     raise Finished
 
 
@@ -198,6 +269,8 @@ def attention_attribution(
 
     The weights' own gradients are neither computed nor changed.
     """
+    if not adapter.layers_with("pattern", range(layer + 1)):
+        raise UndefinedError(f"This model has no attention up to layer {layer}.")
     patterns: list[Tensor] = []
     readout: list[Tensor] = []
 
@@ -207,10 +280,10 @@ def attention_attribution(
 
     with torch.enable_grad():
         with ExitStack() as stack, adapter.evaluating(), suppress(Finished):
-            for earlier in range(layer + 1):
+            for earlier in adapter.layers_with("pattern", range(layer + 1)):
                 stack.enter_context(adapter.editing("pattern", earlier, partial(keep, patterns)))
             stack.enter_context(adapter.editing(site, layer, partial(keep, readout)))
-            stack.enter_context(attached(adapter.point("resid_post", layer), finish))
+            stack.enter_context(adapter.editing("resid_post", layer, finish))
             adapter.forward(torch.tensor([ids], device=adapter.device))
         value = loss(readout[0][0, position].flatten().cpu().double())
         gradients = torch.autograd.grad(value, patterns, materialize_grads=True)

@@ -4,10 +4,11 @@ Whatever the layout, hooks are shown one row per example, with keys in their tru
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -46,23 +47,37 @@ class Layout(ABC):
         """Position `p` of request `i` is at `origins[i] + p` on the flattened axis."""
         self.requests = requests
         placed = list(zip(requests, origins, strict=True))
-        self.read_index = torch.tensor([o + at for r, o in placed for at in r.read_at], dtype=torch.long)
-        self.predict_index = torch.tensor([o + at for r, o in placed for at in r.predict_at], dtype=torch.long)
+        self.read_index = np.array([o + at for r, o in placed for at in r.read_at], dtype=np.int64)
+        self.predict_index = np.array([o + at for r, o in placed for at in r.predict_at], dtype=np.int64)
+        self._sent: dict[tuple[str, torch.device], Tensor] = {}
+
+    def on(self, device: torch.device, name: str, make: Callable[[], np.ndarray]) -> Tensor:
+        """An index, made and sent to a device once for all the layers there."""
+        if (name, device) not in self._sent:
+            self._sent[name, device] = torch.from_numpy(make()).to(device)
+        return self._sent[name, device]
+
+    def places(self, device: torch.device, name: str, index: np.ndarray) -> tuple[Tensor, ...]:
+        """The pack and the slot of each place on the flattened axis."""
+        return self.on(device, name, lambda: np.stack(divmod(index, self.ids.shape[1]))).unbind()
+
+    @property
+    def n_columns(self) -> int:
+        """The length of attention's key axis."""
+        return int(self.ids.shape[1])
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
         """The model's arguments besides the ids."""
         return {}
 
-    def outside_window(self, window: int) -> Tensor | None:
-        """The scores that a sliding window hides and that the model will not hide by itself."""
+    def mask(self, window: int | None, dtype: torch.dtype, device: torch.device) -> Tensor | None:
+        """What to add to the scores under a sliding window or none, unless the model makes its own mask."""
         return None
 
     def pick(self, x: Float[Tensor, "pack ..."], site: str) -> Float[Tensor, "read ..."]:
         """The activations at the positions read."""
-        index, width = self.read_index.to(x.device), self.ids.shape[1]
-        if site in ATTENTION_SITES:
-            return x[index // width, :, index % width]
-        return x[index // width, index % width]
+        pack, slot = self.places(x.device, "read", self.read_index)
+        return x[pack, :, slot] if site in ATTENTION_SITES else x[pack, slot]
 
     @abstractmethod
     def show(self, x: Float[Tensor, "pack ..."], site: str) -> Float[Tensor, "batch ..."]:
@@ -95,7 +110,7 @@ class PaddedLayout(Layout):
     ) -> Float[Tensor, "*packed"]:
         assert self.rows is not None
         # A NaN that a hook leaves in a pad would reach real tokens as 0 × NaN.
-        real = (self.rows.positions >= 0).to(x.device)
+        real = self.rows.positions_on(x.device) >= 0
         if site in ATTENTION_SITES:
             return torch.where(real[:, None, :, None], edited, x)
         return torch.where(real.view(*real.shape, *[1] * (x.ndim - 2)), edited, x)

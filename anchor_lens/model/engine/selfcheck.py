@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -17,7 +17,7 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks import HookContext, hook, knockout
 from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import ATTENTION_SITES, SITES
-from anchor_lens.model.adapters import Adapter, attached
+from anchor_lens.model.adapters import Adapter
 from anchor_lens.model.engine.engines import Engine, PaddedEngine, SingleEngine, TreeEngine
 from anchor_lens.model.engine.forward import Plan
 from anchor_lens.model.engine.layout import Request
@@ -36,8 +36,14 @@ class SelfCheck:
     """Each fallback and its cause, as a sentence."""
 
 
+def relative_errors(
+    value: Float[Tensor, "*rows width"], reference: Float[Tensor, "*rows width"]
+) -> Float[Tensor, "*rows"]:
+    return torch.div((value - reference).norm(dim=-1), reference.norm(dim=-1).clamp(min=1e-20))
+
+
 def relative_error(value: Float[Tensor, "*rows width"], reference: Float[Tensor, "*rows width"]) -> float:
-    return float(((value - reference).norm(dim=-1) / reference.norm(dim=-1).clamp(min=1e-20)).max())
+    return float(relative_errors(value, reference).max())
 
 
 @hook(site="pattern")
@@ -45,52 +51,80 @@ def _silence(x: Float[Tensor, "batch head pos key"], ctx: HookContext) -> Float[
     return torch.zeros_like(x)
 
 
-def find_token_axes(adapter: Adapter) -> None:
+def check_model(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
+    """Find the fastest way to run a model that gives what a plain pass gives, and whether its cuts can be trusted."""
+    notes = _choose_route(adapter)
+    _find_token_axes(adapter)
+    adapter.bridge_cuts, adapter.cut_problem = True, _cut_problem(adapter)
+    adapter.bridge_cuts = bool(adapter.cut_problem) or not _cut_problem(adapter, foreign=True)
+    if adapter.mixers and not adapter.cut_problem:
+        notes.append("This model has recurrent or convolutional layers, so its knockouts use the mode hide.")
+    return choose_engine(adapter, notes)
+
+
+def _choose_route(adapter: Adapter) -> list[str]:
+    """Leave out as much of TransformerLens as can be left out without changing the model's output."""
+    ids, routes, error = torch.tensor([_trial_examples(adapter)[-1].ids], device=adapter.device), adapter.routes(), 0.0
+    with adapter.evaluating(), torch.no_grad():
+        next(routes)
+        reference = adapter.forward(ids).float()
+        for _ in routes:
+            with suppress(Exception):  # an architecture can depend on its wrappers in any way
+                if (error := relative_error(adapter.forward(ids).float(), reference)) <= _tolerance(adapter):
+                    return []
+    return [
+        f"TransformerLens's version of this model is {error:.1e} off that of transformers, and is the one used."
+    ] * bool(error)
+
+
+def _find_token_axes(adapter: Adapter) -> None:
     """See how each site's tensor is laid out. DeepSeek's `q`, `k` and `v`, for one, put heads before positions."""
     heads = (adapter.n_heads, getattr(adapter.model.cfg, "n_key_value_heads", None))
     length = next(n for n in (7, 11, 13) if n not in heads)
     shapes: dict[tuple[str, int], torch.Size] = {}
 
-    def note(place: tuple[str, int], x: Tensor, hook: object) -> None:
+    def note(place: tuple[str, int], x: Tensor) -> None:
         shapes[place] = x.shape
 
+    adapter.token_axes.clear()
     with ExitStack() as stack, adapter.evaluating(), torch.no_grad():
         for place in product(SITES.keys() - ATTENTION_SITES, range(adapter.n_layers)):
             if adapter.has(*place):
-                stack.enter_context(attached(adapter.point(*place), partial(note, place)))
+                stack.enter_context(adapter.editing(*place, partial(note, place)))
         adapter.forward(torch.zeros(1, length, dtype=torch.long, device=adapter.device))
     for place, shape in shapes.items():
         adapter.token_axes[place] = next((axis for axis in (1, 2) if shape[axis:-1][:1] == (length,)), None)
 
 
-def check_knockouts_bite(adapter: Adapter) -> None:
+def _cut_problem(adapter: Adapter, foreign: bool = False) -> str | None:
     """Two questions must give different endings, and the same one once attention to them is cut."""
     first, second, *_ = _trial_examples(adapter)
 
     def difference(*hooks: Hook) -> float:
-        return relative_error(*_last_tokens(SingleEngine(adapter), adapter, [first, second], hooks)[:, -1])
+        return relative_error(*_last_tokens(SingleEngine(adapter), adapter, [first, second], hooks, foreign)[:, -1])
 
-    uncut = difference()
-    for cut in (knockout(keys="question", mode="mask"), _silence()):
-        if not difference(cut) < 1e-3 * uncut:
-            raise AnchorLensError(
-                f"Cutting attention at {cut.site} does not stop the question from reaching the answer "
-                "in this model, so its knockouts would mean nothing."
-            )
-
-
-def choose_engine(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
-    """The fastest engine that gives what a plain pass gives."""
-    examples = _trial_examples(adapter)
-    trials: tuple[list[Hook], ...] = ([], [knockout(keys="question")], [knockout(keys="question", mode="mask")])
-    plain = torch.stack([_last_tokens(SingleEngine(adapter), adapter, examples, hooks) for hooks in trials])
-    notes = []
-    if adapter.is_half_precision:
-        notes.append(
-            "In half precision, activations are read one example at a time, "
-            "so that rounding cannot pass for a hook's effect."
+    uncut, cuts = difference(), _trial_cuts(adapter)[-1:] + [_silence()] * (not adapter.mixers)
+    for cut in cuts:
+        with suppress(AnchorLensError):  # a hook that never fires
+            if difference(cut) < 1e-3 * uncut:
+                continue
+        return (
+            f"Cutting attention at {cut.site} does not stop the question from reaching the answer "
+            "in this model, so its knockouts would mean nothing."
         )
-    for engine_type in (TreeEngine, PaddedEngine) if adapter.takes_masks else (PaddedEngine,):
+    return None
+
+
+def _trial_cuts(adapter: Adapter) -> list[Hook]:
+    return [knockout(keys="question", mode=mode) for mode in (["hide"] if adapter.mixers else ["zero", "mask"])]
+
+
+def choose_engine(adapter: Adapter, notes: list[str]) -> tuple[EngineType, SelfCheck]:
+    examples = _trial_examples(adapter)
+    trials: list[list[Hook]] = [[], *([cut] for cut in _trial_cuts(adapter) if not adapter.cut_problem)]
+    plain = torch.stack([_last_tokens(SingleEngine(adapter), adapter, examples, hooks) for hooks in trials])
+    # A recurrent state cannot be shared between branches as keys and values can.
+    for engine_type in (TreeEngine, PaddedEngine) if adapter.takes_masks and not adapter.mixers else (PaddedEngine,):
         engine: Engine = engine_type(adapter)
         try:
             error = relative_error(torch.stack([_last_tokens(engine, adapter, examples, h) for h in trials]), plain)
@@ -98,7 +132,9 @@ def choose_engine(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
             notes.append(f"Running {engine.description} fails on this model ({failure!r}), so it is not used.")
             continue
         if error <= _tolerance(adapter):
-            adapter.skips_blocks = engine_type is TreeEngine and _can_skip_blocks(adapter, examples)
+            adapter.skips_blocks = (
+                engine_type is TreeEngine and not adapter.cut_problem and _can_skip_blocks(adapter, examples)
+            )
             return engine_type, SelfCheck(engine.description, error, tuple(notes))
         notes.append(f"Running {engine.description} is off by {error:.1e} on this model, so it is not used.")
     return SingleEngine, SelfCheck(SingleEngine.description, 0.0, tuple(notes))
@@ -172,10 +208,14 @@ def _tolerance(adapter: Adapter) -> float:
 
 
 def _last_tokens(
-    engine: Engine, adapter: Adapter, examples: Sequence[Example], hooks: Sequence[Hook]
+    engine: Engine, adapter: Adapter, examples: Sequence[Example], hooks: Sequence[Hook], foreign: bool = False
 ) -> Float[Tensor, "example layer d_model"]:
     requests = [Request(example, read_at=[len(example.ids) - 1]) for example in examples]
-    readings = engine.run(requests, Plan(["resid_post"], range(adapter.n_layers), hooks))
+    # The plain pass applies each hook as it is written, so that it also checks the cuts that are taken as masks.
+    plan = Plan(
+        ["resid_post"], range(adapter.n_layers), hooks, opaque=isinstance(engine, SingleEngine), foreign=foreign
+    )
+    readings = engine.run(requests, plan)
     return torch.cat([reading.activations["resid_post"] for reading in readings])
 
 

@@ -1,7 +1,8 @@
 """The keys and values of every token computed so far, and the layout that computes only the new ones."""
 
 import math
-from collections.abc import Hashable, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,9 +27,14 @@ class Branch:
     """One request's path through the tree. The pass computes it from `start` on."""
 
     request: Request
-    nodes: list[int]
+    nodes: "array[int]"
     start: int
     hooked_from: int
+
+    def split(self, end: int) -> tuple["Branch", "Branch"]:
+        """The tokens before `end`, of which nothing is read, and the rest."""
+        first = Branch(Request(self.request.example), self.nodes[:end], self.start, self.hooked_from)
+        return first, Branch(self.request, self.nodes, end, max(end, self.hooked_from))
 
 
 class TokenTree:
@@ -41,21 +47,22 @@ class TokenTree:
         self._free: list[int] = []
         self._scratch: list[int] = []
         self._tables: dict[tuple[int, str], Tensor] = {}
+        self._tips: dict[Hashable, tuple[array[int], int]] = {}
+        """For each sequence that is being generated, its nodes so far and the parent of its next."""
 
-    def grow(self, request: Request, touched_from: int, marks: Sequence[Hashable]) -> Branch:
+    def grow(self, request: Request, touched_from: int, mark_of: Callable[[int], Hashable]) -> Branch:
         """Find the nodes that `request` can reuse, and make the rest.
 
         Hooks may change the tokens from `touched_from` on. Such a node is shared only by requests
-        whose `marks` agree up to its position, and outlives the run only while generating.
+        whose marks agree up to its position, and outlives the run only while generating.
         """
         first_wanted, generating = min(request.wanted), request.branch is not None
-        ids = request.example.ids[: max(request.wanted) + 1]
-        nodes, parent, start = [], BLANK_NODE, len(ids)
-        for position, token in enumerate(ids):
+        ids, start = request.example.ids, max(request.wanted) + 1
+        nodes, parent = self._tips.get(request.branch) or (array("q"), BLANK_NODE)
+        for position in range(len(nodes), start):
             hooked = position >= touched_from
             children = self._passing if hooked and not generating else self._children
-            mark = tuple(marks[: position + 1]) if position == touched_from else marks[position]
-            key = (parent, token, mark if hooked else None)
+            key = (parent, ids[position], mark_of(position) if hooked else None)
             known = children.get(key)
             if known is not None and position < first_wanted:
                 node = known
@@ -67,6 +74,8 @@ class TokenTree:
             nodes.append(node)
             # A node computed again for its output leaves the first copy as the parent of what follows.
             parent = children[key]
+        if generating:  # a second copy of the last node is released after this run, so the first takes its place
+            self._tips[request.branch] = nodes[:-1] + array("q", [parent]), parent
         return Branch(request, nodes, start, hooked_from=max(start, touched_from))
 
     def release_scratch(self) -> None:
@@ -90,12 +99,12 @@ class TokenTree:
     ) -> None:
         table = self._tables.get(table_key)
         if table is None or len(table) < self._size:
-            grown = new.new_empty(2 * self._size, *new.shape[2:])
+            grown = new.new_empty(self._size * 3 // 2, *new.shape[2:])
             grown[BLANK_NODE] = 0
             if table is not None:
                 grown[: len(table)] = table
             table = self._tables[table_key] = grown
-        table[nodes.to(new.device)] = new
+        table[nodes] = new
 
     def fetch(self, table_key: tuple[int, str], nodes: Int[Tensor, "pack count"]) -> Float[Tensor, "pack count ..."]:
         table = self._tables[table_key]
@@ -111,9 +120,9 @@ class TokenTree:
 class TreeCache(DynamicCache):
     """Presents the tree to `transformers` as a key-value cache, for one pass."""
 
-    def __init__(self, tree: TokenTree, written: Int[Tensor, "pack slot"], visible: Int[Tensor, "pack key"]) -> None:
+    def __init__(self, tree: TokenTree, layout: "PackedLayout") -> None:
         super().__init__()
-        self._tree, self._written, self._visible = tree, written, visible
+        self._tree, self._layout = tree, layout
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
@@ -124,79 +133,129 @@ class TreeCache(DynamicCache):
         self, table_key: tuple[int, str], new: Float[Tensor, "pack head slot width"]
     ) -> Float[Tensor, "pack head key width"]:
         """Store this pass's keys or values first, since one pack may attend to another's."""
-        self._tree.store(table_key, self._written, new.transpose(1, 2))
-        return self._tree.fetch(table_key, self._visible).transpose(1, 2)
+        self._layout.keep(table_key, new.transpose(1, 2))
+        return self._tree.fetch(table_key, self._layout.on(new.device, "keys", self._layout.visible.view)).transpose(
+            1, 2
+        )
 
 
-# A pack's tokens share one list of keys. Wider packs copy the prefix less often, but score more
-# pairs of tokens that the mask then hides.
-PACK_WIDTH = 24
+_COPY_COST = 4
+"""Copying a key for a pack takes about as long as scoring it against this many tokens."""
+_UNSEEN = 2**30
+
+
+def _pack_width(branches: Sequence[Branch], n_tokens: int) -> int:
+    """A pack's tokens share one list of keys. Wider packs copy a common start less often, but score more pairs of
+    tokens that the mask then hides."""
+    paths = [branch.nodes for branch in branches]
+    first, last = np.array(paths[0][: min(map(len, paths))]), np.array(paths[-1][: min(map(len, paths))])
+    shared = int((first == last).sum())
+    own = sum(map(len, paths)) - shared * len(paths)
+    widths: list[int] = [width for width in (2**power for power in range(12)) if width < n_tokens] + [n_tokens]
+    return min(widths, key=lambda w: (shared + max(own / len(paths), w * own / n_tokens)) * (_COPY_COST / w + 1))
 
 
 class PackedLayout(Layout):
-    """The branches' new tokens end to end, cut into packs of equal width."""
+    """The branches' new tokens end to end, cut into packs of equal width. A branch's part of a pack is a piece."""
 
     def __init__(self, tree: TokenTree, branches: Sequence[Branch]) -> None:
         counts = np.array([len(branch.nodes) - branch.start for branch in branches])
-        origins = (np.cumsum(counts) - counts - [branch.start for branch in branches]).tolist()
-        super().__init__([branch.request for branch in branches], origins)
+        origins = np.cumsum(counts) - counts - [branch.start for branch in branches]
+        super().__init__([branch.request for branch in branches], origins.tolist())
 
-        tokens = [(b, at) for b in branches for at in range(b.start, len(b.nodes))]
-        n_real, n_packs = len(tokens), math.ceil(len(tokens) / PACK_WIDTH)
-        tokens += tokens[-1:] * (-n_real % n_packs)
-        self.ids = torch.tensor([b.request.example.ids[at] for b, at in tokens]).view(n_packs, -1)
-        self._positions = torch.tensor([at for _, at in tokens]).view(n_packs, -1)
-        written = [b.nodes[at] for b, at in tokens[:n_real]] + [SPILL_NODE] * (len(tokens) - n_real)
+        n_real = int(counts.sum())
+        n_packs = math.ceil(n_real / _pack_width(branches, n_real))
+        slots = np.arange(n_real + -n_real % n_packs).reshape(n_packs, -1)
+        tokens, paths = np.minimum(slots, n_real - 1), [np.array(branch.nodes) for branch in branches]
+        owners = np.repeat(np.arange(len(branches)), counts)[tokens]
+        ids = np.concatenate([b.request.example.ids[b.start : len(b.nodes)] for b in branches])
+        written = np.concatenate([path[branch.start :] for path, branch in zip(paths, branches, strict=True)])
+        self.ids, self._positions = torch.from_numpy(ids[tokens].astype(np.int64)), tokens - origins[owners]
+        self._tree, self._written = tree, np.where(slots < n_real, written[tokens], SPILL_NODE)
+        self._share_keys(paths, owners)
+        self._masks: dict[tuple[object, ...], Tensor] = {}
+        self._index_hooked_tokens(branches, origins.tolist())
 
-        ancestors = np.full((len(tokens), int(self._positions.max()) + 1), BLANK_NODE)
-        for row, (branch, at) in zip(ancestors, tokens, strict=True):
-            row[: at + 1] = branch.nodes[: at + 1]
-        visible, self._columns = _share_keys(ancestors, n_packs)
-        self._n_columns = visible.shape[1]
-        self.nodes = torch.tensor(written).view(n_packs, -1)
-        self._cache = TreeCache(tree, self.nodes, visible)
-        self._index_hooked_tokens(branches, origins)
+    def _share_keys(self, paths: Sequence[np.ndarray], owners: np.ndarray) -> None:
+        """Each pack's nodes, and for each piece the column at which it finds each position.
+
+        Column 0 is the blank node. The rest run newest first, so a model that masks by column instead
+        of by our mask goes wrong at once, in the self-check, and not only on some later input.
+        """
+        lists, columns, self._pieces = [], list[np.ndarray](), np.empty_like(owners)
+        for pack, (own, last) in enumerate(zip(owners, self._positions[:, -1], strict=True)):
+            pieces = [*paths[own[0] : own[-1]], paths[own[-1]][: last + 1]]
+            nodes = np.unique(np.concatenate([[BLANK_NODE], *pieces]))
+            self._pieces[pack] = len(columns) + own - own[0]
+            lists.append(np.append(BLANK_NODE, nodes[:0:-1]))
+            columns += [len(nodes) - np.searchsorted(nodes, piece) for piece in pieces]
+        self.visible, self._columns = _padded(lists), _padded(columns)
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.visible.shape[1])
+
+    def keep(self, table_key: tuple[int, str], new: Float[Tensor, "pack slot ..."]) -> None:
+        self._tree.store(table_key, self.on(new.device, "written", self._written.view), new)
 
     def inputs(self, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
-        hidden = ~self._columns_where(torch.ones_like(self._columns, dtype=torch.bool))
-        mask = torch.zeros(hidden.shape, dtype=dtype).masked_fill_(hidden, torch.finfo(dtype).min)
         return {
-            "attention_mask": mask.to(device),
-            "position_ids": self._positions.to(device),
-            "past_key_values": self._cache,
+            "attention_mask": self.mask(None, dtype, device),
+            "position_ids": self.on(device, "positions", self._positions.view),
+            "past_key_values": TreeCache(self._tree, self),
             "use_cache": True,
         }
 
-    def outside_window(self, window: int) -> Tensor | None:
-        if self._positions.max() < window:
-            return None
-        return self._columns_where(self._positions.view(-1, 1) - torch.arange(self._columns.shape[1]) >= window)
+    def mask(self, window: int | None, dtype: torch.dtype, device: torch.device) -> Tensor:
+        window = window if window and window <= self._positions.max() else None
+        if (window, dtype, device) not in self._masks:
+            keys, queries = (
+                self.on(device, "key positions", self._key_positions),
+                self.on(device, "positions", self._positions.view),
+            )
+            keys = keys[:, None] if len(keys) == len(queries) else keys[self.on(device, "pieces", self._pieces.view)]
+            queries = queries.int()[..., None]
+            hidden = (keys > queries) | (keys <= queries - window) if window else keys > queries
+            mask = torch.zeros(hidden.shape, dtype=dtype, device=device).masked_fill_(hidden, torch.finfo(dtype).min)
+            self._masks[window, dtype, device] = mask[:, None]
+        return self._masks[window, dtype, device]
+
+    def _key_positions(self) -> np.ndarray:
+        positions = np.full((len(self._columns), self.n_columns), _UNSEEN, dtype=np.int32)
+        np.put_along_axis(positions, self._columns, np.arange(self._columns.shape[1])[None], axis=1)
+        positions[:, 0] = _UNSEEN
+        return positions
+
+    def _columns_of(self, name: str, index: np.ndarray, x: Tensor, n_keys: int | None = None) -> Tensor:
+        """For some tokens and each head, the column of each position. Later positions get the blank one."""
+
+        def make() -> np.ndarray:
+            columns = self._columns[self._pieces.ravel()[index], :n_keys]
+            return np.where(np.arange(columns.shape[-1]) <= self._positions.ravel()[index, None], columns, 0)
+
+        columns = self.on(x.device, f"{name} columns", make).unsqueeze(-2)
+        return columns.expand(*index.shape, x.shape[1], columns.shape[-1])
 
     def pick(self, x: Float[Tensor, "pack ..."], site: str) -> Float[Tensor, "read ..."]:
         picked = super().pick(x, site)
-        if site not in ATTENTION_SITES:
-            return picked
-        return picked.gather(2, self._columns[self.read_index, None].to(x.device).expand(-1, x.shape[1], -1))
+        return picked.gather(2, self._columns_of("read", self.read_index, x)) if site in ATTENTION_SITES else picked
 
     def show(self, x: Float[Tensor, "pack ..."], site: str) -> Float[Tensor, "batch ..."]:
         assert self.rows is not None
-        index, width = self._shown_index.to(x.device), self.ids.shape[1]
+        pack, slot = self.places(x.device, "shown", self._shown)
         if site not in ATTENTION_SITES:
-            return x[index // width, index % width]
-        columns = self._columns[self._shown_index, None, : self.rows.n_keys].to(x.device)
-        by_token = x[index // width, :, index % width].gather(3, columns.expand(-1, -1, x.shape[1], -1))
-        return by_token.transpose(1, 2)
+            return x[pack, slot]
+        return x[pack, :, slot].gather(3, self._columns_of("shown", self._shown, x, self.rows.n_keys)).transpose(1, 2)
 
     def merge(
         self, x: Float[Tensor, "*packed"], edited: Float[Tensor, "batch ..."], site: str
     ) -> Float[Tensor, "*packed"]:
         assert self.rows is not None
-        real = self.rows.positions >= 0
-        index, width = self._shown_index[real], self.ids.shape[1]
-        pack, slot, real = (index // width).to(x.device), (index % width).to(x.device), real.to(x.device)
+        real = self.on(x.device, "real", lambda: np.stack(self._real)).unbind()
+        pack, slot = self.places(x.device, "merged", index := self._shown[self._real])
         if site not in ATTENTION_SITES:
             return x.index_put((pack, slot), edited[real])
-        columns = self._columns[index, None, : self.rows.n_keys].to(x.device).expand(-1, x.shape[1], -1)
+        columns = self._columns_of("merged", index, x, self.rows.n_keys)
         by_token = x[pack, :, slot].scatter_(2, columns, edited.transpose(1, 2)[real])
         if x.requires_grad:  # the softmax needs its own output for its gradient
             x = x.clone()
@@ -204,32 +263,19 @@ class PackedLayout(Layout):
         x[pack, :, slot, 1:] = by_token[..., 1:]
         return x
 
-    def _columns_where(self, chosen: Tensor) -> Tensor:
-        """Turn a choice among each token's ancestors into a mask over its pack's keys."""
-        mask = torch.zeros(len(chosen), self._n_columns, dtype=torch.bool).scatter_(1, self._columns, chosen)
-        mask[:, 0] = False
-        return mask.view(len(self.ids), 1, -1, self._n_columns)
-
     def _index_hooked_tokens(self, branches: Sequence[Branch], origins: Sequence[int]) -> None:
         hooked = [(b, o) for b, o in zip(branches, origins, strict=True) if b.hooked_from < len(b.nodes)]
         self.rows = None
         if hooked:
-            first, last, origin = torch.tensor([(b.hooked_from, len(b.nodes) - 1, o) for b, o in hooked]).T[..., None]
-            positions = first + torch.arange(int((last - first).max()) + 1)
-            self._shown_index = origin + positions.minimum(last)
+            first, last, origin = np.array([(b.hooked_from, len(b.nodes) - 1, o) for b, o in hooked]).T[..., None]
+            positions = first + np.arange((last - first).max() + 1)
+            self._shown, self._real = origin + np.minimum(positions, last), np.nonzero(positions <= last)
             examples = [branch.request.example for branch, _ in hooked]
-            self.rows = Rows(examples, positions.masked_fill(positions > last, -1))
+            self.rows = Rows(examples, torch.from_numpy(np.where(positions > last, -1, positions)))
 
 
-def _share_keys(ancestors: np.ndarray, n_packs: int) -> tuple[Tensor, Tensor]:
-    """Each pack's nodes, and for each token the column at which it finds each of its ancestors.
-
-    Column 0 is the blank node. The rest run newest first, so a model that masks by column instead
-    of by our mask goes wrong at once, in the self-check, and not only on some later input.
-    """
-    lists, columns = [], []
-    for pack in np.split(ancestors, n_packs):
-        nodes, inverse = np.unique(np.append(pack, BLANK_NODE), return_inverse=True)
-        lists.append(torch.from_numpy(np.append(BLANK_NODE, nodes[:0:-1])))
-        columns.append(torch.from_numpy(-inverse[:-1].reshape(pack.shape) % len(nodes)))
-    return torch.nn.utils.rnn.pad_sequence(lists, batch_first=True, padding_value=BLANK_NODE), torch.cat(columns)
+def _padded(rows: Sequence[np.ndarray]) -> np.ndarray:
+    table = np.zeros((len(rows), max(map(len, rows))), dtype=np.int64)
+    for own, row in zip(table, rows, strict=True):
+        own[: len(row)] = row
+    return table

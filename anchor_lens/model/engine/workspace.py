@@ -13,7 +13,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from anchor_lens.data.spans import Example, Span, span
-from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
+from anchor_lens.hooks.attention import is_knockout, knockout
 from anchor_lens.hooks.context import Donation, match_donors
 from anchor_lens.hooks.hook import AnyHook, Hook, bind_hooks
 from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, check_indices, check_site
@@ -42,8 +43,8 @@ class Continuation:
 class Workspace:
     """Holds one shard's keys and values, and the clean activations seen while generating."""
 
-    def __init__(self, adapter: Adapter, engine_type: EngineType, tokenizer: Any, sweep: bool) -> None:
-        self._adapter, self._engine_type, self._tokenizer = adapter, engine_type, tokenizer
+    def __init__(self, adapter: Adapter, engine_type: EngineType, tokenizer: Any, sweep: bool, alone: bool) -> None:
+        self._adapter, self._engine_type, self._tokenizer, self._alone = adapter, engine_type, tokenizer, alone
         self._end_tokens = adapter.end_tokens() | {tokenizer.eos_token_id}
         resumes = sweep and adapter.skips_blocks and engine_type is TreeEngine
         self._new_engine = partial(partial(TreeEngine, keep_streams=True) if resumes else engine_type, adapter)
@@ -65,7 +66,7 @@ class Workspace:
         # A promise is tried on tokens after the prompt too, since that is where generation goes.
         extended = [replace(e, ids=(e.ids + e.ids[-3:])[: self._adapter.context_length]) for e in examples]
         plan = self._plan(extended, record, None, hooks)
-        recording = not (plan.hooks or plan.opaque or self._adapter.is_half_precision)
+        recording = not (plan.hooks or plan.opaque or self._alone)
         continuations = [Continuation() for _ in examples]
         active = [(examples[row], c, object(), draws[row] if draws else None) for row, c in enumerate(continuations)]
         for step in range(max_new_tokens + 1):
@@ -96,7 +97,7 @@ class Workspace:
         max_new_tokens: int,
     ) -> bool:
         """Add the chosen token, and say whether to go on. The token that ends an answer is free."""
-        token = int(reading.tokens[0])
+        (token,) = reading.tokens.tolist()
         if token in self._end_tokens:
             continuation.ended = True
             return False
@@ -106,8 +107,8 @@ class Workspace:
         if not stops and len(continuation.ids) == max_new_tokens:
             return False
         continuation.ids.append(token)
-        continuation.logprobs.append(float(reading.logprobs[0]))
-        continuation.logits.append(float(reading.logits[0]))
+        continuation.logprobs += reading.logprobs.tolist()
+        continuation.logits += reading.logits.tolist()
         return not stops
 
     def read(
@@ -170,10 +171,12 @@ class Workspace:
         """Validate everything that can be known before the model runs."""
         refuse_unknown_tokens(self._adapter, self._tokenizer, examples)
         ready = [self._with_donation(h, examples) if isinstance(h, Hook) else h for h in bind_hooks(hooks, examples)]
+        ready = [self._for_this_model(hook) if isinstance(hook, Hook) else hook for hook in ready]
         typed = [hook for hook in ready if isinstance(hook, Hook)]
-        for hook in typed:
-            check_indices(hook.layers, self._adapter.n_layers, "layer")
-        opaque = self._foreign_hooks or len(typed) < len(ready) or any(hook.touches is None for hook in typed)
+        if self._adapter.cut_problem and {*sites, *(hook.site for hook in typed)} & set(ATTENTION_SITES):
+            raise AnchorLensError(self._adapter.cut_problem)
+        foreign = self._foreign_hooks or len(typed) < len(ready)
+        opaque = foreign or any(hook.touches is None for hook in typed)
         if not opaque and examples:
             for hook in typed:
                 # The built-in hooks' promises are held by the test suite.
@@ -181,7 +184,19 @@ class Workspace:
                     extremes = [pick(examples, key=lambda example: len(example.ids)) for pick in (min, max)]
                     check_promise(self._adapter, self._engine_type(self._adapter), hook, extremes)
         chosen = check_indices(layers, self._adapter.n_layers, "layer")
-        return Plan([check_site(site) for site in sites], chosen, ready, opaque)
+        return Plan([check_site(site) for site in sites], chosen, ready, opaque, foreign)
+
+    def _for_this_model(self, hook: Hook) -> Hook:
+        """In a hybrid the question would get past a cut in attention, so it is hidden from the other layers too."""
+        layers = check_indices(hook.layers, self._adapter.n_layers, "layer")
+        cuts_all = is_knockout(hook) and hook.arguments["heads"] is None
+        if not cuts_all and hook.layers and not self._adapter.layers_with(hook.site, layers):
+            raise UndefinedError(f"This model has no attention in layer {layers[0]}.")
+        if not (self._adapter.mixers and is_knockout(hook)):
+            return hook
+        if hook.arguments["queries"] is not None:
+            raise AnchorLensError("Recurrent and convolutional layers cannot hide a span from only some queries.")
+        return knockout(**{**hook.arguments, "mode": "hide"}, layers=hook.layers)
 
     def _with_donation(self, hook: Hook, examples: Sequence[Example]) -> Hook:
         """Read the donors' clean activations, once for any number of hooks and layers."""
@@ -207,11 +222,11 @@ class Workspace:
     def _run(self, requests: Sequence[Request], plan: Plan, comparable: bool = False) -> list[Reading]:
         """Send each request to the fastest engine that is right for it.
 
-        In half precision, rounding depends on the batch, so `comparable` results are computed alone.
+        Rounding depends on the batch, so on request the `comparable` results are computed alone.
         """
         if isinstance(self._engine, TreeEngine):
             check_window(self._adapter, max((len(request.example.ids) for request in requests), default=0))
-        all_alone = plan.opaque or (comparable and self._adapter.is_half_precision)
+        all_alone = plan.opaque or (comparable and self._alone)
         for request in requests:
             if len(request.example.ids) > self._adapter.context_length:
                 raise AnchorLensError(f"The tokens of {request.example.label} exceed the model's context.")
