@@ -1,5 +1,6 @@
 """Graders that compare an answer's words with the gold answers."""
 
+from anchor_lens.data.grading.choices import chosen_option
 from anchor_lens.data.grading.graders import GRADERS, Grade, Grader, exact_match, grade, is_refusal, substring_match
 
-__all__ = ["GRADERS", "Grade", "Grader", "exact_match", "grade", "is_refusal", "substring_match"]
+__all__ = ["GRADERS", "Grade", "Grader", "chosen_option", "exact_match", "grade", "is_refusal", "substring_match"]
