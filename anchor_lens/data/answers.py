@@ -13,8 +13,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchor_lens.data.grading import GRADERS, Grade, Grader, is_refusal
-from anchor_lens.data.questions import Question
+from anchor_lens.data.grading import GRADERS, Grade, Grader, chosen_option, is_refusal
+from anchor_lens.data.options import letter
+from anchor_lens.data.questions import Question, question_record
 from anchor_lens.data.spans import Example, spans_from_json, spans_to_json
 from anchor_lens.display import ROWS_SHOWN, consecutive, html_table, html_text
 from anchor_lens.errors import AnchorLensError
@@ -59,8 +60,20 @@ def resolve_grader(grader: Grader | str) -> Grader:
 
 def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
     """Call a built-in or a user's grader, and insist on a verdict that means something."""
+    if not text.strip():
+        return Grade.EMPTY
+    if question.correct is not None:
+        return Grade.CORRECT if question.correct else Grade.INCORRECT
     if not question.gold:
-        return Grade.EMPTY if not text.strip() else Grade.ABSTAINED if is_refusal(text) else Grade.UNGRADED
+        return Grade.ABSTAINED if is_refusal(text) else Grade.UNGRADED
+    if question.choices and getattr(grader, "__module__", "").startswith("anchor_lens."):
+        chosen = chosen_option(text, question.choices)
+        if grader is GRADERS["lexical"]:
+            if chosen is None:
+                return Grade.ABSTAINED if is_refusal(text) else Grade.INCORRECT
+            return Grade.CORRECT if question.choices[chosen[0]] in question.gold else Grade.INCORRECT
+        if chosen:  # our other graders compare texts, so they are shown the option for its letter
+            text = text[: chosen[1][0]] + question.choices[chosen[0]] + text[chosen[1][1] :]
     verdict: object = grader(text, question.gold, question.text)
     if isinstance(verdict, str) and verdict in set(Grade):
         return Grade(verdict)
@@ -69,6 +82,16 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
     raise AnchorLensError(
         f"The grader returned {verdict!r} for question {question.id!r}, but must return a Grade or a bool."
     )
+
+
+def gold_letter(question: Question) -> str | None:
+    """The letter of the right option, or of the first if several are right."""
+    return letter(question.choices.index(question.gold[0])) if question.choices and question.gold else None
+
+
+def chosen_letter(text: str, question: Question) -> str | None:
+    chosen = chosen_option(text, question.choices) if question.choices else None
+    return letter(chosen[0]) if chosen else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,6 +170,8 @@ class Answers(Sequence[Answer]):
     def regrade(self, grader: Grader | str) -> "Answers":
         """Grade the same answers again, without the model. One that was cut off stays `truncated`.
 
+        A question's own `correct` stands, whatever the grader.
+
         Args:
             grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
 
@@ -178,6 +203,10 @@ class Answers(Sequence[Answer]):
             "transcript": lambda a: "".join(a.tokens),
             "highlights": lambda a: highlights(a, a.tokens),
         }
+        if any(a.question.choices for a in self):
+            columns["choices"] = lambda a: list(a.question.choices)
+            columns["gold_letter"] = lambda a: gold_letter(a.question)
+            columns["chosen_letter"] = lambda a: chosen_letter(a.text, a.question)
         frame = pd.DataFrame({name: [value(a) for a in self] for name, value in columns.items()})
         return frame.astype({"popularity": float})
 
@@ -215,7 +244,7 @@ def as_answers(answers: Iterable[Answer], model: str) -> Answers:
 
 def write_answers(answers: Answers, folder: Path) -> None:
     rows = [
-        vars(a) | {"question": json.dumps(vars(a.question)), "spans": json.dumps(spans_to_json(a.spans))}
+        vars(a) | {"question": json.dumps(question_record(a.question)), "spans": json.dumps(spans_to_json(a.spans))}
         for a in answers
     ]
     table = pa.Table.from_pylist(rows, metadata={"excluded": json.dumps(answers.excluded)})

@@ -12,8 +12,16 @@ from anchor_lens.data.answers import Answer, apply_grader
 from anchor_lens.data.extraction import CharRange, question_keywords
 from anchor_lens.data.extraction.extractors import Extractors, locate_in_answer, locate_in_question, restates_subject
 from anchor_lens.data.grading import Grade, Grader
-from anchor_lens.data.prompts import THINK_OPEN, Prompt, Reply
+from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
+from anchor_lens.data.replies import (
+    Reply,
+    leaves_reasoning_open,
+    mentions_reasoning,
+    shuts_reasoning,
+    split_reply,
+    without_end,
+)
 from anchor_lens.data.spans import Example, Positions
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
@@ -72,7 +80,22 @@ class Encoder:
         self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         probe = tokenizer("a", return_special_tokens_mask=True)
         self._opening: list[int] = probe["input_ids"][: probe["special_tokens_mask"].index(0)]
-        self._inside_think_block = self._render(Question("?", context="."))[0].rstrip().endswith(THINK_OPEN)
+        self._inside_think_block = leaves_reasoning_open(self._render(Question("?", context="."))[0])
+        self.notes = self._check_thinking() if prompt.chat else []
+
+    def _check_thinking(self) -> list[str]:
+        """Not every template obeys the switch, so what it renders decides. Returns what a user should know."""
+        if not self.prompt.thinking:
+            note = (
+                "This model's chat template starts reasoning even with thinking off. Replies that do not reach their "
+                f"answer in {self.prompt.max_new_tokens} tokens are truncated; the thinking prompt allows more."
+            )
+            return [note] * self._inside_think_block
+        on, off = self._chat("?", thinking=True), self._chat("?", thinking=False)
+        if shuts_reasoning(on) or (on == off and not mentions_reasoning(f"{self._chat_template} {on}")):
+            raise AnchorLensError("This model's chat template has no think block to switch on; use the chat prompt.")
+        note = "This model's chat template ignores the thinking switch, so the model decides whether to reason."
+        return [note] * (on == off and not self._inside_think_block)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
@@ -81,12 +104,15 @@ class Encoder:
         """The prompt's ids and spans. Only the real question is searched, never the examples."""
         if "{context}" in self.prompt.template and not question.context:
             raise Unaskable("no context passage for the prompt")
-        if any(token in text for token in self._special for text in (question.text, question.context or "")):
+        if "{choices}" in self.prompt.template and not question.choices:
+            raise Unaskable("no choices for the prompt")
+        shown = (question.text, question.context or "", *question.choices)
+        if any(token in text for token in self._special for text in shown):
             raise Unaskable("the text spells a special token")
         text, fields = self._render(question)
         ids, offsets = self._tokenise(text)
         spans = {"prompt": Positions(range(len(ids)))}
-        for name in ("context", "question"):
+        for name in ("context", "question", "choices"):
             spans[name] = Positions(covering_tokens(offsets, [fields[name]] if name in fields else []))
         shift = fields["question"][0]
         for name, (ranges, reason) in locate_in_question(question, self.extractors).items():
@@ -96,7 +122,8 @@ class Encoder:
 
     def continuation_ids(self, example: Example, text: str) -> tuple[int, ...]:
         """The ids of `text` as a reply that was written elsewhere."""
-        prompt_text = self._render(example.question)[0]
+        # Left in, the "</s>" of another model could share a token with the answer's last character.
+        prompt_text, text = self._render(example.question)[0], without_end(text)
         return self._following(prompt_text, text if prompt_text[-1].isspace() or self.prompt.chat else f" {text}")
 
     def _following(self, prompt_text: str, reply: str) -> tuple[int, ...]:
@@ -125,7 +152,7 @@ class Encoder:
         )
 
     def reply(self, generated: Sequence[int]) -> Reply:
-        return self.prompt._split_reply(self.decode(generated), self._inside_think_block)
+        return self.prompt._split_reply(self.decode(generated), self._inside_think_block, self._special)
 
     def answer(
         self,
@@ -140,8 +167,7 @@ class Encoder:
         question, start = example.question, len(example.ids)
         whole, offsets = self.decode(generated), decoded_offsets(generated, self.decode)
         supplied = question.prediction is not None
-        splitter = Prompt("{question}", stop=()) if supplied else self.prompt
-        reply = splitter._split_reply(whole, self._inside_think_block and not supplied)
+        reply = split_reply(whole, special=self._special) if supplied else self.reply(generated)
 
         def tokens(ranges: Iterable[CharRange | None], reason: str) -> Positions:
             return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)
@@ -185,20 +211,21 @@ class Encoder:
         if not self.prompt.chat:
             return message, fields
         # A marker shows where the message goes, even if the system prompt holds the same words.
-        marker = "\N{OBJECT REPLACEMENT CHARACTER}"
-        shift, text = self._chat(marker).find(marker), self._chat(message)
+        marker, thinking = "\N{OBJECT REPLACEMENT CHARACTER}", self.prompt.thinking
+        shift, text = self._chat(marker, thinking).find(marker), self._chat(message, thinking)
         if shift < 0 or not text.startswith(message, shift):
             raise AnchorLensError("The model's chat template rewrites the message, so spans cannot be found.")
         return text, {name: (start + shift, end + shift) for name, (start, end) in fields.items()}
 
-    def _chat(self, message: str) -> str:
+    def _chat(self, message: str, thinking: bool) -> str:
         return str(
             self.tokenizer.apply_chat_template(
                 [{"role": "user", "content": message}],
                 chat_template=self._chat_template,
                 tokenize=False,
                 add_generation_prompt=True,
-                enable_thinking=self.prompt.thinking,
+                enable_thinking=thinking,
+                **({"thinking": True} if thinking else {}),  # what Granite and DeepSeek call the switch
             )
         )
 
@@ -226,8 +253,6 @@ def _dated_chat_template(tokenizer: Any, prompt: Prompt) -> str:
     if not tokenizer.chat_template:
         raise AnchorLensError("This model has no chat template; use the few-shot prompt.")
     template, day = tokenizer.get_chat_template(), date.fromisoformat(prompt.date)
-    if prompt.thinking and "think" not in template:
-        raise AnchorLensError("This model's chat template has no think block; use the chat prompt.")
     dated = _DATE_CALL.sub(lambda call: repr(day.strftime(call[2])), template)
     if "strftime_now(" in dated:
         raise AnchorLensError("This model's chat template reads the clock in a way that cannot be pinned.")

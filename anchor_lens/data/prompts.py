@@ -7,13 +7,15 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from anchor_lens.data.extraction import CharRange
+from anchor_lens.data.options import lettered
 from anchor_lens.data.questions import Question
+from anchor_lens.data.replies import Reply, split_reply
 from anchor_lens.errors import AnchorLensError
 
 REFUSAL = "I don't know"
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
-_FIELD = re.compile(r"\{(question|context)\}")
+_FIELD = re.compile(r"\{(question|context|choices)\}")
 # Without an instruction, small instruct models often end the line before they answer.
 _INSTRUCTION = "Answer each question in a few words."
 _EXAMPLES = (
@@ -31,21 +33,12 @@ _REFUSAL_EXAMPLES = (
 
 
 @dataclass(frozen=True)
-class Reply:
-    """Where the parts of a continuation lie, in characters."""
-
-    thinking: CharRange | None
-    answer: CharRange | None
-    """None while a think block is still open."""
-    stopped: bool
-
-
-@dataclass(frozen=True)
 class Prompt:
     """How a question is put to a model, and where its reply ends.
 
     Args:
-        template: Text with `{question}` and perhaps `{context}`. Any other braces are plain text.
+        template: Text with `{question}` and perhaps `{context}` and `{choices}`. Any other braces are plain text.
+            Without `{choices}`, a question's options follow it, a line each.
         chat: Whether to send the filled template as the user's message, in the model's own chat template.
         thinking: Whether to switch on the chat template's think block.
         stop: Strings that end the answer.
@@ -66,8 +59,8 @@ class Prompt:
         if "" in self.stop:
             raise AnchorLensError("An empty stop string would end every answer at once; for none, pass stop=().")
         fields = _FIELD.findall(self.template)
-        if fields.count("question") != 1 or fields.count("context") > 1:
-            raise AnchorLensError("A prompt template needs {question} once, and {context} at most once.")
+        if fields.count("question") != 1 or len(set(fields)) < len(fields):
+            raise AnchorLensError("A prompt template needs {question} once, and {context} and {choices} at most once.")
         if self.max_new_tokens < 1:
             raise AnchorLensError(f"A prompt must allow at least 1 new token, not {self.max_new_tokens}.")
         if self.thinking and not self.chat:
@@ -101,27 +94,19 @@ class Prompt:
 
     def _fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
         """The template's text for one question, and where each field stands in it."""
-        values = {"question": question.text.strip(), "context": (question.context or "").strip()}
+        template = self.template.strip() if self.chat else self.template
+        if question.choices and "{choices}" not in template:
+            template = template.replace("{question}", "{question}\n{choices}")
+        values = {"question": question.text, "context": question.context or "", "choices": lettered(question.choices)}
         text, ranges = "", {}
-        for index, piece in enumerate(_FIELD.split(self.template.strip() if self.chat else self.template)):
+        for index, piece in enumerate(_FIELD.split(template)):
+            start, text = len(text), text + (values[piece].strip() if index % 2 else piece)
             if index % 2:
-                ranges[piece] = (len(text), len(text) + len(values[piece]))
-            text += values[piece] if index % 2 else piece
+                ranges[piece] = (start, len(text))
         return text, ranges
 
-    def _split_reply(self, continuation: str, inside_think_block: bool = False) -> Reply:
-        """Find the think block and the answer. Stop strings count only once the answer has begun."""
-        thinking, start = None, 0
-        if inside_think_block or continuation.lstrip().startswith(THINK_OPEN):
-            before, closed, after = continuation.partition(THINK_CLOSE)
-            thinking = (0, len(before) + len(closed))
-            if not closed:
-                return Reply(thinking, None, stopped=False)
-            start = len(continuation) - len(after.lstrip())
-        stops = [at for stop in self.stop if (at := continuation.find(stop, start)) >= 0]
-        answer = continuation[start : min(stops, default=len(continuation))]
-        start += len(answer) - len(answer.lstrip())
-        return Reply(thinking, (start, start + len(answer.strip())), stopped=bool(stops))
+    def _split_reply(self, continuation: str, thinking: bool = False, special: Sequence[str] = ()) -> Reply:
+        return split_reply(continuation, self.stop, thinking, special)
 
 
 PROMPTS = {

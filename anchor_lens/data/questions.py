@@ -4,8 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Integral
 from typing import overload
 
+from anchor_lens.data.options import MAX_CHOICES, by_label, by_number, by_text
 from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
@@ -19,7 +21,7 @@ class Question:
 
     Args:
         text: The question.
-        gold: Its accepted answer, or several. Without any, its answer is `ungraded`.
+        gold: Its accepted answer, or several. Without any, and without `correct`, its answer is `ungraded`.
         id: What tables call it; by default a hash of its content.
         subject: What it asks about, as written in `text`. Questions on one subject stay in one fold.
         relation: The kind of fact, such as "capital".
@@ -28,6 +30,9 @@ class Question:
         prediction: An answer generated elsewhere, which is scored in place of generating one.
         exact_question: Pieces of `text` to use as its key words, in place of the extractor's.
         exact_answer: The piece of `prediction` to use as its key words, in place of the extractor's.
+        choices: The options of a multiple-choice question, which the prompt shows as A, B, C and so on.
+            `gold` may then be an option's text, its letter or its index from 0, and is kept as the text.
+        correct: A verdict on `prediction` that was made elsewhere, which stands in place of grading.
     """
 
     text: str
@@ -41,14 +46,37 @@ class Question:
     prediction: str | None = None
     exact_question: Sequence[str] = ()
     exact_answer: str | None = None
+    choices: Sequence[str] = ()
+    correct: bool | None = None
 
     def __post_init__(self) -> None:
-        for name in ("gold", "exact_question"):
+        for name in ("choices", "gold", "exact_question"):
             value = getattr(self, name)
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            is_one = isinstance(value, str) or (name == "gold" and self.choices and isinstance(value, Integral))
+            object.__setattr__(self, name, (value,) if is_one else tuple(value))
+        if self.choices:
+            if not 2 <= len(self.choices) <= MAX_CHOICES or not all(isinstance(c, str) for c in self.choices):
+                raise AnchorLensError(f"The choices of {self.text!r} must be a list of 2 to {MAX_CHOICES} texts.")
+            object.__setattr__(self, "gold", tuple(dict.fromkeys(map(self._option, self.gold))))
+        if self.correct is not None:
+            if self.correct not in (True, False):
+                raise AnchorLensError(f"The verdict on {self.text!r} must be True or False, not {self.correct!r}.")
+            object.__setattr__(self, "correct", bool(self.correct))
         if not self.id:
-            digest = content_hash(self.text, self.gold, self.subject, self.context, self.prediction)
-            object.__setattr__(self, "id", digest)
+            content = (self.text, self.gold, self.subject, self.context, self.prediction)
+            object.__setattr__(self, "id", content_hash(*content, *[self.choices] * bool(self.choices)))
+
+    def _option(self, gold: object) -> str:
+        for read in (by_text, by_label, by_number) if isinstance(gold, str) else (by_number,):
+            if (index := read(str(gold), self.choices)) is not None:
+                return self.choices[index]
+        raise AnchorLensError(f"The gold answer {gold!r} is none of the choices of {self.text!r}.")
+
+
+def question_record(question: Question) -> dict[str, object]:
+    """The fields as they are stored and hashed. Unused choices and verdicts are left out, as in older folders."""
+    unused = {"choices": (), "correct": None}
+    return {name: value for name, value in vars(question).items() if name not in unused or value != unused[name]}
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,7 +149,7 @@ class Questions(Sequence[Question]):
 
 
 def questions_hash(questions: Iterable[Question]) -> str:
-    return content_hash([vars(question) for question in questions])
+    return content_hash([question_record(question) for question in questions])
 
 
 def in_distinct_rounds(questions: Sequence[Question]) -> list[dict[str, int]]:

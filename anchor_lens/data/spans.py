@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
 
-PROMPT_SPANS = ("prompt", "context", "question", "subject", "property", "exact_question")
+PROMPT_SPANS = ("prompt", "context", "question", "choices", "subject", "property", "exact_question")
 ANSWER_SPANS = ("thinking", "answer", "exact_answer", "before_answer")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.encoder import Encoder, Unaskable
 from anchor_lens.data.grading import Grader
+from anchor_lens.data.options import lettered
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import AnyExample, Example
@@ -28,6 +29,7 @@ def shard_questions(questions: Sequence[Question], prompt: Prompt) -> list[list[
 
     def tokens(question: Question) -> int:
         shown = question.text + (question.context or "") * ("{context}" in prompt.template)
+        shown += lettered(question.choices)
         reply = prompt.max_new_tokens if question.prediction is None else len(question.prediction) // 3
         return max(_FLOOR, len(shown) // 3 + reply)
 

@@ -122,7 +122,7 @@ def test_think_blocks(smol):
 
 
 def test_empty_and_truncated_answers(smol):
-    empty = reply(smol, "\nParis", ended=False)
+    empty = reply(smol, "\n\nQ: What next?", ended=False)
     assert (empty.grade, empty.spans["exact_answer"].reason) == ("empty", "the answer is empty")
     assert reply(smol, " Paris and", ended=False).grade == "truncated"
 
