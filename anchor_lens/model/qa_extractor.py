@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from anchor_lens.data.extraction import CharRange
-from anchor_lens.data.extraction.exact_answer import bare_answer, candidates, key_phrase, with_signs
+from anchor_lens.data.extraction.exact_answer import candidates, final_span
 from anchor_lens.data.extraction.words import Passage, cover
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.loading import choose_device
@@ -62,18 +62,18 @@ class QAExtractor:
 
     def __call__(self, question: str, answer: str) -> CharRange | None:
         """The part of `answer` that answers `question`, or None if `answer` has no word at all."""
-        passage = Passage(answer)
-        if not passage.words or bare_answer(question, passage):
-            return key_phrase(question, answer)
+        return final_span(question, answer, self._most_voted)
+
+    def _most_voted(self, question: str, passage: Passage) -> CharRange:
         scores: dict[CharRange, float] = {}
-        for (start, end), logit in self._spans(question, answer):
+        for (start, end), logit in self._spans(question, passage.text):
             if run := [word for word in passage.words if word.start < end and start < word.end]:
                 score = logit - _COST_PER_WORD * len(run)
                 scores[cover(run)] = max(score, scores.get(cover(run), score))
         votes = _shares(scores, _MODEL_TEMPERATURE)
         for span, share in _shares(candidates(question, passage), temperature=1.0).items():
             votes[span] = votes.get(span, 0) + _RULE_WEIGHT * share
-        return with_signs(answer, max(votes, key=votes.__getitem__, default=cover(passage.words)))
+        return max(votes, key=votes.__getitem__, default=cover(passage.words))
 
     def _spans(self, question: str, answer: str) -> Iterator[tuple[CharRange, float]]:
         """The likeliest spans, with their logits. A long answer is read in overlapping windows."""

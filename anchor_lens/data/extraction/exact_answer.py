@@ -1,12 +1,13 @@
 """The exact answer: the key phrase of a reply, found by a rule that needs no model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 
 from rapidfuzz.distance import OSA
 
+from anchor_lens.data.extraction.final_answer import final_amount, final_part
 from anchor_lens.data.extraction.words import (
     ARTICLES,
     AUXILIARIES,
@@ -133,9 +134,10 @@ def _novelty(run: list[Word], known: set[str]) -> float:
 def _chunks(answer: Passage, known: set[str]) -> Iterator[Chunk]:
     """Quotations whole, and phrases without the question's words at their ends."""
     quotes = [quote for quote in answer.quotes() if quote.last - quote.first < _LONGEST_QUOTE]
+    quoted = {index for quote in quotes for index in range(quote.first, quote.last + 1)}
     yield from quotes
     for chunk in answer.chunks:
-        if not any(quote.first <= chunk.first <= quote.last for quote in quotes):
+        if chunk.first not in quoted:
             new = [i for i in range(chunk.first, chunk.last + 1) if stem(answer.words[i]) not in known]
             yield replace(chunk, first=new[0], last=new[-1]) if new and chunk.kind == "phrase" else chunk
 
@@ -168,24 +170,40 @@ def _form(answer: Passage, chunk: Chunk) -> float:
 
 
 def key_phrase(question: str, answer: str) -> CharRange | None:
-    """The part of `answer` that answers `question`: a bare answer whole, or a sentence's key entity.
+    """The part of `answer` that finally answers `question`: a result, a bare answer whole, or a sentence's key entity.
 
     None only if `answer` has no word at all.
     """
-    passage = Passage(answer)
+    return final_span(question, answer, _best_candidate)
+
+
+def _best_candidate(question: str, answer: Passage) -> CharRange:
+    scores = candidates(question, answer)
+    return max(scores, key=scores.__getitem__, default=cover(answer.words))
+
+
+def final_span(question: str, answer: str, choose: Callable[[str, Passage], CharRange]) -> CharRange | None:
+    """The exact answer within the reply's final part. `choose` is asked only where that part is a sentence."""
+    (start, end), _ = final_part(question, answer)
+    if not (passage := Passage(answer[start:end])).words:
+        start, passage = 0, Passage(answer)
     if not passage.words:
         return None
-    if bare := bare_answer(question, passage):
-        return with_signs(answer, bare)
-    scores = candidates(question, passage)
-    return with_signs(answer, max(scores, key=scores.__getitem__, default=cover(passage.words)))
+    bare, result = bare_answer(question, passage), final_amount(question, answer)
+    if result:
+        # A bare "21 days" keeps its unit.
+        rest = answer[result.end : start + bare[1]] if bare and start + bare[0] <= result.start + 1 else "="
+        if result.value is None or not rest or not re.fullmatch(r"[\w °'’.,:/–-]+", rest) or "because" in rest:
+            return result.start, result.end
+    left, right = with_signs(passage.text, bare or choose(question, passage))
+    return start + left, start + right
 
 
 def with_signs(text: str, span: CharRange) -> CharRange:
     """`span` with the signs that belong to its words: "-40", "$5", "50%", "C++", "Mercury (planet)"."""
     start, end = span
-    if text[start].isdigit() and re.search(r"(?<!\w)[-−$£€¥]\Z", text[max(start - 2, 0) : start]):
-        start -= 1
+    if text[start].isdigit() and (sign := re.search(r"(?<!\w)[-−$£€¥]{1,2}\Z", text[max(start - 3, 0) : start])):
+        start -= len(sign[0])
     if sign := re.match(r"%|°|[+#]+(?!\w)", text[end:]):
         end += sign.end()
     if text[end : end + 1] == ")" and text.count("(", start, end) > text.count(")", start, end):

@@ -13,6 +13,7 @@ from anchor_lens.data.extraction import (
     key_phrase,
     question_keywords,
 )
+from anchor_lens.data.grading.choices import chosen_option
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
 
@@ -69,6 +70,8 @@ def locate_in_answer(question: Question, text: str, extractors: Extractors) -> t
     if question.exact_answer and question.prediction is not None:
         piece: CharRange | str | None = question.exact_answer
         reason = "the given span is not in the answer"
+    elif chosen := question.choices and chosen_option(text, question.choices):
+        piece, reason = chosen[1], "the answer chooses no option"
     else:
         piece, reason = extractors.answer(question.text, text), "the extractor found nothing in the answer"
     return next(iter(_ranges(text, [piece] if piece else [])), None), reason

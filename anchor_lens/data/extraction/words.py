@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -204,7 +205,7 @@ class Passage:
     def quotes(self) -> Iterator[Chunk]:
         """Whatever stands in quotation marks, except the whole text."""
         for match in _QUOTED.finditer(self.text):
-            inside = [i for i, word in enumerate(self.words) if match.start() <= word.start < match.end()]
+            inside = range(*(bisect_left(self.words, at, key=lambda word: word.start) for at in match.span()))
             if 0 < len(inside) < len(self.words):
                 yield Chunk("quote", inside[0], inside[-1])
 

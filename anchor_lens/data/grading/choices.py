@@ -5,39 +5,43 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from anchor_lens.data.extraction.words import ARTICLES, CharRange, ends_sentence, stem, words
+from anchor_lens.data.extraction.amounts import Amount, amounts, without_markup
+from anchor_lens.data.extraction.exact_answer import with_signs
+from anchor_lens.data.extraction.final_answer import NEAR, final_amount, own_end
+from anchor_lens.data.extraction.words import ARTICLES, CharRange, ends_sentence, fold, words
 
-# How much of the text on either side of an option is read for its role.
-_NEAR = 80
-_LETTER = re.compile(r"(?<![^\W_])(?<![°'’-])(?<!\w\.)[A-Za-z](?![^\W_]|['’-]\w|\.\w)")
-_FILLER = r"(?:\W|\b(?:the|an?|be|it|is|option|choice|letter|answer|think|probably|clearly|likely|most|in|at|on|to)\b)*"
+_LETTER = re.compile(r"(?<![^\W_])(?<![°'’-])(?<!\w\.)[A-Za-z](?![^\W_]|['’-]\w|\.\w|[+#])")
+_FILLER = (
+    r"(?:\W|\b(?:the|an?|be|it|is|s|option|choice|letter|answer|think|probably|clearly|likely|most|in|at|on|to)\b)*"
+)
 _LABELLED = re.compile(r"\b(?:option|choice|letter|answer)(?: is|:)?[\s*]*\Z", re.I)
 _DECLARED = re.compile(
-    rf"(?:\b(?:answer|choice|option|one)(?:\W*:| (?:\w+ ){{0,3}}(?:is|be)\b)|\\boxed\b(?:\{{\\text\w*)?|<answer>|####"
-    rf"|\b(?:choose|pick|select|go with|therefore|thus|hence|leaves)\b){_FILLER}\Z",
+    r"(?:\b(?:answer|choice|option|one)(?:\W*:| (?:\w+ ){0,3}(?:is|be)\b)|\\boxed\b(?:\{\\text\w*)?|<answer>|####"
+    rf"|\b(?:choose|pick|select|go with)\b){_FILLER}\Z",
     re.I,
 )
+_CONCLUDED = re.compile(rf"\b(?:so|therefore|thus|hence|leaves)\b{_FILLER}\Z", re.I)
 _PRAISED = re.compile(
-    r"[^\w\n]*(?:is |seems )?(?:the )?(?:correct|right|best|answer|most)\b(?! answer ?(?:is|:))", re.I
+    r"[^\w\n.]*(?:(?:is |seems |would be )(?:the )?(?:correct|right|best|answer|most (?:likely|appropriate))\b"
+    r"|(?:yes|correct)[^\w\n:]*$)",
+    re.I | re.M,
 )
 _DENIED = re.compile(
     r"(?:\b(?:not|never|neither|nor|cannot|unlike|except|than|instead of|rules? out|eliminate|exclude)|n['’]t)\b"
     rf"(?![.,;:!?\n])(?: choose| pick)?{_FILLER}\Z",
     re.I,
 )
+_NEGATED = re.compile(r"[^\w\n.,;!?]*(?:(?:is|are|was|does|do|would|can|could)(?: ?not|n['’]t)|can['’]t)\b", re.I)
 _DISMISSED = re.compile(
-    r"[^\w\n.,;!?]*(?:(?:(?:is|are|was|does|do|would|can|could)(?: ?not|n['’]t)|can['’]t)\b"
-    r"|(?:is |are |was |seems )?(?:also )?(?:wrong|incorrect|false|unlikely|ruled out)\b)"
-    r"|\W*\?\W*(?:no|nope)\b",
+    r"[^\w\n.,;!?]*(?:is |are |was |seems )?(?:also )?(?:wrong|incorrect|false|unlikely|ruled out)\b"
+    r"|\W*[?:]\W*no(?:pe)?\b(?! \w)|\W*(?:no, )?(?:that|this)(?: is|['’]s) (?:wrong|incorrect)",
     re.I,
 )
-_CORRECTED = re.compile(
-    r"\b(?:wait|actually|sorry|on second thoughts?|i meant?|correction|no(?=[,.!])|(?:that|this)(?: is|['’]s) wrong)\b",
-    re.I,
-)
-_SAME_BREATH = re.compile(r"[^\w\n,;/&]*(?:, )?(?:(?:which is|option|i\.e\.)[^\w\n]*)?", re.I)
+_CORRECTED = re.compile(r"\b(?:wait|actually|sorry|on second thoughts?|i meant?|correction|no(?=[,.!]))\b", re.I)
+_SAME_BREATH = re.compile(r"[^\w\n,;/&]*(?:, )?(?:(?:which is|option|i\.e\.|the|an?)[^\w\n]+)?", re.I)
 _LISTED = re.compile(r"\W*(?:(?:or|and|nor)\W+(?:maybe |perhaps |possibly )?)?(?:(?:option|an?|the)\W+)?", re.I)
-_AFTER_LETTER = re.compile(r" +(?:is|was|and|or|because|since|as|seems|would|fits|it is)\b", re.I)
+_NEXT_LINE = re.compile(r"[^\n]*\n[\s(*-]*")
+_GOES_ON = re.compile(r" +(?!(?:is|and|or|because|since|as)\b)\w", re.I)
 
 
 class _Mention(NamedTuple):
@@ -57,30 +61,39 @@ def chosen_option(reply: str, choices: Sequence[str]) -> tuple[int, CharRange] |
     Returns:
         The option's index and the range of characters that names it. None if the reply chooses none, or several.
     """
+    reply = reply[: own_end(reply)]
+    chosen = _standing(reply, _groups(reply, _mentions(reply, choices)))
+    if len({choices[mention.option] for mention in chosen}) != 1:
+        return None
+    is_pair = chosen[1:] and _SAME_BREATH.fullmatch(reply, chosen[0].end, chosen[1].start)
+    start, end = chosen[0].start, chosen[bool(is_pair)].end
+    opened = reply.count("(", start, end) - reply.count(")", start, end)
+    start -= opened < 0 and reply[start - 1 : start] == "("
+    end += opened > 0 and reply[end : end + 1] == ")"
+    return max(chosen, key=lambda mention: mention.is_letter).option, (start, end)
+
+
+def _standing(reply: str, groups: list[list[_Mention]]) -> list[_Mention]:
+    """The last choice that is declared or corrected to, else the first that is not rejected."""
     chosen: list[_Mention] = []
     is_declared, previous_end = False, 0
-    for group in _groups(reply, _mentions(reply, choices)):
+    for group in groups:
         start, end = group[0].start, group[-1].end
-        before, after = reply[max(previous_end, start - _NEAR) : start], reply[end : end + _NEAR]
-        gap, previous_end = reply[previous_end:start], end
-        if _DENIED.search(before) or _DISMISSED.match(after):
-            if not is_declared or _CORRECTED.search(gap):
+        before, after = reply[max(previous_end, start - NEAR) : start], reply[end : end + NEAR]
+        is_next_line, previous_end = _NEXT_LINE.fullmatch(reply, previous_end, start), end
+        # A lone "B. Mars is not blue" gives a reason, and "A. Venus is not red" in a list a verdict.
+        is_negated = _NEGATED.match(after) and not (len(groups) == 1 and group[0].is_letter and group[1:] and not start)
+        if is_negated or _DENIED.search(before) or _DISMISSED.match(after):
+            if not is_declared or _CORRECTED.search(before):
                 chosen = [mention for mention in chosen if all(mention.option != other.option for other in group)]
         elif _DECLARED.search(before) or _PRAISED.match(after):
             chosen, is_declared = group, True
-        elif not chosen or _CORRECTED.search(before):
-            chosen = group
-        elif not is_declared and group[0].is_letter and chosen[0].is_letter and before.rstrip(" (*-").endswith("\n"):
-            chosen = chosen + group  # The options are being gone through, line by line.
-    if len({mention.option for mention in chosen}) != 1:
-        return None
-    last = chosen[1] if chosen[1:] and _SAME_BREATH.fullmatch(reply, chosen[0].end, chosen[1].start) else chosen[0]
-    start, end = chosen[0].start, last.end
-    opened = reply.count("(", start, end) - reply.count(")", start, end)
-    return chosen[0].option, (
-        start - (opened < 0 and reply[start - 1 : start] == "("),
-        end + (opened > 0 and reply[end : end + 1] == ")"),
-    )
+        elif not chosen or ((_CORRECTED.search(before) or _CONCLUDED.search(before)) and not _GOES_ON.match(after)):
+            is_remark = chosen and re.match(r" is\b", after)  # "Actually, Venus is the hottest."
+            chosen = chosen if is_remark else group
+        elif is_next_line and not is_declared and chosen[0].option == 0 and group[0].option == 1:
+            chosen = chosen[:1] + group  # The options are being gone through, line by line.
+    return chosen
 
 
 def _groups(reply: str, mentions: list[_Mention]) -> list[list[_Mention]]:
@@ -89,9 +102,9 @@ def _groups(reply: str, mentions: list[_Mention]) -> list[list[_Mention]]:
     for one, other in pairwise(mentions):
         gap = reply[one.end : other.start]
         is_pair = one.is_letter != other.is_letter and _SAME_BREATH.fullmatch(gap)
-        is_denied = _DENIED.search(reply[max(one.start - _NEAR, 0) : one.start]) and not any(map(str.isalpha, gap))
-        is_list = _LISTED.fullmatch(gap) and not ends_sentence(gap) and ";" not in gap and not is_denied
-        if (is_pair and (one.option == other.option or len(groups[-1]) == 1)) or is_list:
+        is_pair = is_pair and (one.option == other.option or (one.is_letter and len(groups[-1]) == 1))
+        is_turn = not any(map(str.isalpha, gap)) and _DENIED.search(reply[max(one.start - NEAR, 0) : one.start])
+        if is_pair or (_LISTED.fullmatch(gap) and not (ends_sentence(gap) or ";" in gap or is_turn)):
             groups[-1].append(other)
         else:
             groups.append([other])
@@ -100,34 +113,63 @@ def _groups(reply: str, mentions: list[_Mention]) -> list[list[_Mention]]:
 
 def _mentions(reply: str, choices: Sequence[str]) -> list[_Mention]:
     """Every option named, in order. Of two that overlap the longer counts: "New York" hides "York"."""
-    found = [*_texts(reply, choices), *_letters(reply, len(choices))]
+
+    def rank(mention: _Mention) -> tuple[int, int, bool, bool]:
+        is_exact = fold(reply[mention.start : mention.end]) == fold(choices[mention.option])
+        # Where the options are themselves letters, the "A" of "B. A" is a text.
+        is_expected = mention.is_letter != bool(re.fullmatch(r"\W*[A-Z][.):] ", reply[: min(mention.start, 9)]))
+        return mention.start, -mention.end, not is_expected, not is_exact
+
     kept: list[_Mention] = []
-    for mention in sorted(found, key=lambda mention: (mention.start, -mention.end, not mention.is_letter)):
+    for mention in sorted([*_texts(reply, choices), *_letters(reply, len(choices))], key=rank):
         if not kept or mention.start >= kept[-1].end:
             kept.append(mention)
-    return kept
+    is_prompts_label = kept[1:] and kept[1].option and re.fullmatch(r"\s*A:[\s(*]*", reply[: kept[1].start])
+    return kept[1:] if is_prompts_label else kept
 
 
 def _texts(reply: str, choices: Sequence[str]) -> Iterator[_Mention]:
-    said = words(reply)
-    stems = [stem(word) for word in said]
+    plain, result = without_markup(reply), final_amount("", reply)
+    numbers = [result] if result else amounts(plain)
+    said, spans = _tokens(reply)
     for option, choice in enumerate(choices):
-        parts = words(choice)
-        wanted = [stem(word) for word in parts[len(parts) > 1 and parts[0].key in ARTICLES :]]
-        for index in range(len(said)) if wanted else ():
-            if stems[index : index + len(wanted)] == wanted:
-                yield _Mention(said[index].start, said[index + len(wanted) - 1].end, option, False)
+        written = without_markup(choice).strip(" .")
+        if (found := amounts(written)) and found[0][:2] == (0, len(written)):
+            same = (one for one in numbers if _value(plain, one) == _value(written, found[0]))
+            yield from (_Mention(one.start, one.end, option, False) for one in same)
+            continue
+        wanted = _tokens(choice)[0]
+        wanted = wanted[len(wanted) > 1 and wanted[0] in ARTICLES :]
+        for index, token in enumerate(said) if wanted else ():
+            if token == wanted[0] and said[index : index + len(wanted)] == wanted:
+                yield _Mention(spans[index][0], spans[index + len(wanted) - 1][1], option, False)
+
+
+def _value(text: str, amount: Amount) -> object:
+    written = "".join(text[amount.start : amount.end].split())
+    return written if amount.value is None else amount.value
+
+
+def _tokens(text: str) -> tuple[list[str], list[CharRange]]:
+    """Each word without its plural but with its signs, so that "-5 m" is not "5 m" nor "C++" "C"; and its range."""
+    spans = [with_signs(text, (word.start, word.end)) for word in words(text)]
+    return [re.sub(r"(?<=..[^s])s$|[$°]", "", fold(text[start:end])) for start, end in spans], spans
 
 
 def _letters(reply: str, count: int) -> Iterator[_Mention]:
     for match in _LETTER.finditer(reply):
         letter, (start, end) = match[0], match.span()
         option = ord(letter.upper()) - ord("A")
-        before, after = reply[max(start - _NEAR, 0) : start], reply[end : end + _NEAR]
-        goes_on = re.match(r" +\w", after) and not _AFTER_LETTER.match(after)
+        before, after = reply[max(start - NEAR, 0) : start], reply[end : end + NEAR]
+        if option >= count:
+            continue
         if letter.islower():
-            is_letter = not goes_on and (after[:1] == ")" or not words(before) or _LABELLED.search(before))
+            is_letter = not _GOES_ON.match(after) and (
+                after[:1] == ")" or not words(before) or _LABELLED.search(before)
+            )
         else:
-            is_letter = letter not in "AI" or not goes_on
-        if option < count and is_letter:
+            # The article has a capital only where a sentence begins.
+            is_inside = letter == "A" and re.search(r"[a-z,] \Z", before)
+            is_letter = letter not in "AI" or is_inside or not _GOES_ON.match(after)
+        if is_letter:
             yield _Mention(start, end, option, True)

@@ -4,17 +4,22 @@ import re
 import string
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from itertools import compress
 
+from anchor_lens.data.extraction.final_answer import final_part
 from anchor_lens.data.extraction.words import fold
 from anchor_lens.data.grading.mentions import (
+    REPLIES,
     alternatives,
-    committed,
+    contradicts,
     gives_echo,
+    is_denied,
     is_subject,
     mentions,
     offers_choice,
     places,
     polarity,
+    within_reach,
     without_article,
     wordings,
 )
@@ -26,7 +31,9 @@ from anchor_lens.data.grading.paraphrases import (
     gives_name,
     is_name,
 )
+from anchor_lens.data.grading.quantities import Reckoning
 from anchor_lens.data.grading.terms import Terms, terms
+from anchor_lens.data.replies import answer_in
 
 
 class Grade(StrEnum):
@@ -116,38 +123,48 @@ def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Gra
     if prediction.strip() and prediction in aliases[:1]:
         return Grade.CORRECT
     asked = terms(question)
-    aliases = _usable(aliases, asked)
-    text = committed(prediction)
-    if any(_is_verbatim(form, alias) for form in {prediction, text} for alias in aliases):
+    rows = _usable({alias: terms(alias) for alias in aliases}, asked)
+    reply = answer_in(prediction)
+    (start, end), _ = final_part(question, reply)
+    text, reckoning = reply[start:end], Reckoning(question, reply)
+    by_value = {alias: reckoning.gives(alias) for alias in rows}
+    rows = {alias: row for alias, row in rows.items() if by_value[alias] is None}
+    forms = {form: without_article(terms(form)) for form in (prediction, text)}
+    if any(_is_verbatim(*form, *alias) for alias in rows.items() for form in forms.items()):
         return Grade.CORRECT
     said = terms(text)
-    if not said:
-        return Grade.EMPTY
     if is_refusal(text):
         return Grade.ABSTAINED
-    wanted = wordings(aliases, said)
-    right = all(any(_gives(row, guess, asked) for row in wanted) for guess in alternatives(said, wanted))
+    if any(by_value.values()):
+        return Grade.CORRECT
+    if not said:
+        return Grade.EMPTY
+    wanted = wordings(rows, said)
+    guesses, wanted = alternatives(said, wanted), within_reach(wanted, said)
+    right = all(any(_gives(row, guess, asked) for row in wanted) for guess in guesses)
     return Grade.CORRECT if right else Grade.INCORRECT
 
 
-def _usable(aliases: Sequence[str], asked: Terms) -> Sequence[str]:
+def _usable(aliases: dict[str, Terms], asked: Terms) -> dict[str, Terms]:
     """Without aliases that are just the question's subject, unless the main answer is one too."""
     if offers_choice(asked):
         return aliases
-    echoes = [bool(row := without_article(terms(alias))) and is_subject(row, asked) for alias in aliases]
-    return aliases if any(echoes[:1]) else [a for a, echo in zip(aliases, echoes, strict=True) if not echo]
+    echoes = [bool(row) and is_subject(without_article(row), asked) for row in aliases.values()]
+    return aliases if any(echoes[:1]) else dict(compress(aliases.items(), (not echo for echo in echoes)))
 
 
-def _is_verbatim(prediction: str, alias: str) -> bool:
-    said, wanted = without_article(terms(prediction)), without_article(terms(alias))
+def _is_verbatim(prediction: str, said: Terms, alias: str, wanted: Terms) -> bool:
+    wanted = without_article(wanted)
     if said and wanted:
-        return (0, len(said)) in places(wanted, said)
+        return len(said) <= len(wanted) + 3 and (0, len(said)) in places(wanted, said)
     return bool(alias.strip()) and fold(prediction).strip() == fold(alias).strip()
 
 
 def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
-    if len(wanted) == 1 and wanted[0].word in ("yes", "no"):
-        return polarity(said) == wanted[0].word
+    if len(wanted) == 1 and wanted[0].word in REPLIES:
+        return polarity(said) == REPLIES[wanted[0].word]
+    if contradicts(wanted, said, asked):
+        return False
     if len(said) <= 3 and len(said + wanted) > 2 and is_name(wanted) and not any(term.is_capitalised for term in said):
         # Lower case would hide that "guinea-bissau" is a name of its own.
         said = tuple(term._replace(text=term.text.title()) for term in said)
@@ -155,6 +172,8 @@ def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
         return gives_echo(wanted, said, asked)
     if mentions(wanted, said, asked):
         return True
+    if wanted[0].word == "not" and wanted[1:] and any(is_denied(said, *place) for place in places(wanted[1:], said)):
+        return True  # "wasn't guilty"
     opening = tuple(term for term in said if term.sentence < _OPENING)
     if date := as_date(wanted):
         return gives_date(date, opening, asked)

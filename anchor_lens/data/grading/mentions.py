@@ -1,7 +1,7 @@
 """What a reply commits to, and where it says a gold answer in full without merely echoing the question."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from anchor_lens.data.extraction.words import (
@@ -24,31 +24,21 @@ from anchor_lens.data.grading.terms import (
     keys,
     terms,
 )
-from anchor_lens.data.prompts import THINK_CLOSE, THINK_OPEN
 
-_LABEL = re.compile(r"^\s*(?:A|Answer):")
-_NEXT_QUESTION = re.compile(
-    r"\s(?:Q|Question)(?: ?\d+)?:"
-    r"|(?:\n|(?<=\w\w[.!]) )\s*"
-    r"(?:In )?(?i:who|what|which|when|where|why|how|is|are|was|does|did) [^.?\n]{1,300}\?"
-)
 _TRANSPARENT = FUNCTION_WORDS - {"but", "and"} | word_set("think believe actually really called located")
-_REPLIES = {"yes": "yes", "yeah": "yes", "true": "yes", "no": "no", "nope": "no", "false": "no"}
+REPLIES = dict.fromkeys(("yes", "yeah", "yep", "true"), True) | dict.fromkeys(("no", "nope", "false"), False)
+_JUDGEMENTS = {"correct": True, "incorrect": False, "untrue": False}
 _AFTER_REPLY = FUNCTION_WORDS | NEGATIONS | {"only"}
+_LONGEST_DENIAL = 12
+_ABSENCES = NEGATIONS - {"unlike"} | word_set("no non without none nothing wont couldnt hasnt havent")
+_OPPOSITES = (("ad", "bc"), ("am", "pm"), ("pm", "am"))
 _VERDICTS = word_set("wrong incorrect false")
-
-
-def committed(prediction: str) -> str:
-    """The prediction after any think block, and before any next question."""
-    text = prediction.rpartition(THINK_CLOSE)[2].partition(THINK_OPEN)[0]
-    text = _LABEL.sub("", text).strip()
-    return _NEXT_QUESTION.split(text, maxsplit=1)[0]
 
 
 def is_denied(said: Terms, start: int, end: int) -> bool:
     """Whether `said[start:end]` stands in "not Paris", "rather than Paris" or "Paris is not the answer"."""
     index = start
-    while index > 0 and said[index].joined:
+    while index > max(start - _LONGEST_DENIAL, 0) and said[index].joined:
         index -= 1
         word = said[index].word
         if word in NEGATIONS or (word, said[index + 1].word) in (("rather", "than"), ("instead", "of")):
@@ -56,11 +46,16 @@ def is_denied(said: Terms, start: int, end: int) -> bool:
         if word not in _TRANSPARENT:
             break
     after = [term.word for term in said[end : end + 3]] + [""] * 3
-    if not after[0] or not said[end].joined:
-        return False
+    if not after[0] or not said[end].joined:  # "Paris? No, ..."
+        is_retort = after[0] == "no" and not (after[1] and said[end + 1].joined)
+        return is_retort and said[end].sentence > said[end - 1].sentence and said[start].word not in REPLIES
+
+    def is_bare(step: int) -> bool:
+        return after[step] in ("", "the", "it", "correct", "right") or not said[end + step].joined
+
     if after[0] in ("is", "was"):
-        return after[1] in _VERDICTS or (after[1] == "not" and after[2] in ("the", "it", "correct", "right"))
-    return after[0] in ("isnt", "wasnt") and after[1] in ("the", "it", "correct", "right")
+        return after[1] in _VERDICTS or (after[1] == "not" and is_bare(2))
+    return after[0] in ("isnt", "wasnt") and is_bare(1)
 
 
 def alternatives(said: Terms, wanted: Sequence[Terms]) -> list[Terms]:
@@ -75,21 +70,46 @@ def without_article(row: Terms) -> Terms:
     return row[1:] if len(row) > 1 and row[0].word in ARTICLES and row[1].joined else row
 
 
-def polarity(said: Terms) -> str | None:
-    """The reply "yes" or "no", if one and only one of them is given."""
-    replies = {
-        _REPLIES[term.word]
-        for index, term in enumerate(said)
-        if term.word in _REPLIES
-        and (index + 1 == len(said) or not said[index + 1].joined or said[index + 1].word in _AFTER_REPLY)
-        and not is_denied(said, index, index + 1)
-    }
-    return replies.pop() if len(replies) == 1 else None
+def polarity(said: Terms) -> bool | None:
+    """True for a reply of "yes" or "true", False for "no", "false" or "not true", None for neither or both."""
+    for meanings in (REPLIES, _JUDGEMENTS):
+        replies = {
+            meanings[term.word] != is_denied(said, index, index + 1)
+            for index, term in enumerate(said)
+            if term.word in meanings
+            and (index + 1 == len(said) or not said[index + 1].joined or said[index + 1].word in _AFTER_REPLY)
+            and not (term.word in ("yes", "no") and is_denied(said, index, index + 1))
+        }
+        if replies:
+            return replies.pop() if len(replies) == 1 else None
+    return None
+
+
+def contradicts(wanted: Terms, said: Terms, asked: Terms) -> bool:
+    """Whether `said` has the words of `wanted` with the opposite sense: without its "not", or in another era."""
+    ours, theirs, known = ({term.word for term in row} for row in (wanted, said, asked))
+    if any(term.is_number for term in wanted):
+        if "bc" in ours and "bc" not in theirs and ("bc" not in known or "ad" in theirs):
+            return True
+        if "bc" in theirs - ours - known and len(said) <= BRIEF:
+            return True
+        if len(wanted) == 2 and wanted[1].joined and keys(wanted[::-1]) == keys(said) != keys(wanted):
+            return wanted[0].is_number and wanted[1].is_number  # 2-3 for 3-2
+        if any(one in ours - theirs and other in theirs - ours for one, other in _OPPOSITES):
+            return True
+    if ours.isdisjoint(_ABSENCES) or not theirs.isdisjoint(_ABSENCES):
+        return False
+    denied = (content(wanted[index + 1 : index + 4])[:1] for index, term in enumerate(wanted) if term.word in _ABSENCES)
+    return len(wanted) <= 2 * BRIEF and not {row[0].key for row in denied if row and not row[0].is_number}.isdisjoint(
+        keys(said)
+    )
 
 
 BRIEF = 6
 """A prediction of up to this many terms is the answer itself, and not a sentence around it."""
 _PLACES = word_set("city capital country")
+_COMPASS = re.compile("(?:north|south)?(?:east|west)?(?:ern)?|central|equatorial")
+_DIVIDED = word_set("ireland sahara cyprus samoa america macedonia korea sudan virginia carolina dakota")
 _RUN_ON = {word for word in FUNCTION_WORDS if len(word) > 1}
 
 
@@ -100,12 +120,26 @@ def places(wanted: Terms, said: Terms) -> Iterator[tuple[int, int]]:
         if first.key == wanted_keys[0] and keys(said[start : start + len(wanted)]) == wanted_keys:
             yield start, start + len(wanted)
         elif letters.startswith(first.word) or first.word.startswith(letters[:2]):
+            spelt = ""
             for end in range(start + 1, min(len(said), start + len(wanted) + 3) + 1):
-                spelt = _spelling(said[start:end])
+                spelt += _spelling(said[end - 1 : end])
                 # Lost markup can run the next word into a name: "Ada Lovelacewho".
                 runs_on = len(wanted) > 1 and spelt.startswith(letters) and spelt[len(letters) :] in _RUN_ON
                 if spelt == letters or (runs_on and end - start == len(wanted)):
                     yield start, end
+                if not letters.startswith(spelt):
+                    break
+
+
+def within_reach(rows: Sequence[Terms], said: Terms) -> list[Terms]:
+    """The rows that share a word or its beginning with `said`. No rule could accept the others."""
+    openings = {_spelling(said[index : index + 4])[:size] for index in range(len(said)) for size in range(1, 5)}
+    heard = openings | set(keys(said)) | {word[:4] for word in REPLIES}
+    return [
+        row
+        for row in rows
+        if _spelling(row)[:4] in heard or any(term.key in heard or term.word[:4] in heard for term in row)
+    ]
 
 
 def _spelling(row: Terms) -> str:
@@ -114,16 +148,16 @@ def _spelling(row: Terms) -> str:
 
 def mentions(wanted: Terms, said: Terms, asked: Terms) -> list[tuple[int, int]]:
     """The places where `said` means `wanted`."""
+    known = set(keys(asked))
     return [
         (start, end)
         for start, end in places(wanted, said)
-        if stands_alone(said, start, end, asked) and not _is_accident(wanted, said, start, end)
+        if stands_alone(said, start, end, known) and not _is_accident(wanted, said, start, end)
     ]
 
 
-def stands_alone(said: Terms, start: int, end: int, asked: Terms) -> bool:
-    """Whether `said[start:end]` is neither denied nor a piece of another name."""
-    known = set(keys(asked))
+def stands_alone(said: Terms, start: int, end: int, known: set[str]) -> bool:
+    """Whether `said[start:end]` is neither denied nor a piece of another name. `known` words change no name."""
     return not (
         is_denied(said, start, end)
         or _changed_by_previous(said, start, end, known)
@@ -137,14 +171,26 @@ def _changed_by_previous(said: Terms, start: int, end: int, known: set[str]) -> 
         return False
     if first.is_number:
         return before.word == "minus"
-    if before.word in QUALIFIERS:  # South Sudan
+    if before.word in ("no", "without") and len(said) <= BRIEF and first.text.islower() and first.is_content:
+        return True
+    if before.word in QUALIFIERS and not _is_region(before.word, first.word, known):  # South Sudan
         return before.is_capitalised or len(said) <= BRIEF
     if end - start > 1 or len(said) > 3:
         return False
     if before.word in NATIONALITIES:  # American Samoa, but not an American actor
         return first.is_capitalised or first.word == "football"
-    is_given_name = before.is_capitalised and before.word not in COMMON_HEADS | FUNCTION_WORDS
+    is_given_name = before.is_capitalised and before.word not in COMMON_HEADS | FUNCTION_WORDS | QUALIFIERS
     return is_given_name and not known.isdisjoint(_PLACES)  # Michael Jordan is no country.
+
+
+def _is_region(side: str, place: str, known: set[str]) -> bool:
+    """Tells Northern Europe and southern France, which lie in the place, from South Africa and Northern Ireland."""
+    if not _COMPASS.fullmatch(side):
+        return False
+    if place in ("europe", "asia", "africa", "oceania", "antarctica"):
+        return (side, place) != ("south", "africa")
+    is_adjective = side.endswith(("ern", "central"))
+    return is_adjective and place not in _DIVIDED and not known.isdisjoint(("where", "country", "continent"))
 
 
 def _changed_by_next(said: Terms, start: int, end: int, known: set[str]) -> bool:
@@ -152,6 +198,8 @@ def _changed_by_next(said: Terms, start: int, end: int, known: set[str]) -> bool
         return False
     last, after = said[end - 1], said[end]
     if after.word in ("plus", "sharp", "flat") and len(last.word) <= 2:
+        return True
+    if after.word == "bc" and (last.is_number or last.word in ("century", "millennium")):
         return True
     if len(said) > BRIEF or last.is_number:
         return False
@@ -191,13 +239,13 @@ _HARMLESS = TITLES | NATIONALITIES | KINDS | {"city"}
 _LEADING = word_set("in on at by from to during around about")
 
 
-def wordings(aliases: Sequence[str], said: Terms) -> list[Terms]:
+def wordings(aliases: Mapping[str, Terms], said: Terms) -> list[Terms]:
     """The forms of the aliases to look for in `said`.
 
     A piece of the main answer is left out if a brief answer completes it otherwise: with the aliases
     "Joseph Haydn" and "Haydn", "Michael Haydn" is still wrong.
     """
-    rows = [row for alias in aliases for row in _variants(alias)]
+    rows = [row for alias in aliases.items() for row in _variants(*alias)]
     if len(said) > BRIEF:
         return rows
     main = rows[0] if rows else ()
@@ -214,7 +262,7 @@ def wordings(aliases: Sequence[str], said: Terms) -> list[Terms]:
     return [row for row in rows if not is_misleading(row)]
 
 
-def _variants(alias: str) -> list[Terms]:
+def _variants(alias: str, whole: Terms) -> list[Terms]:
     """The alias without and with its brackets, each side of an "or", and the alias less any note on it."""
     bare = _BRACKETS.sub(" ", alias)
     forms = [bare, alias]
@@ -225,7 +273,7 @@ def _variants(alias: str) -> list[Terms]:
     if (described := _DESCRIBED_NAME.fullmatch(bare)) and described[1] not in _NO_DESCRIPTION:
         forms.append(described[2])
     forms += [match[1] for pattern in _ANNOTATED if (match := pattern.match(bare.strip()))]
-    rows = (_trimmed(terms(form)) for form in dict.fromkeys(forms))
+    rows = (_trimmed(whole if form == alias else terms(form)) for form in dict.fromkeys(forms))
     return [row for row in rows if row]
 
 

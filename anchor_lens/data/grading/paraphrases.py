@@ -1,6 +1,7 @@
 """Other ways of giving the same answer: forms of a name, equal dates and amounts, reworded phrases and lists."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from anchor_lens.data.grading.terms import (
 )
 
 _OPTIONAL = TITLES | NAME_PARTICLES | GENERATIONS | {"doctor"}
+_LONGEST_NAME = 30
 _ASKS_FOR_NO_PERSON = ("where", "city", "capital", "country", "currency", "genre", "religion", "sport")
 
 
@@ -33,11 +35,13 @@ def is_name(row: Terms) -> bool:
 
 def gives_name(wanted: Terms, said: Terms, asked: Terms) -> bool:
     """Whether some name in `said`, not just taken from the question, is a form of `wanted`."""
+    if len(wanted) > _LONGEST_NAME:
+        return False
     known = set(keys(asked))
     head = _head(wanted)
     for start, end in _names(said):
         given = said[start:end]
-        if known.issuperset(keys(content(given))) or not stands_alone(said, start, end, asked):
+        if known.issuperset(keys(content(given))) or not stands_alone(said, start, end, known):
             continue
         if _same_name(wanted, given, known):
             return True
@@ -204,7 +208,7 @@ def gives_amount(wanted: Terms, said: Terms, asked: Terms) -> bool:
             else:
                 is_last = index + 1 == len(said) or said[index + 1].sentence > term.sentence
                 fits = len(said) <= BRIEF or len(term.word) > 1 or is_last
-            if fits and stands_alone(said, index, index + 1, asked):
+            if fits and stands_alone(said, index, index + 1, set(keys(asked))):
                 return True
     return False
 
@@ -223,14 +227,23 @@ def gives_description(wanted: Terms, said: Terms, asked: Terms) -> bool:
 
     A name needs every word, a brief answer more than half, and a sentence half if that includes the last.
     """
-    needed = [term for term in content(wanted) if not any(_alike(term, known) for known in asked)]
+    ours, theirs, known = _Index(wanted), _Index(said), _Index(asked)
+    needed = [term for term in content(wanted) if term not in known]
     if all(term.word in COMMON_HEADS or (len(term.word) < 3 and not term.is_number) for term in needed):
         return False
-    is_partial = not all(any(_alike(term, heard) for heard in said) for term in content(wanted))
-    if is_partial and len(said) <= BRIEF and any(_is_foreign(term, wanted + asked) for term in content(said)):
+    is_foreign = any(term.is_capitalised and term not in ours and term not in known for term in content(said))
+    if is_foreign and len(said) <= BRIEF and not all(term in theirs for term in content(wanted)):
         return False  # Each word of a brief answer counts: "Mary of Teck" is not "Mary Washington".
     needed = [term for term in needed if term.is_capitalised or term.word not in KINDS]
-    missing = [term for term in needed if not _is_heard(term, wanted, said, asked)]
+    expected, place = set(keys(asked + wanted)), {term: index for index, term in reversed(list(enumerate(wanted)))}
+    missing = [
+        term
+        for term in needed
+        if not any(
+            stands_alone(said, index, index + 1, expected) and not _is_swapped(ours, place[term], said, index)
+            for index in theirs.places(term)
+        )
+    ]
     if not missing:
         return True
     if is_name(wanted) or any(term.is_number or term.word in QUALIFIERS | NEGATIONS for term in missing):
@@ -241,17 +254,22 @@ def gives_description(wanted: Terms, said: Terms, asked: Terms) -> bool:
     return share > 0.5 or (share == 0.5 and len(said) > BRIEF and needed[-1] not in missing)
 
 
-def _is_foreign(heard: Term, expected: Terms) -> bool:
-    return heard.is_capitalised and not any(_alike(term, heard) for term in expected)
+class _Index:
+    """A row of terms in which those alike to a given one are found without reading them all."""
 
+    def __init__(self, row: Terms) -> None:
+        self.row = row
+        self._places: defaultdict[str, list[int]] = defaultdict(list)
+        for index, term in enumerate(row):
+            for handle in {term.key, term.word[:4]}:
+                self._places[handle].append(index)
 
-def _is_heard(term: Term, wanted: Terms, said: Terms, asked: Terms) -> bool:
-    return any(
-        _alike(term, heard)
-        and stands_alone(said, index, index + 1, asked + wanted)
-        and not _is_swapped(wanted, wanted.index(term), said, index)
-        for index, heard in enumerate(said)
-    )
+    def places(self, term: Term) -> Iterator[int]:
+        near = (index for handle in (term.key, term.word[:4]) for index in self._places.get(handle, ()))
+        return (index for index in near if _alike(term, self.row[index]))
+
+    def __contains__(self, term: Term) -> bool:
+        return next(self.places(term), None) is not None
 
 
 def _alike(term: Term, heard: Term) -> bool:
@@ -265,13 +283,13 @@ def _alike(term: Term, heard: Term) -> bool:
     return not {term.key, _ENDING.sub("", term.key)}.isdisjoint((heard.key, _ENDING.sub("", heard.key)))
 
 
-def _is_swapped(wanted: Terms, place: int, said: Terms, index: int) -> bool:
+def _is_swapped(wanted: _Index, place: int, said: Terms, index: int) -> bool:
     """Whether another word stands where `wanted` has its own: "comedy film" for "horror film"."""
     for step in (-1, 1):
-        ours, theirs = _neighbour(wanted, place, step), _neighbour(said, index, step)
-        if theirs is None or any(_alike(term, theirs) for term in wanted):
+        ours, theirs = _neighbour(wanted.row, place, step), _neighbour(said, index, step)
+        if theirs is None or theirs in wanted:
             continue
-        if step == 1 and theirs.is_capitalised and said[index].key != wanted[place].key:
+        if step == 1 and theirs.is_capitalised and said[index].key != wanted.row[place].key:
             return True  # "Indian Ocean" for "India"
         if ours and (theirs.is_capitalised or len(said) <= BRIEF):
             return True
