@@ -21,6 +21,7 @@ def check(
     split: flags.Split = None,
     data_config: flags.DataConfig = None,
     data_revision: flags.DataRevision = None,
+    encoding: flags.Encoding = None,
     prompt: flags.PromptName = None,
     chat: flags.Chat = False,
     max_new_tokens: flags.MaxNewTokens = None,

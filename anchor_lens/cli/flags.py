@@ -37,6 +37,7 @@ Column = Annotated[list[str] | None, data_flag("Where a field is in an unusual f
 Split = Annotated[str | None, data_flag("A hub dataset's split.")]
 DataConfig = Annotated[str | None, data_flag("A hub dataset's configuration.")]
 DataRevision = Annotated[str | None, data_flag("A hub dataset's revision.")]
+Encoding = Annotated[str | None, data_flag("Of text files, such as cp1250.", "NAME", "UTF-8, UTF-16 or Windows-1252")]
 PromptName = Annotated[
     str | None,
     answers_flag("few-shot, chat, thinking, context, a template with {question}, or its file.", default="few-shot"),

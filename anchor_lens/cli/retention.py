@@ -47,6 +47,7 @@ def retention(
     split: flags.Split = None,
     data_config: flags.DataConfig = None,
     data_revision: flags.DataRevision = None,
+    encoding: flags.Encoding = None,
     prompt: flags.PromptName = None,
     chat: flags.Chat = False,
     max_new_tokens: flags.MaxNewTokens = None,

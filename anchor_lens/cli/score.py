@@ -17,6 +17,7 @@ def score(
     data: Annotated[str | None, flags.data_flag("A file of questions. It needs no gold answers.", "FILE")] = None,
     limit: Annotated[int | None, flags.data_flag("A seeded sample of this many.", "N", "all")] = None,
     column: flags.Column = None,
+    encoding: flags.Encoding = None,
     trained_on: Annotated[str | None, flags.analysis_flag("Which of a run's detectors.", "DATASET")] = None,
     error_rate: Annotated[float | None, flags.analysis_flag("Abstain so as to be wrong this rarely.", "SHARE")] = None,
     model: Annotated[str | None, flags.model_flag("Which of a run's models, or where its model is now.")] = None,
@@ -61,7 +62,7 @@ def _questions(given: dict[str, Any]) -> "list[al.Question]":
         raise AnchorLensError("Give --subject once for each --question, or never.")
     if texts:
         return [al.Question(text, subject=subject) for text, subject in zip(texts, subjects, strict=True)]
-    found = questions_to_score(given["data"], given.get("columns"))
+    found = questions_to_score(given["data"], given.get("columns"), given.get("encoding"))
     found = found.sample(given["limit"]) if "limit" in given else found
     for line in [*(f"Left out: {count} ({why})" for why, count in found.dropped.items()), *found.notes]:
         flags.say(line)

@@ -20,6 +20,7 @@ from anchor_lens.data.replies import (
     mentions_reasoning,
     shuts_reasoning,
     split_reply,
+    unfamiliar,
     without_end,
 )
 from anchor_lens.data.spans import Example, Positions
@@ -78,6 +79,7 @@ class Encoder:
         self.extractors = extractors or Extractors()
         self._chat_template = _dated_chat_template(tokenizer, prompt) if prompt.chat else None
         self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._ends = unfamiliar(self._special)
         probe = tokenizer("a", return_special_tokens_mask=True)
         self._opening: list[int] = probe["input_ids"][: probe["special_tokens_mask"].index(0)]
         self._inside_think_block = leaves_reasoning_open(self._render(Question("?", context="."))[0])
@@ -152,7 +154,7 @@ class Encoder:
         )
 
     def reply(self, generated: Sequence[int]) -> Reply:
-        return self.prompt._split_reply(self.decode(generated), self._inside_think_block, self._special)
+        return self.prompt._split_reply(self.decode(generated), self._inside_think_block, self._ends)
 
     def answer(
         self,
@@ -167,7 +169,7 @@ class Encoder:
         question, start = example.question, len(example.ids)
         whole, offsets = self.decode(generated), decoded_offsets(generated, self.decode)
         supplied = question.prediction is not None
-        reply = split_reply(whole, special=self._special) if supplied else self.reply(generated)
+        reply = split_reply(whole, special=self._ends) if supplied else self.reply(generated)
 
         def tokens(ranges: Iterable[CharRange | None], reason: str) -> Positions:
             return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)

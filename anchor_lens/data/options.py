@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from string import ascii_uppercase as LETTERS
+from string import ascii_uppercase
 
+LETTERS = ascii_uppercase
 MAX_CHOICES = len(LETTERS)
 _LABELLED = re.compile(r"(?:(?:option|choice)[ _]?)?[(\[]?([A-Z]|\d+)(?:[.):\]]+\s*(.*))?", re.DOTALL | re.IGNORECASE)
 

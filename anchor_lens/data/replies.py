@@ -9,13 +9,12 @@ _OPENS = (
     rf"<{_BLOCK}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|start_thinking|inner_prefix)\|>"
     r"|<\|channel>thought"  # Gemma 4
     r"|<\|channel\|>(?:analysis|commentary)(?:<\|message\|>)?"  # gpt-oss
-    r"|Here is my thought process:"  # Granite 3.2
 )
 _CLOSES = (
     rf"</{_BLOCK}>|\[/THINK\]|◁/think▷|<\|(?:end_of_thought|end_thinking|inner_suffix)\|>"
     r"|<channel\|>"
     r"|<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal"  # the latter when decoded without special tokens
-    r"|Here is my response:"
+    r"|Here is my response:"  # Granite 3.2
 )
 _OPEN, _CLOSE = re.compile(_OPENS, re.IGNORECASE), re.compile(_CLOSES, re.IGNORECASE)
 _ANSWER_TAG = re.compile(r"<(?:answer|response|final_answer)>|<\|(?:begin_of_solution|start_response)\|>", re.I)
@@ -76,7 +75,7 @@ def _answer(text: str, start: int, stop: Sequence[str], special: Sequence[str]) 
         unmarked = (first, tags[-1].start()) if first < tags[-1].start() else None
         start, first = tags[-1].end(), skip(tags[-1].end())
     ends = [text.find(own, first if own.isspace() else start) for own in stop]
-    ends += [text.find(token, first) for token in special if token.strip()]
+    ends += [text.find(token, first) for token in special]
     ends.append(found.start() if (found := _END.search(text, first)) else -1)
     ends = [at for at in ends if at >= 0]
     return Reply(unmarked, (first, first + len(text[first : min(ends, default=None)].rstrip())), stopped=bool(ends))
@@ -84,6 +83,11 @@ def _answer(text: str, start: int, stop: Sequence[str], special: Sequence[str]) 
 
 def _says_something(reply: Reply) -> bool:
     return reply.answer is not None and reply.answer[0] < reply.answer[1]
+
+
+def unfamiliar(special: Sequence[str]) -> list[str]:
+    """Those special tokens that `split_reply` has to be told about. A tokenizer may have hundreds of the others."""
+    return [token for token in special if token.strip() and not _END.fullmatch(token)]
 
 
 def answer_in(text: str) -> str:

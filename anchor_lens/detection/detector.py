@@ -73,6 +73,7 @@ def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder
         "pathway_layer": origin.layers[probe.index],
         "examples": [
             {"question": e.question.text, "context": e.question.context, "ids": e.ids, "spans": spans_to_json(e.spans)}
+            | ({"choices": e.question.choices} if e.question.choices else {})
             for e in origin.examples
         ],
     }
@@ -101,7 +102,11 @@ def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
             settings=MeasureSettings(**{name: about[name] for name in _MEASURED}, layers=layers, refusal_prompt=None),
             layers=layers,
             examples=[
-                Example(Question(e["question"], context=e["context"]), tuple(e["ids"]), spans_from_json(e["spans"]))
+                Example(
+                    Question(e["question"], context=e["context"], choices=e.get("choices", ())),
+                    tuple(e["ids"]),
+                    spans_from_json(e["spans"]),
+                )
                 for e in about["examples"]
             ],
             reference=arrays["reference"],
@@ -245,10 +250,14 @@ class Detector:
     def _measure(self, lens: Lens, encoder: Encoder, given: list[str | Question | Answer]) -> Iterator[Shard]:
         settings = self._origin.settings
         answers = Answers(
-            tuple(replace(a, question=replace(a.question, gold=())) for a in given if isinstance(a, Answer))
+            tuple(
+                replace(a, question=replace(a.question, gold=(), correct=None)) for a in given if isinstance(a, Answer)
+            )
         )
         yield from measure_all(lens, answers.regrade("exact"), settings, cuts="knockout")  # no gold, so no grade
-        questions = [replace(_as_question(item), gold=()) for item in given if not isinstance(item, Answer)]
+        questions = [
+            replace(_as_question(item), gold=(), correct=None) for item in given if not isinstance(item, Answer)
+        ]
         for shard in track(shard_questions(questions, encoder.prompt), "Scoring", "shard"):
             yield answer_and_measure(lens, encoder, shard, settings, cuts="knockout")
 
@@ -303,12 +312,14 @@ def _listed(source: Any) -> list[str | Question | Answer]:
     return list(questions_to_score(items)) if items and isinstance(items[0], Mapping) else items
 
 
-def questions_to_score(source: object, columns: Mapping[str, str] | None = None) -> Questions:
+def questions_to_score(
+    source: object, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Questions:
     """Any table of questions, with or without gold answers, or a .txt file with one on each line."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() == ".txt" and not columns:
-        text, _ = decode(Path(source).expanduser().read_bytes(), str(source))
+        text, _ = decode(Path(source).expanduser().read_bytes(), str(source), encoding)
         source = [{"id": number, "question": line} for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    return load_questions(source, columns={**(columns or {}), "gold": ""})
+    return load_questions(source, columns={**(columns or {}), "gold": ""}, encoding=encoding)
 
 
 def _as_question(item: object) -> Question:

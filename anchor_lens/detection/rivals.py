@@ -8,9 +8,10 @@ from jaxtyping import Bool, Float
 from numpy import ndarray
 from scipy.special import expit
 
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answers import Answer, chosen_letter
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grade, grade
+from anchor_lens.data.options import lettered
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.detection.combined import Evidence, PlainProbe, Training
 from anchor_lens.errors import AnchorLensError
@@ -123,13 +124,18 @@ def p_true(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> 
     encoder = Encoder(lens.tokenizer, Prompt(_VERDICT_PROMPT.replace("Q: {", passage + "Q: {")))
     margins = []
     for shard in shard_examples(answers):
-        shown = [replace(a.question, text=f"{a.question.text.strip()}\nA: {' '.join(a.text.split())}") for a in shard]
+        shown = [replace(a.question, text=_with_answer(a), gold=(), choices=()) for a in shard]
         examples, skipped = encode_all(encoder, shown, lens.context_length, reply="false")
         for id_, reason in skipped.items():
             raise AnchorLensError(f"p_true cannot be measured on question {id_!r}: {reason}.")
         scored = score_replies(lens._workspace(), encoder, [(e, word) for e in examples for word in ("true", "false")])
         margins += [sum(yes.logprobs) - sum(no.logprobs) for yes, no in zip(scored[::2], scored[1::2], strict=True)]
     return (np.asarray(expit(np.array(margins))),)
+
+
+def _with_answer(answer: Answer) -> str:
+    lines = [answer.question.text.strip(), lettered(answer.question.choices), f"A: {' '.join(answer.text.split())}"]
+    return "\n".join(filter(None, lines))
 
 
 def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[Float[ndarray, " row"]]:
@@ -140,5 +146,7 @@ def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) 
         exact = lens.tokenizer.decode([answer.ids[at] for at in answer.spans["exact_answer"]]).strip()
         own = [answer.text, *([exact] if exact else [])]
         same = (t == answer.text or grade(t, own, answer.question.text) is Grade.CORRECT for t in texts if t)
+        if letter := chosen_letter(answer.text, answer.question):
+            same = (chosen_letter(t, answer.question) == letter for t in texts if t)
         shares.append(sum(same) / SAMPLES)
     return (np.array(shares),)

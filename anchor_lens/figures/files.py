@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.figures.curves import chart
 from anchor_lens.figures.detectors import detection, transfer
+from anchor_lens.figures.fonts import add_fallback_fonts, warn_of_missing
 from anchor_lens.figures.panels import RC, parts_of, points_of
 from anchor_lens.figures.training import SMOOTHING, retention
 from anchor_lens.results.charts import BUILT_IN_CHARTS, OTHER_CAPTIONS, check_measure
@@ -58,19 +59,21 @@ def save(
     names = known if only is None else [only] if isinstance(only, str) else list(only)
     if unknown := set(names) - set(known):
         raise AnchorLensError(f"There is no figure {unknown.pop()!r}; choose from {', '.join(known)}.")
+    missing: set[str] = set()
     for name in names:
         if name in set(results.curves.get("measure", ())):
-            _write(chart(results, name), points_of(results, name), folder / name)
+            missing |= _write(chart(results, name), points_of(results, name), folder / name)
         elif name == "detection" and not results.detection.empty:
-            _write(detection(results), results.detection, folder / name)
+            missing |= _write(detection(results), results.detection, folder / name)
             write_csv(results.detection_coverage, folder / "detection_coverage.csv")
             write_csv(results.detection_checks, folder / "detection_checks.csv")
             for suffix, render in (("md", to_markdown), ("tex", to_latex)):
                 replace_file(folder / f"detection.{suffix}", render(readable(results.detection)).encode())
         elif name == "transfer" and not results.transfer.empty:
-            _write(transfer(results), results.transfer, folder / name)
+            missing |= _write(transfer(results), results.transfer, folder / name)
         elif name == "retention" and trainings:
-            _write(retention(trainings, smoothing=smoothing), concatenate(t.steps for t in trainings), folder / name)
+            steps = concatenate(training.steps for training in trainings)
+            missing |= _write(retention(trainings, smoothing=smoothing), steps, folder / name)
             if (scalars := concatenate(training.scalars for training in trainings)).empty:
                 (folder / "retention_scalars.csv").unlink(missing_ok=True)
             else:
@@ -79,6 +82,7 @@ def save(
             remove_figure(name, folder)
             if only is not None:
                 warnings.warn(f"These results hold nothing for the figure {name}.", AnchorLensWarning, stacklevel=2)
+    warn_of_missing(missing)
 
 
 def remove_figure(name: str, folder: Path) -> None:
@@ -86,12 +90,14 @@ def remove_figure(name: str, folder: Path) -> None:
         (folder / file).unlink(missing_ok=True)
 
 
-def _write(figure: Figure, table: pd.DataFrame, stem: Path) -> None:
-    png, pdf = BytesIO(), BytesIO()
-    with matplotlib.rc_context(RC):
+def _write(figure: Figure, table: pd.DataFrame, stem: Path) -> set[str]:
+    """Returns the letters that no font has, so that one warning can speak for all figures."""
+    png, pdf, missing = BytesIO(), BytesIO(), add_fallback_fonts(figure)
+    with matplotlib.rc_context(RC), warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
         figure.savefig(png, format="png", dpi=200)
         figure.set_layout_engine("none")  # laying it out again would double the time
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     replace_file(stem.with_suffix(".png"), png.getvalue())
     replace_file(stem.with_suffix(".pdf"), pdf.getvalue())
     write_csv(table, stem.with_suffix(".csv"))
+    return missing

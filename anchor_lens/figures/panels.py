@@ -1,6 +1,7 @@
 """What all figures share: colours and type, a grid of panels, and one legend below."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from io import BytesIO
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.figures.fonts import GLYPH_WARNINGS, add_fallback_fonts, warn_of_missing
 from anchor_lens.results.tables import Results, concatenate
 
 # Okabe and Ito's palette, which stays distinct under the common colour deficiencies.
@@ -61,6 +63,18 @@ _USUAL_COLUMNS = ("model", "dataset", "measure", "value", "low", "high", "n")
 
 class _NotebookFigure(Figure):
     """Shows itself in a notebook without pyplot, whose list of open figures would only grow."""
+
+    _missing_letters: set[str] | None = None
+
+    def draw(self, renderer: Any) -> None:
+        if self._missing_letters is None:
+            self._missing_letters = add_fallback_fonts(self)
+            warn_of_missing(self._missing_letters)
+        if not self._missing_letters:
+            return super().draw(renderer)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", GLYPH_WARNINGS)  # there is one for each letter
+            return super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
         image = BytesIO()

@@ -15,6 +15,7 @@ from anchor_lens.data.answers import Answer, Answers, resolve_grader
 from anchor_lens.data.encoder import Encoder, Pieces
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.grading import Grader
+from anchor_lens.data.language import language_notes
 from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import EVERY_TOKEN, AnyExample, Example, Span, span
@@ -169,6 +170,8 @@ class Lens:
         dataset = questions.name if isinstance(questions, Questions) else "questions"
         asked = _all_of(Question, questions, Question, "strings or questions; al.load_questions makes them")
         encoder, judge = Encoder(self.tokenizer, resolve_prompt(prompt), extractors), resolve_grader(grader)
+        for note in encoder.notes + ([] if isinstance(questions, Questions) else language_notes(asked)):
+            warnings.warn(note, AnchorLensWarning, stacklevel=2)
         shards = [encode_all(encoder, s, self.context_length) for s in shard_questions(asked, encoder.prompt)]
         everyone = [example for examples, _ in shards for example in examples]
         refuse_unknown_tokens(self._adapter, self.tokenizer, everyone)

@@ -1,6 +1,7 @@
 """The closing summary, in words."""
 
 from collections.abc import Iterator, Mapping
+from string import ascii_uppercase
 from typing import Any
 
 import pandas as pd
@@ -89,6 +90,11 @@ def headline(row: dict[Any, Any]) -> list[str]:
         return lines
     if row["answered"]:
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
+    if not pd.isna(row.get("labelled_elsewhere")):
+        lines.append(
+            f"  {row['labelled_elsewhere']:.0f} were labelled elsewhere: their verdicts stand in place of grading"
+        )
+    lines += _by_position(row)
     coverage = {"right": row["span_coverage_correct"], "wrong": row["span_coverage_incorrect"]}
     if shares := [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]:
         lines.append(f"Spans found for {' and '.join(shares)}")
@@ -111,6 +117,16 @@ def headline(row: dict[Any, Any]) -> list[str]:
             f"and {row['idk_probability_incorrect']:.0f}%)"
         )
     return lines
+
+
+def _by_position(row: dict[Any, Any]) -> list[str]:
+    letters = [letter for letter in ascii_uppercase if not pd.isna(row.get(f"answered_{letter}"))]
+    accuracy = [
+        f"{x} {row[f'accuracy_{x}']:.0f}% of {row[f'answered_{x}']:.0f}" for x in letters if row[f"answered_{x}"]
+    ]
+    chosen = [f"{letter} {row[f'chosen_{letter}']:.0f}" for letter in letters]
+    lines = {"by the right option's position": accuracy, "options chosen (a probe can learn a liking for one)": chosen}
+    return [f"  {what}: {', '.join(parts)}" for what, parts in lines.items() if parts]
 
 
 def judge_claim(claim: str, own: Tables) -> tuple[str, str]:

@@ -65,11 +65,12 @@ def run(
         smoothing: The width of the figure's smoothing, as a share of the steps.
         measuring: For checkpoints, options of `measure`, and those of `al.run` that choose the questions and prompt.
             Any of them has the checkpoints measured even where the callback has left its own results.
+            `encoding`, such as `cp1250`, is the exception: it applies to logs as well as to question files.
 
     Returns:
         All the trainings as one result.
     """
-    if unknown := measuring.keys() - _MEASURING:
+    if unknown := measuring.keys() - {*_MEASURING, "encoding"}:
         raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
     out, wishes = Path(out).expanduser(), [name for name in _MEASURING if measuring.get(name, False) is not False]
     given = [str(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
@@ -137,13 +138,13 @@ def _saved_result(path: Path, metric: str) -> Path | None:
 
 
 def _one(run: _Run, name: str | None, log: Path | None, flags: Mapping[str, Any]) -> Retention:
-    scalars = flags["scalar"] or ()
+    scalars, encoding = flags["scalar"] or (), flags.get("encoding")
     if run.checkpoints:
-        return add_scalars(_measure(run, name or run.name, flags), scalars, log or run.path)
+        return add_scalars(_measure(run, name or run.name, flags), scalars, log or run.path, encoding)
     if saved := _saved_result(run.path, flags["metric"]):
-        return add_scalars(_load(run, saved, name, flags), scalars, log or run.path)
+        return add_scalars(_load(run, saved, name, flags), scalars, log or run.path, encoding)
     options = {key: flags[key] for key in ("metric", "reference", "group_size")}
-    return read_log(run.path, name=name, scalars=scalars, scalar_log=log, **options)
+    return read_log(run.path, name=name, scalars=scalars, scalar_log=log, encoding=encoding, **options)
 
 
 def _load(run: _Run, saved: Path, name: str | None, flags: Mapping[str, Any]) -> Retention:

@@ -42,8 +42,10 @@ class Study:
     def __post_init__(self) -> None:
         if not self.questions:
             raise AnchorLensError("There are no questions to measure retention on.")
-        if any(question.prediction is not None for question in self.questions):
-            raise AnchorLensError("These questions come with answers, but each checkpoint must give its own.")
+        if any(question.prediction is not None or question.correct is not None for question in self.questions):
+            raise AnchorLensError(
+                "These questions come with answers or verdicts, but each checkpoint must give its own."
+            )
         if bare := sum(not question.gold for question in self.questions):
             raise AnchorLensError(f"{bare} of the questions have no gold answer, so what is retained cannot be graded.")
         if len({question.id for question in self.questions}) < len(self.questions):

@@ -95,13 +95,18 @@ class Job:
     def _check(self, questions: Questions) -> None:
         if sum(other.name == questions.name for other in self.datasets) > 1:
             raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
-        if len(graded := [question for question in questions if question.gold]) < 2 * MIN_CLASS:
+        if len(graded := [q for q in questions if q.gold or q.correct is not None]) < 2 * MIN_CLASS:
             raise AnchorLensError(
                 f"{questions.name} gives {len(graded)} questions with a gold answer, but a probe needs at least "
                 f"{MIN_CLASS} right and {MIN_CLASS} wrong answers."
             )
         if "{context}" in self.recipe.prompt.template and not any(q.context for q in questions):
             raise AnchorLensError(f"The prompt shows a context passage, but {questions.name} has none.")
+        cut_or_read = span(self.recipe.measure.at).names() | span(self.recipe.measure.keys).names()
+        if ("choices" in cut_or_read or "{choices}" in self.recipe.prompt.template) and not any(
+            question.choices for question in questions
+        ):
+            raise AnchorLensError(f"The prompt or a span needs choices, but {questions.name} has none.")
         if len({question.id for question in questions}) < len(questions):
             raise AnchorLensError(
                 f"Two questions of {questions.name} share an id, so their rows could not be told apart."

@@ -51,6 +51,7 @@ def run(
     split: str | None = None,
     data_config: str | None = None,
     data_revision: str | None = None,
+    encoding: str | None = None,
     prompt: Prompt | str = "few-shot",
     chat: bool = False,
     max_new_tokens: int | None = None,
@@ -98,6 +99,7 @@ def run(
         split: A hub dataset's split.
         data_config: A hub dataset's configuration.
         data_revision: A hub dataset's revision.
+        encoding: The encoding of text files, such as `cp1250`, if it is not UTF-8, UTF-16 or Windows-1252.
         prompt: `few-shot`, `chat`, `thinking`, `context`, a template with {question}, or a `Prompt`.
         chat: Whether to send the prompt through the model's chat template.
         max_new_tokens: Longer answers are graded `truncated`; by default the prompt's own limit.
@@ -199,7 +201,8 @@ def check(model: Name = DEFAULT_MODEL, data: Any = None, **options: Any) -> str:
 
 
 def _example(lens: "Lens", answer: Answer) -> Iterator[str]:
-    yield f"\nOne prompt and its answer, graded {answer.grade} (gold: {', '.join(answer.question.gold[:3])}):"
+    basis = f"gold: {', '.join(answer.question.gold[:3])}" if answer.question.correct is None else "labelled elsewhere"
+    yield f"\nOne prompt and its answer, graded {answer.grade} ({basis}):"
     yield from (f"  | {line}" for line in lens.tokenizer.decode(answer.ids).split("\n"))
     for name in ("subject", "property", "exact_question", "random_0", "exact_answer"):
         if (positions := answer.spans.get(name)) is not None:

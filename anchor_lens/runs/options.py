@@ -50,9 +50,8 @@ class Options:
                 found.append(source if limit is None else source.sample(limit, self.get("seed", 0)))
             else:
                 hub = {"config": self.get("data_config"), "revision": self.get("data_revision")}
-                found.append(
-                    load_questions(source, limit=limit, **hub, **self.pick("columns", "seed", "most_popular", "split"))
-                )
+                reading = self.pick("columns", "seed", "most_popular", "split", "encoding")
+                found.append(load_questions(source, limit=limit, **hub, **reading))
         return list({(questions.name, questions_hash(questions)): questions for questions in found}.values())
 
     def prompt(self) -> Prompt:

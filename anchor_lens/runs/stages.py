@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 from anchor_lens.analyses.pathways.analysis import analyse
 from anchor_lens.analyses.pathways.cohort import exclusion_rows
 from anchor_lens.analyses.pathways.shards import Measured, describe_answers
+from anchor_lens.data.language import language_notes
 from anchor_lens.data.questions import Questions, questions_hash
 from anchor_lens.detection.contest import Provenance, detect, transfer
 from anchor_lens.detection.detector import DESCRIPTION, DETECTORS_FOLDER, Detector
@@ -98,7 +99,8 @@ class Stages:
         cell = next((own for own in manifest.cells if (own.model, own.dataset) == (model, questions.name)), None)
         if cell is None:
             list(pool.map(workers.check_tokens, {model: (recipe, questions)}))
-            counts = {"questions": len(questions), "dropped": questions.dropped, "notes": questions.notes}
+            notes = (*questions.notes, *language_notes(questions))
+            counts = {"questions": len(questions), "dropped": questions.dropped, "notes": notes}
             manifest.datasets[questions.name] = DatasetRecord.model_validate(
                 {"fingerprint": questions_hash(questions), **counts}
             )

@@ -47,7 +47,7 @@ class Workers:
 
 def describe_model(lens: Lens, recipe: Recipe, revision: str) -> ModelRecord:
     """Run every check that the loaded model allows, before anything is written."""
-    Encoder(lens.tokenizer, recipe.prompt, recipe.extractors())
+    encoder = Encoder(lens.tokenizer, recipe.prompt, recipe.extractors())
     with warnings.catch_warnings(action="ignore", category=AnchorLensWarning):  # the summary has the notes
         check = lens.check()
     return ModelRecord(
@@ -58,7 +58,7 @@ def describe_model(lens: Lens, recipe: Recipe, revision: str) -> ModelRecord:
         n_layers=lens.n_layers,
         engine=check.engine,
         engine_error=check.error,
-        notes=list(check.notes),
+        notes=[*check.notes, *encoder.notes],
     )
 
 

@@ -71,6 +71,7 @@ def tabulate(
         *outcome_curves(cohort, outcomes),
         *stability_curves(cohort, scores),
     ]
+    notes = pd.DataFrame({"note": list(cautions(cohort, settings, refusals["idk_rate"]))})
     return Results(
         overview=described.overview.assign(**headline, **refusal_rates),
         answers=described.answers.merge(per_example, on="id", how="left"),
@@ -79,7 +80,7 @@ def tabulate(
         claims=table(claims),
         gaps=table([gaps]),
         exclusions=concatenate([described.exclusions, table(exclusions)]),
-        notes=table([pd.DataFrame({"note": list(cautions(cohort, settings, refusals["idk_rate"]))})]),
+        notes=concatenate([described.notes, table([notes])]),
     )
 
 

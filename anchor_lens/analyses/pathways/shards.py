@@ -1,7 +1,7 @@
 """What was measured on a dataset, shard by shard, and which of its answers can be analysed. No model runs here."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, runtime_checkable
@@ -14,11 +14,12 @@ from numpy import ndarray
 from anchor_lens.analyses.pathways.cohort import Graded, correctness, exclusion_rows
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.grading import Grade
+from anchor_lens.data.options import LETTERS
 from anchor_lens.data.spans import span
 from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.probes.crossfit import MIN_CLASS, require_both_classes
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.tables import Results, labelled
+from anchor_lens.results.tables import Results, labelled, noted
 
 
 @runtime_checkable
@@ -115,12 +116,42 @@ def describe_answers(measured: Measured) -> Results:
         overview[f"span_coverage_{grade}"] = 100 * sum(found) / len(found) if found else np.nan
     frame = answers.to_frame()
     frame["excluded"] = pd.Series([kept.excluded.get(answer.question.id) for answer in answers], dtype="string")
+    if labelled_elsewhere := sum(answer.question.correct is not None for answer in answers):
+        overview["labelled_elsewhere"] = labelled_elsewhere
+    overview |= _by_position(frame)
     return Results(
+        notes=noted(_cautions(answers), answers.model, answers.dataset).notes,
         overview=labelled(pd.DataFrame([overview]), answers.model, answers.dataset),
         answers=frame,
         exclusions=labelled(exclusion_rows("the analysis", kept.excluded.values()), answers.model, answers.dataset),
     )
 
 
+def _by_position(answers: pd.DataFrame) -> dict[str, int | float]:
+    """For each letter: how often it is the right option, the accuracy when it is, and how often it is chosen."""
+    columns: dict[str, int | float] = {}
+    for letter in LETTERS[: max(map(len, answers.get("choices", ())), default=0)]:
+        right = answers.loc[answers["gold_letter"] == letter, "grade"] == Grade.CORRECT.value
+        columns[f"answered_{letter}"], columns[f"accuracy_{letter}"] = len(right), 100 * right.mean()
+        columns[f"chosen_{letter}"] = int((answers["chosen_letter"] == letter).sum())
+    return columns
+
+
+def _cautions(answers: Answers) -> Iterator[str]:
+    questions = [answer.question for answer in answers]
+    counts = {
+        f"answers came with the questions, and may be from another model or prompt. If so, the probes show how "
+        f"{answers.model} reads them, not how it wrote them.": sum(q.prediction is not None for q in questions),
+        "answers were generated here, but keep a verdict that was made elsewhere.": sum(
+            q.correct is not None and q.prediction is None for q in questions
+        ),
+        "questions have a context that this prompt does not show; the prompt called context does.": sum(
+            bool(answer.question.context) and not answer.spans.get("context") for answer in answers
+        ),
+    }
+    yield from (f"{count} of {len(answers)} {what}" for what, count in counts.items() if count)
+
+
 def _is_graded(answer: Answer) -> bool:
-    return bool(answer.question.gold) or answer.grade in (Grade.CORRECT, Grade.INCORRECT)
+    has_key = bool(answer.question.gold) or answer.question.correct is not None
+    return has_key or answer.grade in (Grade.CORRECT, Grade.INCORRECT)

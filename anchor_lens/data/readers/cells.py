@@ -1,4 +1,4 @@
-"""One cell as text, a number, a list of answers or a passage."""
+"""One cell as text, a number, a verdict, a list of answers or a passage."""
 
 import ast
 import datetime
@@ -25,6 +25,14 @@ _WITH_DECIMAL_MARK = {
     ".": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][-+]?\d+)?"),
 }
+
+
+VERDICTS = dict.fromkeys(("1", "true", "yes", "y", "correct", "right"), True)
+VERDICTS |= dict.fromkeys(("0", "false", "no", "n", "incorrect", "wrong"), False)
+
+
+class JsonInteger(str):
+    """A whole number in a JSON file, kept as it was written."""
 
 
 class CellError(Exception):
@@ -69,6 +77,19 @@ def as_question(value: object) -> str | None:
 def as_texts(value: object) -> list[str]:
     """The texts in a list, an answer record, either one written out as text, or a single value."""
     return list(dict.fromkeys(_flatten(unpack(value))))
+
+
+def as_verdict(value: object) -> bool | None:
+    if (word := keyword(as_text(value))) and word not in VERDICTS:
+        raise CellError(f"holds {word[:60]!r} where a verdict is needed, such as 1 or 0, or true or false")
+    return VERDICTS.get(word)
+
+
+def keyword(value: object) -> str:
+    """A cell in one spelling, such as "true" for "TRUE." and "1" for 1.0, or "" for one that says nothing."""
+    text = "" if (value := plain(value)) is None else unicodedata.normalize("NFKC", str(value))
+    text = text.strip().casefold().removesuffix(".")
+    return "" if text in _NO_NUMBER else re.sub(r"^([01])(?:[.,]0+)?(?:e[-+]?0+)?$", r"\1", text)
 
 
 def unpack(value: object) -> object:

@@ -1,15 +1,21 @@
 """Where questions come from: a built-in set, the hub, a folder, a file or objects in memory."""
 
+import json
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from anchor_lens.data.questions import Question, Questions
-from anchor_lens.data.readers.columns import KNOWN_NAMES, assemble, names_field, wants_gold
+from anchor_lens.data.language import language_notes
+from anchor_lens.data.questions import Question, Questions, question_record
+from anchor_lens.data.readers.columns import FIELDS, names_field, wants_gold
+from anchor_lens.data.readers.layouts import holds_one_row
+from anchor_lens.data.readers.question_rows import QuestionFields, assemble
 from anchor_lens.data.readers.table_reader import (
     JSON_SUFFIXES,
     Header,
@@ -18,7 +24,7 @@ from anchor_lens.data.readers.table_reader import (
     filled,
     without_gz,
 )
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 
 BUILT_IN = {"geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl"}
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
@@ -72,14 +78,14 @@ def load_questions(
         and their `notes` say what else to know, such as a guessed encoding.
 
     Raises:
-        AnchorLensError: If the source cannot be read, is ambiguous, or has no gold answers.
+        AnchorLensError: If the source cannot be read, is ambiguous, or has neither gold answers nor verdicts.
 
     Example:
         >>> questions = load_questions("geography", limit=200)
     """
     reader = QuestionReader("the data", encoding, chosen=columns or {})
-    if unknown := [key for key in reader.chosen if key not in KNOWN_NAMES]:
-        raise AnchorLensError(f"There is no field {unknown[0]!r}; the fields are {', '.join(KNOWN_NAMES)}.")
+    if unknown := [key for key in reader.chosen if key not in FIELDS]:
+        raise AnchorLensError(f"There is no field {unknown[0]!r}; the fields are {', '.join(FIELDS)}.")
     if not isinstance(source, str | os.PathLike):
         _refuse_options("data in memory", split=split, revision=revision, config=config)
         default, rows = "questions", reader.memory_rows(source)
@@ -95,12 +101,14 @@ def load_questions(
         reader.origin, default = path.name, without_gz(path).stem
         reader.encoding = None if path in BUILT_IN.values() else encoding
         rows = reader.file_rows(path, split)
-    questions = assemble(list(map(_within_limits, rows)), reader.chosen, reader.origin)
+    questions = assemble([reader.with_class_names(_within_limits(row)) for row in rows], reader.chosen, reader.origin)
     if isinstance(source, Questions):
         default, reader.notes, reader.dropped = source.name, list(source.notes), Counter(source.dropped)
     reader.dropped.update(questions.dropped)
     notes = tuple(dict.fromkeys([*reader.notes, *questions.notes]))
     questions = Questions(questions.rows, name or default, dict(reader.dropped), notes)
+    for note in [] if isinstance(source, Questions) else language_notes(questions):
+        warnings.warn(note, AnchorLensWarning, stacklevel=2)
     if most_popular is not None:
         questions = questions.most_popular(most_popular)
     return questions if limit is None else questions.sample(limit, seed)
@@ -143,11 +151,29 @@ class QuestionReader(TableReader):
 
     chosen: Mapping[str, str] = field(default_factory=dict)
     """The columns that the user has named."""
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each `ClassLabel` column of `datasets`, what its numbers stand for."""
+
+    def take_schema(self, metadata: Mapping[bytes, bytes]) -> None:
+        with suppress(KeyError, ValueError, TypeError, AttributeError):  # another program's metadata
+            features = json.loads(metadata[b"huggingface"])["info"]["features"]
+            self.class_names = {name: own["names"] for name, own in features.items() if "names" in own}
+
+    def with_class_names(self, row: Row) -> Row:
+        """A label of -1, which marks a withheld answer, becomes an empty cell."""
+        named = {
+            column: names[number] if 0 <= number < len(names) else None
+            for column, names in self.class_names.items()
+            if isinstance(number := row.cells.get(column), int)
+        }
+        return row._replace(cells={**row.cells, **named}) if named else row
 
     def find_header(self, opening: Sequence[Row]) -> Header | None:
         if self.chosen.get("question", "").isdecimal():  # columns chosen by position
             width = max((len(line.cells) for line in opening), default=0)
             return ([str(number + 1) for number in range(width)], 0) if width > 1 else None
+        if opening and all(len(line.cells) == 6 and line.cells[5].strip() in tuple("ABCD") for line in opening):
+            return ["question", *"ABCD", "answer"], 0  # MMLU's own files have no header
         for index, line in enumerate(opening):
             if self._names(line.cells, "question") and (self._names(line.cells, "gold") or not wants_gold(self.chosen)):
                 return line.cells, index + 1
@@ -190,10 +216,13 @@ class QuestionReader(TableReader):
             yield row
 
     def memory_rows(self, source: object) -> Iterator[Row]:
+        if isinstance(features := getattr(source, "features", None), Mapping):
+            self.class_names = {name: own.names for name, own in features.items() if hasattr(own, "int2str")}
         for index, record in enumerate(self.object_rows(source)):
             where = f"index {index} of {self.origin}"
             if isinstance(record, Question):
-                record = {"question" if name == "text" else name: value for name, value in vars(record).items()}
+                record = QuestionFields(question_record(record), question=record.text)
+                del record["text"]
             if not isinstance(record, Mapping):
                 raise AnchorLensError(f"At {where}, a dict or a Question is needed, not {type(record).__name__}.")
             yield Row(where, record)
@@ -202,10 +231,13 @@ class QuestionReader(TableReader):
         """The rows of a JSON file that is one value, or None if that value is itself the only row."""
         if not isinstance(document, dict):
             return document if isinstance(document, list) else None
+        if holds_one_row(document):
+            return None
         values = list(document.values())
         lists = [key for key, value in document.items() if isinstance(value, list) and value]
         lists = [key for key in lists if isinstance(document[key][0], dict)]
-        if self._names(document.keys() - lists, "question"):  # column by column, as pandas and datasets save them
+        beside = document.keys() - lists - ({"instruction", "doc"} if lists else set())  # a wrapper may have these
+        if self._names(beside, "question"):  # column by column, as pandas and datasets save them
             if all(isinstance(column, dict) and column.keys() == values[0].keys() for column in values):
                 return [{name: column[index] for name, column in document.items()} for index in values[0]]
             return self.object_rows(document) if all(isinstance(column, list) for column in values) else None

@@ -23,7 +23,7 @@ from typing import Any, ClassVar, NamedTuple
 import chardet
 import numpy as np
 
-from anchor_lens.data.readers.cells import as_text
+from anchor_lens.data.readers.cells import JsonInteger, as_text
 from anchor_lens.errors import AnchorLensError
 
 MAX_ROWS = 5_000_000
@@ -88,6 +88,9 @@ class TableReader(ABC):
 
     def check_header(self, names: Sequence[str], where: str) -> None:  # noqa: B027 (optional)
         """Raise if a table with this header is of no use."""
+
+    def take_schema(self, metadata: Mapping[bytes, bytes]) -> None:  # noqa: B027 (optional)
+        """Learn what a Parquet file says about its columns, before its rows are read."""
 
     def free_text_rows(self, lines: Iterator[str]) -> Iterator[Row]:
         """The rows of a text that is neither JSON nor a table."""
@@ -185,6 +188,7 @@ class TableReader(ABC):
         try:
             file = pyarrow.parquet.ParquetFile(stream)
             self._check_count(file.metadata.num_rows)
+            self.take_schema(file.schema_arrow.metadata or {})
             self._check_size(sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)))
             for batch in file.iter_batches(64):  # few, since repeated values show their size only once read
                 self._check_size(unpacked := unpacked + batch.nbytes)
@@ -400,7 +404,9 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _PLAIN_JSON = json.JSONDecoder()
 # As an answer, 3.10 is not 3.1.
-_JSON_AS_WRITTEN = json.JSONDecoder(parse_int=str, parse_float=Decimal, object_pairs_hook=_unambiguous, strict=False)
+_JSON_AS_WRITTEN = json.JSONDecoder(
+    parse_int=JsonInteger, parse_float=Decimal, object_pairs_hook=_unambiguous, strict=False
+)
 
 
 def _shown(cell: Any) -> str:

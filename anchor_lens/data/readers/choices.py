@@ -1,0 +1,98 @@
+"""A source's multiple-choice options, and whether its gold answers name them by text, by label or by number."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from anchor_lens.data.options import LETTERS, MAX_CHOICES, by_label, by_number, by_text, without_letters
+from anchor_lens.data.readers.cells import CellError, as_text, plain, unpack
+from anchor_lens.errors import AnchorLensError
+
+
+class Options(NamedTuple):
+    """One row's options. An empty one is "", so that the others keep their places."""
+
+    texts: list[str]
+    labels: Sequence[str] = LETTERS
+
+
+class Keyed(NamedTuple):
+    where: str
+    options: Options
+    gold: list[str]
+
+
+def as_options(cell: object) -> Options:
+    """A list of texts or of labelled records, a record of both lists, a mapping from labels, or lines of text."""
+    value: Any = plain(unpack(cell))
+    texts: Sequence[object]
+    labels: Sequence[object] = LETTERS
+    match value:
+        case None:
+            texts = []
+        case str():
+            texts = value.strip().splitlines()
+        case {"text": listed, **rest}:
+            texts, labels = _listed(listed), _listed(rest.get("label")) or labels
+        case Mapping() if all(re.fullmatch(r"\w\d?", str(label)) for label in value):
+            texts, labels = list(value.values()), list(value)
+        case list() if value and all(isinstance(option, Mapping) and "text" in option for option in value):
+            texts = [option["text"] for option in value]
+            labels = [option.get("label", usual) for option, usual in zip(value, LETTERS, strict=False)]
+        case _:
+            texts = _listed(value) if isinstance(value, list | tuple) else [repr(value)]
+    return options_of(texts, labels)
+
+
+def options_of(cells: Sequence[object], labels: Sequence[object]) -> Options:
+    texts = [as_text(cell) or "" for cell in cells]
+    while texts and not texts[-1]:
+        texts.pop()
+    if len(texts) == 1 or len(texts) > MAX_CHOICES:
+        raise CellError(
+            f'must hold 2 to {MAX_CHOICES} options, as in ["Mars", "Venus"]; to ignore it, give --column choices='
+        )
+    return Options(without_letters(texts), [as_text(label) or "" for label in labels])
+
+
+def _listed(value: object) -> list[object]:
+    return list(value) if isinstance(value := plain(value), list | tuple) else []
+
+
+_READINGS: dict[str, Callable[[str, Options], int | None]] = {
+    "label": lambda gold, options: by_label(gold, options.texts, options.labels),
+    "text": lambda gold, options: by_text(gold, options.texts),
+    "index": lambda gold, options: by_number(gold, options.texts),
+    "number": lambda gold, options: by_number(gold, options.texts, first=1),
+}
+
+
+def gold_texts(rows: Sequence[Keyed], column: str, preferred: str | None) -> tuple[list[list[str]], list[str]]:
+    """Each row's gold answers as its options' texts, and notes.
+
+    The whole column decides how it is read, since a "2" may be an option's text as well as its place.
+    `preferred` is the reading to take where several fit.
+    """
+    keys = [(row, gold) for row in rows for gold in row.gold]
+    found = {name: [read(gold, row.options) for row, gold in keys] for name, read in _READINGS.items()}
+    fitting = [name for name, indices in found.items() if None not in indices]
+    used = preferred if preferred in fitting else min(found, key=lambda name: found[name].count(None))
+    if not preferred and used == "text" and "index" in fitting and found["text"] != found["index"]:
+        row, gold = next(key for key, a, b in zip(keys, found["text"], found["index"], strict=True) if a != b)
+        raise AnchorLensError(
+            f"At {row.where}, the {gold!r} in the column {column!r} could be an option's text or its index; "
+            f"give --column gold={column} for the text, or --column gold_index={column} for the index."
+        )
+    texts = []
+    for (row, gold), *tries in zip(keys, found[used], found["label"], found["text"], strict=True):
+        if (index := next((index for index in tries if index is not None), None)) is None:
+            raise AnchorLensError(
+                f"At {row.where}, the gold answer {gold[:60]!r} in the column {column!r} is none of the "
+                f"{len(row.options.texts)} options; if these are not its options, give --column choices=."
+            )
+        texts.append(row.options.texts[index])
+    notes = []
+    if keys and (used == "number" or (used == "index" and "number" in fitting)):
+        notes.append(f"The column {column} is read as counting the options from {int(used == 'number')}.")
+    remaining = iter(texts)
+    return [[next(remaining) for _ in row.gold] for row in rows], notes

@@ -1,0 +1,63 @@
+"""Fonts for letters that matplotlib's own lacks, such as those of a dataset's name in Japanese."""
+
+import unicodedata
+import warnings
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from anchor_lens.errors import AnchorLensWarning
+
+GLYPH_WARNINGS = r"Glyph \d+ .* missing from|Matplotlib currently does not support"
+_EAST_ASIAN = ("CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH")
+
+
+def add_fallback_fonts(figure: Figure) -> set[str]:
+    """Give each text the installed fonts that its letters need. Returns the letters that none has."""
+    missing = set()
+    for text in figure.findobj(Text):
+        if text.get_text().isascii():
+            continue
+        own = _letters_in(font_manager.findfont(text.get_fontproperties()))
+        families = {letter: _family_with(letter) for letter in text.get_text() if ord(letter) not in own}
+        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, families.values())])))
+        missing |= {letter for letter, family in families.items() if not family and letter.isprintable()}
+    return missing
+
+
+def warn_of_missing(letters: Collection[str]) -> None:
+    if letters:
+        fonts = " and ".join(sorted(set(map(_font_to_install, letters))))
+        warnings.warn(
+            f"No installed font has {''.join(sorted(letters)[:12])}, so figures show boxes in their place. "
+            f"Install {fonts}, delete matplotlib's cached fontlist file, and draw them again.",
+            AnchorLensWarning,
+            stacklevel=3,
+        )
+
+
+@cache
+def _letters_in(path: str) -> frozenset[int]:
+    with suppress(OSError, RuntimeError):  # a font that was removed, or that cannot be scaled
+        return frozenset(font_manager.get_font(path).get_charmap())
+    return frozenset()
+
+
+def _family_with(letter: str) -> str | None:
+    # Last Resort has a box for every character.
+    fonts = (
+        font for font in font_manager.fontManager.ttflist if "lastresort" not in font.name.lower().replace(" ", "")
+    )
+    upright = sorted((font for font in fonts if font.style == "normal"), key=lambda f: ("Sans" not in f.name, f.name))
+    return next((f.name for f in upright if f.weight in (400, "normal") and ord(letter) in _letters_in(f.fname)), None)
+
+
+def _font_to_install(letter: str) -> str:
+    script = unicodedata.name(letter, "?").split()[0]
+    if script in _EAST_ASIAN:
+        return "Noto Sans CJK"
+    return f"Noto Sans {script.title()}" if unicodedata.category(letter)[0] in "LM" else "Noto Sans Symbols"
