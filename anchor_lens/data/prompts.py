@@ -13,11 +13,11 @@ from anchor_lens.data.replies import Reply, split_reply
 from anchor_lens.errors import AnchorLensError
 
 REFUSAL = "I don't know"
-THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 _FIELD = re.compile(r"\{(question|context|choices)\}")
 # Without an instruction, small instruct models often end the line before they answer.
 _INSTRUCTION = "Answer each question in a few words."
+_PERMISSION = f'Answer each question. If you do not know the answer, say "{REFUSAL}".'
 _EXAMPLES = (
     ("Who wrote the novel Frankenstein?", "Mary Shelley"),
     ("Which planet is closest to the Sun?", "Mercury"),
@@ -29,6 +29,13 @@ _REFUSAL_EXAMPLES = (
     _EXAMPLES[1],
     ("In what year was the poet Ilse Tarnowby born?", REFUSAL),
     ("Which gas do plants take from the air?", "Carbon dioxide"),
+)
+_EXAMPLE_OPTIONS = (
+    ("Jane Austen", "Bram Stoker", "Mary Shelley", "Victor Hugo"),
+    ("Erik Dahl", "Anna Voss", "Karl Lind", "Ida Berg"),
+    ("Mercury", "Neptune", "Earth", "Saturn"),
+    ("1871", "1894", "1902", "1926"),
+    ("Helium", "Carbon dioxide", "Methane", "Argon"),
 )
 
 
@@ -90,13 +97,13 @@ class Prompt:
         Returns:
             A prompt to pass as `refusal_prompt`.
         """
-        return cls.few_shot(examples, f'Answer each question. If you do not know the answer, say "{REFUSAL}".')
+        return cls.few_shot(examples, _PERMISSION)
 
     def _fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
         """The template's text for one question, and where each field stands in it."""
         template = self.template.strip() if self.chat else self.template
         if question.choices and "{choices}" not in template:
-            template = template.replace("{question}", "{question}\n{choices}")
+            template = _FOR_CHOICES.get(template) or template.replace("{question}", "{question}\n{choices}")
         values = {"question": question.text, "context": question.context or "", "choices": lettered(question.choices)}
         text, ranges = "", {}
         for index, piece in enumerate(_FIELD.split(template)):
@@ -115,6 +122,28 @@ PROMPTS = {
     "chat": Prompt("{question}", chat=True, stop=(), max_new_tokens=128),
     "thinking": Prompt("{question}", chat=True, thinking=True, stop=(), max_new_tokens=2048),
     "refusal": Prompt.with_refusal(),
+}
+
+
+def _with_options(instruction: str, *answers: tuple[int, str]) -> str:
+    shots = (
+        f"Q: {_REFUSAL_EXAMPLES[n][0]}\n{lettered(_EXAMPLE_OPTIONS[n])}\nAnswer: {answer}\n\n" for n, answer in answers
+    )
+    return f"{instruction}\n\n{''.join(shots)}Q: {{question}}\n{{choices}}\nAnswer:"
+
+
+# Below lettered options, "A:" reads as one more of them, and small models then answer nothing.
+_FOR_CHOICES = {
+    PROMPTS["few-shot"].template: _with_options(
+        "Answer each question with one of its options.",
+        (0, "C. Mary Shelley"),
+        (2, "A. Mercury"),
+        (4, "B. Carbon dioxide"),
+    ),
+    PROMPTS["refusal"].template: _with_options(
+        _PERMISSION, *enumerate(["C. Mary Shelley", REFUSAL, "A. Mercury", REFUSAL, "B. Carbon dioxide"])
+    ),
+    PROMPTS["context"].template: "{context}\n\nAnswer from the passage above.\nQ: {question}\n{choices}\nAnswer:",
 }
 
 

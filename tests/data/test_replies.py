@@ -120,6 +120,13 @@ def test_options_follow_the_question_and_have_a_span(smol, prompt):
     assert (answer.grade, spelled(answer, "exact_answer")) == ("correct", "B")
 
 
+@pytest.mark.parametrize("prompt", ["few-shot", "refusal", "context"])
+def test_no_built_in_prompt_ends_in_what_looks_like_an_option(prompt):
+    text, _ = PROMPTS[prompt]._fill(replace(CHOICE, context="Mars is red."))
+    assert text.endswith("C. Jupiter\nAnswer:")
+    assert "\nA:" not in text
+
+
 def test_a_template_can_place_the_options(smol):
     encoder = Encoder(smol, al.Prompt("{choices}\n{question}"))
     assert smol.decode(encoder.encode(CHOICE).ids) == f"A. Venus\nB. Mars\nC. Jupiter\n{RED.text}"
