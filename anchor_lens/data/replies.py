@@ -25,7 +25,7 @@ _TOKEN = (
 )
 _END = re.compile(_TOKEN)
 _LEAD = re.compile(
-    r"(?:\s|<s>|<bos>|<\|begin_of_text\|>|<\|assistant\|>|<\|im_start\|>assistant|<start_of_turn>model"
+    r"(?:\s|<s>|<bos>|<\|(?:begin_of_text|startoftext)\|>|<\|assistant\|>|<\|im_start\|>assistant|<start_of_turn>model"
     r"|<\|start_header_id\|>assistant<\|end_header_id\|>)*+"
 )
 _NEXT_QUESTION = re.compile(r"(?:Q|Question):")
@@ -111,8 +111,8 @@ def shuts_reasoning(prompt: str) -> bool:
     return _ends_with(_CLOSE, prompt)
 
 
-def mentions_reasoning(template: str) -> bool:
-    return bool(_OPEN.search(template) or _CLOSE.search(template))
+def mentions_reasoning(text: str) -> bool:
+    return bool(_OPEN.search(text) or _CLOSE.search(text))
 
 
 def _ends_with(marks: re.Pattern[str], prompt: str) -> bool:

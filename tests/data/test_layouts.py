@@ -53,6 +53,7 @@ ONE_ROW = {
     "parts": {"messages": [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in (USER, ADA)]},
     "sharegpt": {"conversations": [{"from": "human", "value": "Who?"}, {"from": "gpt", "value": "Ada"}]},
     "completion": {"prompt": "Who?", "completion": " Ada"},
+    "reasoned completion": {"prompt": "Who?", "completion": "<think>Al?</think>\nAda"},
     "chat completion": {"prompt": [USER], "completion": [ADA]},
     "verl": {"prompt": [USER], "reward_model": {"style": "rule", "ground_truth": "Ada"}},
     "search-r1": {"prompt": [USER], "reward_model": {"ground_truth": {"target": ["Ada"]}}},
@@ -152,6 +153,11 @@ def test_options_and_the_ways_to_name_the_right_one(cells):
     assert only({"question": NEAREST, **cells}) == al.Question(NEAREST, "Mercury", choices=PLANETS)
 
 
+def test_openbookqa_keeps_its_options_beside_the_stem():
+    row = {"question_stem": NEAREST, "choices": {"text": PLANETS, "label": list("ABCD")}, "answerKey": "B"}
+    assert only(row) == al.Question(NEAREST, "Mercury", choices=PLANETS)
+
+
 def test_mmlus_own_files_have_no_header(tmp_path):
     (tmp_path / "astronomy.csv").write_text(f"{NEAREST},{','.join(PLANETS)},B\n")
     assert al.load_questions(tmp_path / "astronomy.csv").rows == (al.Question(NEAREST, "1", choices=PLANETS),)
@@ -216,6 +222,7 @@ def test_a_column_that_may_be_meant_is_pointed_out(cells, option):
         ({"answer": "Ada", "correct": 1}, "correct holds verdicts.* --column prediction=answer, or --column correct= "),
         ({"prediction": "Yes, it is.", "label": 1}, "give --column gold=label or --column correct=label"),
         ({"prediction": "Al", "correct": 1, "is_correct": 0}, "correct, is_correct could be .* --column correct=NAME"),
+        ({"prediction": "Al", "label": -1}, "'label' holds '-1' where a verdict is needed"),
         ({"choices": PLANETS, "answer": "E"}, "index 0 .* 'E' .* none of the 4 options"),
         ({"choices": PLANETS, "answer": "B. Venus"}, "none of the 4 options"),
         ({"options": "Mars; Venus", "answer": "A"}, "'options' must hold 2 to 26 options.* --column choices="),

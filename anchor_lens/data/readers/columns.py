@@ -173,9 +173,10 @@ class _Available:
         return [word for row in self.rows for cell in look_up(row.cells, column) if (word := keyword(cell))]
 
     def holds_verdicts(self, column: str) -> bool:
-        """Most cells decide, so that a stray one is reported. A reply counts by its opening: "No, it is not"."""
+        """Most cells decide, so that a stray one is reported. So is -1, which may mean wrong or unlabelled."""
+        # A reply counts by its opening: "No, it is not".
         openings = [re.split(r"[.,!] ", word, maxsplit=1)[0] for word in self.words(column)]
-        return 2 * sum(word in VERDICTS for word in openings) > len(openings)
+        return 2 * sum(word in VERDICTS or word == "-1" for word in openings) > len(openings)
 
     def holds_only_verdicts(self, column: str) -> bool:
         """Whether it says right or wrong, unlike the classes yes and no, or 0, 1 and 2."""

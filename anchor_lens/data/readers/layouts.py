@@ -21,6 +21,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "function_call", "observation", "ipython"), "tool"),
 }
 _CHAT_COLUMNS = ("messages", "conversations", "conversation", "prompt")
+_REPLIES = {"resps", "filtered_resps"}
 _ROWS_TRIED = 100
 
 
@@ -127,7 +128,8 @@ def _llms_know(cells: Cells) -> dict[str, object]:
 def _lm_eval(cells: Cells) -> dict[str, object]:
     arguments = _nested(cells, "arguments") or ()
     requests = [list(own.values()) for own in arguments.values()] if isinstance(arguments, Mapping) else arguments
-    replies = [own[0] for own in _nested(cells, "resps") or ()]  # as written, before a filter cut them down
+    # The replies as written, where the file has them, and not as a filter cut them down.
+    replies = [own[0] for own in _nested(cells, "resps") or ()] or _nested(cells, "filtered_resps")
     fields = {"id": _cell(cells, "doc_id"), "gold": _cell(cells, "target")}
     if requests and not names_field(map(str, cells), "question", {}):
         fields["question"] = requests[0][0]
@@ -147,16 +149,13 @@ def _lm_eval(cells: Cells) -> dict[str, object]:
 LAYOUTS = (
     Layout(
         "lm-evaluation-harness",
-        _has("doc", "target", "resps"),
+        lambda cells: _has("doc", "target")(cells) and not _REPLIES.isdisjoint(cells),
         _lm_eval,
         off=("correct",),
         note="The harness's replies are graded anew; to keep its verdicts, give --column correct=exact_match or =acc.",
     ),
-    Layout(
-        "CommonsenseQA",
-        lambda cells: look_up(cells, "question.stem"),
-        lambda cells: {"question": _cell(cells, "question.stem"), "choices": _cell(cells, "question.choices")},
-    ),
+    Layout("ARC", _has("question.stem"), lambda cells: {"question": _cell(cells, "question.stem")}),
+    Layout("ARC", _has("question.choices"), lambda cells: {"choices": _cell(cells, "question.choices")}),
     Layout(
         "conversation",
         lambda cells: _turns(cells) and not look_up(cells, "question"),
@@ -172,7 +171,7 @@ LAYOUTS = (
     ),
     Layout(
         "TruthfulQA",
-        lambda cells: _nested(cells, "mc1_targets") and not look_up(cells, "resps"),
+        lambda cells: _nested(cells, "mc1_targets") and _REPLIES.isdisjoint(cells),
         _marked_options,
         note="TruthfulQA lists the right option first, so a model that likes A does well on it.",
     ),
@@ -224,7 +223,7 @@ def _fields(layout: Layout, row: Row) -> dict[str, object]:
 def _flat(rows: Sequence[Row], dropped: Counter[str]) -> Iterator[Row]:
     """A row for each of SQuAD's questions, and for each of the harness's documents with its columns lifted out."""
     names = {name for row in rows for name in row.cells}
-    has_parts, has_doc = not names.isdisjoint({"paragraphs", "qas"}), {"doc", "resps"} <= names
+    has_parts, has_doc = not names.isdisjoint({"paragraphs", "qas"}), "doc" in names and not _REPLIES.isdisjoint(names)
     first_filter = rows[0].cells.get("filter") if rows else None
     for row in rows:
         paragraphs = [row.cells, *_records(row.cells, "paragraphs")] if has_parts else []

@@ -26,6 +26,7 @@ from anchor_lens.data.readers.choices import Keyed, Options, as_options, gold_te
 from anchor_lens.data.readers.columns import FRAMED_QUESTION, Columns, choose_columns, look_up, name_key, wants_gold
 from anchor_lens.data.readers.layouts import unfold
 from anchor_lens.data.readers.table_reader import Row
+from anchor_lens.data.replies import answer_in, mentions_reasoning
 from anchor_lens.errors import AnchorLensError
 
 # What TriviaQA's test split has in place of each answer.
@@ -113,7 +114,9 @@ def _subject_of_title(value: object) -> str | None:
 
 
 def _gold_answers(value: object) -> list[str]:
-    answers = (final[1].strip() if (final := _FINAL_ANSWER.search(text)) else text for text in as_texts(value))
+    """Of a worked solution or a reply that reasons first, only the answer."""
+    texts = ((mentions_reasoning(text) and answer_in(text)) or text for text in as_texts(value))
+    answers = (final[1].strip() if (final := _FINAL_ANSWER.search(text)) else text for text in texts)
     return [answer for answer in answers if answer != WITHHELD_ANSWER]
 
 
