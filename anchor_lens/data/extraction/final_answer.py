@@ -24,7 +24,8 @@ _DECLARATION = re.compile(
     re.I | re.M,
 )
 _CORRECTION = re.compile(
-    r"(?:(?<=[.!?…\n—;(])(?<!\bDr\.)|(?<=[,–-] )(?=(?-i:[a-z]|I )))[ *]{0,3}(?:(?:oh|hmm+|but|er|um|actually(?=,? no\b)),? )?"
+    r"(?:(?<=[.!?…\n—;(])(?<!\bDr\.)|(?<=[,–-] )(?=(?-i:[a-z]|I )))[ *]{0,3}"
+    r"(?:(?:oh|hmm+|but|er|um|actually(?=,? no\b)),? )?"
     r"(?:(?P<firm>no(?:pe)?(?= ?[,.!:;—–]| -| wait\b| it\b|\s{0,9}\Z)|(?:scratch|strike) that|my (?:mistake|bad)"
     r"|not (?:quite|really)(?=[,.!;])"
     r"|correction(?=[:,])|I was (?:wrong|mistaken)|I made (?:a mistake|an error)|let me correct (?:that|myself)"

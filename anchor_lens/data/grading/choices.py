@@ -101,7 +101,7 @@ def _groups(reply: str, mentions: list[_Mention]) -> list[list[_Mention]]:
     groups = [mentions[:1]] if mentions else []
     for one, other in pairwise(mentions):
         gap = reply[one.end : other.start]
-        is_pair = one.is_letter != other.is_letter and _SAME_BREATH.fullmatch(gap)
+        is_pair = one.is_letter != other.is_letter and bool(_SAME_BREATH.fullmatch(gap))
         is_pair = is_pair and (one.option == other.option or (one.is_letter and len(groups[-1]) == 1))
         is_turn = not any(map(str.isalpha, gap)) and _DENIED.search(reply[max(one.start - NEAR, 0) : one.start])
         if is_pair or (_LISTED.fullmatch(gap) and not (ends_sentence(gap) or ";" in gap or is_turn)):

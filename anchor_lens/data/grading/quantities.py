@@ -14,7 +14,8 @@ from anchor_lens.data.grading.verifier import same_formula
 
 _ROUGHLY = re.compile(r"(?:\s|[~$]|about|around|approximately|roughly|between|from|(?-i:[a-z]) ?=)*+", re.I)
 _UNIT = re.compile(
-    r"\s*+(?!(?:[ap]m|bce?|ad|ce)\b)(?:°\s?[CF]?|[a-z][a-z/]*(?:\^[23]|[²³])?(?: [a-z]+| Celsius| Fahrenheit){0,2})?[\s.]*+"
+    r"\s*+(?!(?:[ap]m|bce?|ad|ce)\b)"
+    r"(?:°\s?[CF]?|[a-z][a-z/]*(?:\^[23]|[²³])?(?: [a-z]+| Celsius| Fahrenheit){0,2})?[\s.]*+"
 )
 _WORDS = re.compile(r"(?<![\\{a-zA-Z])(?!sqrt|sin|cos|tan|log|exp|and\b)[a-zA-Z]{3}|^[A-Z*]{5,}$")
 _TO = re.compile(r"\s?(?:[-–—]|to)\s?")
