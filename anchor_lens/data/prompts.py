@@ -7,15 +7,17 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from anchor_lens.data.extraction import CharRange
+from anchor_lens.data.options import lettered
 from anchor_lens.data.questions import Question
+from anchor_lens.data.replies import Reply, split_reply
 from anchor_lens.errors import AnchorLensError
 
 REFUSAL = "I don't know"
-THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
-_FIELD = re.compile(r"\{(question|context)\}")
+_FIELD = re.compile(r"\{(question|context|choices)\}")
 # Without an instruction, small instruct models often end the line before they answer.
 _INSTRUCTION = "Answer each question in a few words."
+_PERMISSION = f'Answer each question. If you do not know the answer, say "{REFUSAL}".'
 _EXAMPLES = (
     ("Who wrote the novel Frankenstein?", "Mary Shelley"),
     ("Which planet is closest to the Sun?", "Mercury"),
@@ -28,16 +30,13 @@ _REFUSAL_EXAMPLES = (
     ("In what year was the poet Ilse Tarnowby born?", REFUSAL),
     ("Which gas do plants take from the air?", "Carbon dioxide"),
 )
-
-
-@dataclass(frozen=True)
-class Reply:
-    """Where the parts of a continuation lie, in characters."""
-
-    thinking: CharRange | None
-    answer: CharRange | None
-    """None while a think block is still open."""
-    stopped: bool
+_EXAMPLE_OPTIONS = (
+    ("Jane Austen", "Bram Stoker", "Mary Shelley", "Victor Hugo"),
+    ("Erik Dahl", "Anna Voss", "Karl Lind", "Ida Berg"),
+    ("Mercury", "Neptune", "Earth", "Saturn"),
+    ("1871", "1894", "1902", "1926"),
+    ("Helium", "Carbon dioxide", "Methane", "Argon"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,8 @@ class Prompt:
     """How a question is put to a model, and where its reply ends.
 
     Args:
-        template: Text with `{question}` and perhaps `{context}`. Any other braces are plain text.
+        template: Text with `{question}` and perhaps `{context}` and `{choices}`. Any other braces are plain text.
+            Without `{choices}`, a question's options follow it, a line each.
         chat: Whether to send the filled template as the user's message, in the model's own chat template.
         thinking: Whether to switch on the chat template's think block.
         stop: Strings that end the answer.
@@ -66,8 +66,8 @@ class Prompt:
         if "" in self.stop:
             raise AnchorLensError("An empty stop string would end every answer at once; for none, pass stop=().")
         fields = _FIELD.findall(self.template)
-        if fields.count("question") != 1 or fields.count("context") > 1:
-            raise AnchorLensError("A prompt template needs {question} once, and {context} at most once.")
+        if fields.count("question") != 1 or len(set(fields)) < len(fields):
+            raise AnchorLensError("A prompt template needs {question} once, and {context} and {choices} at most once.")
         if self.max_new_tokens < 1:
             raise AnchorLensError(f"A prompt must allow at least 1 new token, not {self.max_new_tokens}.")
         if self.thinking and not self.chat:
@@ -97,31 +97,23 @@ class Prompt:
         Returns:
             A prompt to pass as `refusal_prompt`.
         """
-        return cls.few_shot(examples, f'Answer each question. If you do not know the answer, say "{REFUSAL}".')
+        return cls.few_shot(examples, _PERMISSION)
 
     def _fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
         """The template's text for one question, and where each field stands in it."""
-        values = {"question": question.text.strip(), "context": (question.context or "").strip()}
+        template = self.template.strip() if self.chat else self.template
+        if question.choices and "{choices}" not in template:
+            template = _FOR_CHOICES.get(template) or template.replace("{question}", "{question}\n{choices}")
+        values = {"question": question.text, "context": question.context or "", "choices": lettered(question.choices)}
         text, ranges = "", {}
-        for index, piece in enumerate(_FIELD.split(self.template.strip() if self.chat else self.template)):
+        for index, piece in enumerate(_FIELD.split(template)):
+            start, text = len(text), text + (values[piece].strip() if index % 2 else piece)
             if index % 2:
-                ranges[piece] = (len(text), len(text) + len(values[piece]))
-            text += values[piece] if index % 2 else piece
+                ranges[piece] = (start, len(text))
         return text, ranges
 
-    def _split_reply(self, continuation: str, inside_think_block: bool = False) -> Reply:
-        """Find the think block and the answer. Stop strings count only once the answer has begun."""
-        thinking, start = None, 0
-        if inside_think_block or continuation.lstrip().startswith(THINK_OPEN):
-            before, closed, after = continuation.partition(THINK_CLOSE)
-            thinking = (0, len(before) + len(closed))
-            if not closed:
-                return Reply(thinking, None, stopped=False)
-            start = len(continuation) - len(after.lstrip())
-        stops = [at for stop in self.stop if (at := continuation.find(stop, start)) >= 0]
-        answer = continuation[start : min(stops, default=len(continuation))]
-        start += len(answer) - len(answer.lstrip())
-        return Reply(thinking, (start, start + len(answer.strip())), stopped=bool(stops))
+    def _split_reply(self, continuation: str, thinking: bool = False, special: Sequence[str] = ()) -> Reply:
+        return split_reply(continuation, self.stop, thinking, special)
 
 
 PROMPTS = {
@@ -130,6 +122,28 @@ PROMPTS = {
     "chat": Prompt("{question}", chat=True, stop=(), max_new_tokens=128),
     "thinking": Prompt("{question}", chat=True, thinking=True, stop=(), max_new_tokens=2048),
     "refusal": Prompt.with_refusal(),
+}
+
+
+def _with_options(instruction: str, *answers: tuple[int, str]) -> str:
+    shots = (
+        f"Q: {_REFUSAL_EXAMPLES[n][0]}\n{lettered(_EXAMPLE_OPTIONS[n])}\nAnswer: {answer}\n\n" for n, answer in answers
+    )
+    return f"{instruction}\n\n{''.join(shots)}Q: {{question}}\n{{choices}}\nAnswer:"
+
+
+# Below lettered options, "A:" reads as one more of them, and small models then answer nothing.
+_FOR_CHOICES = {
+    PROMPTS["few-shot"].template: _with_options(
+        "Answer each question with one of its options.",
+        (0, "C. Mary Shelley"),
+        (2, "A. Mercury"),
+        (4, "B. Carbon dioxide"),
+    ),
+    PROMPTS["refusal"].template: _with_options(
+        _PERMISSION, *enumerate(["C. Mary Shelley", REFUSAL, "A. Mercury", REFUSAL, "B. Carbon dioxide"])
+    ),
+    PROMPTS["context"].template: "{context}\n\nAnswer from the passage above.\nQ: {question}\n{choices}\nAnswer:",
 }
 
 

@@ -89,7 +89,7 @@ def tabulate(
         claims=table(claims),
         gaps=table([gaps]),
         exclusions=concatenate([described.exclusions, table(exclusions)]),
-        notes=table([pd.DataFrame({"note": notes})]),
+        notes=concatenate([described.notes, table([pd.DataFrame({"note": notes})])]),
     )
 
 
