@@ -53,6 +53,7 @@ class Stages:
 
     def run(self, start_workers: Callable[[ModelSource, Loading], Workers]) -> None:
         job, manifest = self._job, self._manifest
+        self._carry_over()
         self._refuse_to_lose_results()
         for source in job.models:
             with closing(start_workers(source, job.loading)) as pool:
@@ -74,6 +75,40 @@ class Stages:
 
     def _has_shards(self, cell: Cell) -> bool:
         return not any(map(damage, work.shard_folders(self._folder, cell)))
+
+    def _carry_over(self) -> None:
+        """Version 0.1.0 analysed as we do, but graded otherwise. Its results hold where no grade changes."""
+        folder, manifest, old = self._folder, self._manifest, self._analysis | {"anchor_lens": "0.1.0"}
+        begun = not manifest.analysis and any(
+            work.analysis_folder(folder, cell, old).exists() for cell in manifest.cells
+        )
+        if old == self._analysis or not (begun or manifest.analysis == old):
+            return
+        earlier, kept = self._tables_in(folder), []
+        for name in (TABLES_FOLDER, DETECTORS_FOLDER):
+            if (folder / name).exists() and not (shelved := self._shelf(old) / name).exists():
+                shutil.copytree(folder / name, shelved)
+        for cell in manifest.cells:
+            stages = work.analysis_folder(folder, cell, old)
+            own = Results(**{name: _rows_of(cell, table) for name, table in tables_of(earlier).items()})
+            grades = list(
+                (own if damage(stages / "pathways") else read_results(stages / "pathways")).answers.get("grade", ())
+            )
+            if not self._has_shards(cell):
+                note = (
+                    "These results are from anchor-lens 0.1.0. Their activations are gone, so they were not regraded."
+                )
+                kept += [own, noted([note] * bool(grades), cell.model, cell.dataset)]
+            elif grades == [answer.grade for answer in self._measured(cell).given]:
+                kept.append(own)
+                if stages.exists():
+                    stages.rename(work.analysis_folder(folder, cell, self._analysis))
+            else:
+                shutil.rmtree(folder / DETECTORS_FOLDER / cell.folder, ignore_errors=True)
+        with publishing(folder / TABLES_FOLDER) as draft:
+            write_tables(tables_of(combine(kept)), draft)
+        manifest.analysis = self._analysis
+        manifest.save(folder)
 
     def _refuse_to_lose_results(self) -> None:
         """Finished tables outlive their activations, but cannot be made again with another grader or probe."""
