@@ -80,7 +80,7 @@ def _draw_heads(chart: Chart, points: pd.DataFrame, axes: UserAxes) -> Figure:
 
 
 def _draw_heat(chart: Chart, points: pd.DataFrame, axes: UserAxes) -> Figure:
-    height = max(1.6, 0.2 * points["series"].nunique())
+    height = max(2.1, 0.2 * points["series"].nunique())
     figure, filled = panels(points, True, axes, "", stretch=1.6, share_y=False, height=height)
     reach = np.nan_to_num(points["value"].abs().max()) or 1.0
     colours = matplotlib.colormaps["RdBu"].with_extremes(bad="#BBBBBB")
