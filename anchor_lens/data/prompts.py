@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
 from anchor_lens.data.extraction import CharRange
@@ -113,7 +113,15 @@ class Prompt:
         return text, ranges
 
     def _split_reply(self, continuation: str, thinking: bool = False, special: Sequence[str] = ()) -> Reply:
-        return split_reply(continuation, self.stop, thinking, special)
+        reply = split_reply(continuation, self.stop, thinking, special)
+        start, end = reply.answer or (0, 0)
+        # A shorter line of the template may be an example's answer, or one that it offers.
+        is_instruction = continuation.count(" ", start, end) > 3 and continuation[start:end] in self.template.split(
+            "\n"
+        )
+        if reply.stopped and is_instruction and not reply.thinking and "\n" in continuation[:start]:
+            return replace(reply, answer=(start, start))  # it went on with the prompt, and gave no answer
+        return reply
 
 
 PROMPTS = {

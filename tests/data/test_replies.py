@@ -83,11 +83,16 @@ def test_spans_stop_before_end_tokens_and_tags(smol, text):
     assert "think" in text or spelled(answer, "answer") == "Mars."
 
 
-@pytest.mark.parametrize("opening", ["\n", " \n\n"])
+@pytest.mark.parametrize("opening", ["\n", " \n\n", "\nThe answer is:\n\n"])
 def test_an_opening_line_break_stops_nothing(smol, opening):
     encoder = Encoder(smol, PROMPTS["few-shot"])
     assert [encoder.reply(smol.encode(opening + rest)).stopped for rest in ("", "Mars", "Mars\n")] == [0, 0, 1]
     assert answered(smol, RED, f"{opening}Mars\nQ: More?").text == "Mars"
+
+
+def test_a_reply_that_goes_on_with_the_prompt_is_empty(smol):
+    echo = "\n\nAnswer from the passage above, in a few words.\n"
+    assert answered(smol, replace(RED, context="Mars is red."), echo, "context").grade == "empty"
 
 
 @pytest.mark.parametrize(

@@ -215,14 +215,10 @@ def _settle_verdicts(available: _Available, columns: dict[str, list[str]], chose
     answers = [name for name in answers if name not in columns["prediction"]]
     if not columns["prediction"]:
         if "correct" in chosen or set(answers) & set(available.among("answer")) or not (answers or columns["choices"]):
+            other = "correct= to ignore it" if answers else f"gold={verdicts} if it holds the gold answers"
             raise AnchorLensError(
                 f"In {origin}, the column {verdicts} holds verdicts, but no column is known to hold the answers that "
-                f"it judges; give --column prediction={'answer' if available.among('answer') else 'NAME'}, "
-                + (
-                    "or --column correct= to ignore it."
-                    if answers
-                    else f"or --column gold={verdicts} if it is the gold."
-                )
+                f"it judges; give --column prediction={[*available.among('answer'), 'NAME'][0]}, or --column {other}."
             )
         columns["correct"] = []
         note = f"The column {verdicts} is not used; name the answers that it judges with --column prediction=NAME."
