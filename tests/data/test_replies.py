@@ -83,7 +83,7 @@ def test_spans_stop_before_end_tokens_and_tags(smol, text):
     assert "think" in text or spelled(answer, "answer") == "Mars."
 
 
-@pytest.mark.parametrize("opening", ["\n", " \n\n", "\nThe answer is:\n\n"])
+@pytest.mark.parametrize("opening", ["\n", " \n\n", "\nThe answer is:\n\n", ":\n"])
 def test_an_opening_line_break_stops_nothing(smol, opening):
     encoder = Encoder(smol, PROMPTS["few-shot"])
     assert [encoder.reply(smol.encode(opening + rest)).stopped for rest in ("", "Mars", "Mars\n")] == [0, 0, 1]
