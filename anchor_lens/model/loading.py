@@ -37,8 +37,9 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
     if source.base and not find_spec("peft"):
         raise AnchorLensError(f"{source.name} is an adapter, which needs peft; install anchor-lens's extra lora.")
     placement: dict[str, Any] = {"device_map": loading.device_map} if loading.device_map else {"device": place}
+    offload = None
     if loading.offload_folder and loading.device_map:
-        placement["offload_folder"] = str(Path(loading.offload_folder).expanduser())
+        offload = str(Path(loading.offload_folder).expanduser())
     elif loading.offload_folder:
         warnings.warn("The offload folder is not used without a device map.", AnchorLensWarning, stacklevel=3)
     whole, words = source.base or source, source.tokenizer or source
@@ -55,15 +56,13 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
                 "device_map": loading.device_map,
                 "attn_implementation": "eager",
             }
-            network = _load_checked(
-                source, "", text_only=True, offload_folder=placement.get("offload_folder"), **options
-            )
+            network = _load_checked(source, "", text_only=True, offload_folder=offload, **options)
             return _boot(
                 "model", tokenizer, hf_model=network if loading.device_map else network.to(place), dtype=dtype
             ), tokenizer
         # TransformerLens would take a folder's short name for one of its own aliases of a hub model.
         name = whole.name if whole.commit else whole.place
-        loader = SimpleNamespace(from_pretrained=partial(_load_checked, source))
+        loader = SimpleNamespace(from_pretrained=partial(_load_checked, source, offload_folder=offload))
         return _boot(name, tokenizer, model_class=loader, dtype=dtype, **placement, **options), tokenizer
     except AnchorLensError:
         raise
@@ -108,8 +107,11 @@ def _merged(tuned: Any) -> Any:
 
 
 def _boot(name: str, tokenizer: Any, **options: Any) -> Any:
+    own = deepcopy(tokenizer)
+    if "name_or_path" not in own.init_kwargs:  # built in memory, where TransformerLens 3 would load it again by name
+        own.init_kwargs |= {"name_or_path": "", "add_bos_token": True}
     with for_text():
-        return mend(TransformerBridge.boot_transformers(name, tokenizer=deepcopy(tokenizer), **options))
+        return mend(TransformerBridge.boot_transformers(name, tokenizer=own, **options))
 
 
 def _load_checked(source: ModelSource, _name: str, text_only: bool = False, **options: Any) -> Any:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from statistics import median
 
+import numpy as np
 import rivals
 import torch
 from counting import counting, describe
@@ -25,9 +26,9 @@ def ours(lens: al.Lens, encoder: Encoder, questions: al.Questions) -> tuple[Acti
         shard = answer_and_measure(lens, encoder, part, SETTINGS, cuts="random")
         answers += shard.answers
         for name in ("clean", *CUTS):
-            for answer, row in zip(shard.answers, torch.from_numpy(shard.arrays[name]).unbind(1), strict=True):
-                if not row.isnan().any():
-                    found[answer.question.id, name] = row
+            for answer, row in zip(shard.answers, shard.arrays[name].swapaxes(0, 1), strict=True):
+                if not np.isnan(row).any():
+                    found[answer.question.id, name] = torch.from_numpy(row)
     return found, answers
 
 

@@ -41,8 +41,9 @@ def stock_run(model, ids, mode=None, keys=()):
         return weights.masked_fill(edges, 0) if mode == "zero" else weights
 
     with torch.no_grad(), patch("torch.nn.functional.softmax", cutting):
-        mask = (shown if mode == "hide" else torch.ones(count))[None].long()
-        output = model(input_ids=torch.tensor([ids]), attention_mask=mask, output_hidden_states=True, use_cache=False)
+        # Two rows, since older hybrids ignore the mask of a single one.
+        mask = (shown if mode == "hide" else torch.ones(count)).long().repeat(2, 1)
+        output = model(torch.tensor([ids] * 2), attention_mask=mask, output_hidden_states=True, use_cache=False)
     streams = [stream.reshape(-1, count, stream.shape[-1])[0] for stream in output.hidden_states[1:4]]
     return output.logits[0].log_softmax(dim=-1), torch.stack(streams, dim=1)
 

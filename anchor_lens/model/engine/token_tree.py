@@ -106,9 +106,12 @@ class TokenTree:
             table = self._tables[table_key] = grown
         table[nodes] = new
 
-    def fetch(self, table_key: tuple[int, str], nodes: Int[Tensor, "pack count"]) -> Float[Tensor, "pack count ..."]:
-        table = self._tables[table_key]
-        return table.index_select(0, nodes.to(table.device).flatten()).view(*nodes.shape, *table.shape[1:])
+    def fetch(
+        self, table_key: tuple[int, str], rows: Int[Tensor, "pack ..."], by_head: bool = False
+    ) -> Float[Tensor, "pack ..."]:
+        """A row is a node, or with `by_head` one head of a node, numbered across all nodes."""
+        table = self._tables[table_key].flatten(0, int(by_head))
+        return table.index_select(0, rows.to(table.device).flatten()).view(*rows.shape, *table.shape[1:])
 
     def _new_node(self) -> int:
         if self._free:
@@ -134,9 +137,10 @@ class TreeCache(DynamicCache):
     ) -> Float[Tensor, "pack head key width"]:
         """Store this pass's keys or values first, since one pack may attend to another's."""
         self._layout.keep(table_key, new.transpose(1, 2))
-        return self._tree.fetch(table_key, self._layout.on(new.device, "keys", self._layout.visible.view)).transpose(
-            1, 2
-        )
+        heads, visible = new.shape[1], self._layout.visible
+        # Fetched head by head, they need no second copy before the products.
+        rows = self._layout.on(new.device, f"keys of {heads}", lambda: heads * visible[:, None] + np.c_[:heads])
+        return self._tree.fetch(table_key, rows, by_head=True)
 
 
 _COPY_COST = 4

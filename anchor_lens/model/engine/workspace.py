@@ -159,7 +159,7 @@ class Workspace:
         if plan.hooks or len(request.read_at) > 1 or len(ids) > self._adapter.reuse_limit:
             return None
         recorded = self._recorded.get((plan.sites[0], ids[: request.read_at[0] + 1]))
-        return None if recorded is None else recorded[None, list(plan.layers)]
+        return None if recorded is None else torch.from_numpy(recorded.numpy()[None, list(plan.layers)])
 
     def _plan(
         self,
