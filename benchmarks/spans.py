@@ -12,6 +12,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerBase
 from anchor_lens.data.extraction import CharRange, key_phrase, question_keywords
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Model-labelled: the row of nq.jsonl, counted from 0, and the characters of its subject's name.
+NQ_SUBJECTS = Path(__file__).with_name("nq_subjects.csv")
 
 
 def places(piece: str, text: str, flags: int = 0) -> list[CharRange]:
@@ -66,16 +68,25 @@ def token_use(tokenizer: PreTrainedTokenizerBase, text: str) -> tuple[float, boo
     return taken / len(offsets), 0 < taken <= spare
 
 
+def question_sets(folder: Path) -> dict[str, list[tuple[str, str | None]]]:
+    """Each set's questions, with their subjects where those are known."""
+    rows = {name: read_rows(folder / f"{name}.jsonl") for name in ("popqa", "triviaqa", "hotpotqa", "nq")}
+    sets = {name: [(row["question"], row.get("subj")) for row in own] for name, own in rows.items()}
+    sets["popqa, lower"] = [(row["question"].lower(), (row["subj"] or "").lower()) for row in rows["popqa"]]
+    labels = (map(int, line.split(",")) for line in NQ_SUBJECTS.read_text(encoding="utf-8").splitlines()[1:])
+    questions = [row["question"] for row in rows["nq"]]
+    sets["nq, labelled"] = [(questions[row], questions[row][start:end]) for row, start, end in labels]
+    return sets
+
+
 def report_questions(folder: Path) -> None:
     tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
-    print(f"{'set':<10}{'questions':>10}{'tokens taken':>14}{'control possible':>18}{'subject covered':>17}")
-    for name in ("popqa", "triviaqa", "hotpotqa", "nq"):
-        rows = read_rows(folder / f"{name}.jsonl")
-        shares, controlled = zip(*(token_use(tokenizer, row["question"]) for row in rows), strict=True)
-        line = f"{name:<10}{len(rows):>10}{fmean(shares):>14.1%}{fmean(controlled):>18.1%}"
-        if name == "popqa":
-            found = (covers(question_keywords(row["question"]), row["question"], row["subj"]) for row in rows)
-            line += f"{fmean(found):>17.1%}"
+    print(f"{'set':<14}{'questions':>10}{'tokens taken':>14}{'control possible':>18}{'subject covered':>17}")
+    for name, rows in question_sets(folder).items():
+        shares, controlled = zip(*(token_use(tokenizer, text) for text, _ in rows), strict=True)
+        line = f"{name:<14}{len(rows):>10}{fmean(shares):>14.1%}{fmean(controlled):>18.1%}"
+        if any(subject for _, subject in rows):
+            line += f"{fmean(covers(question_keywords(text), text, subject or '') for text, subject in rows):>17.1%}"
         print(line)
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from anchor_lens.data.extraction.frames import framed_subject
 from anchor_lens.data.extraction.words import (
     AUXILIARIES,
     FUNCTION_WORDS,
@@ -49,6 +50,11 @@ def find_subject(text: str, subject: str) -> CharRange | None:
         return whole, text[start:end] == subject and start > 0, start
 
     return max(_places(text, subject), key=merit, default=None)
+
+
+def occurrences(text: str, phrase: str) -> list[CharRange]:
+    """Every place where `phrase` stands as whole words, whatever its case or accents."""
+    return [(a, b) for a, b in _places(text, phrase) if not (text[a - 1 : a].isalnum() or text[b : b + 1].isalnum())]
 
 
 def _places(text: str, subject: str) -> Iterator[CharRange]:
@@ -116,6 +122,8 @@ def _subjects(question: Passage) -> list[Chunk]:
     half = _tokens(question.words) / 2
     quotes = [quote for quote in question.quotes() if _tokens(question.words_of(quote)) < half]
     if not names and not quotes:
+        if (framed := framed_subject(question.words)) and _may_be_name(question, framed):
+            return [framed, *reversed(chunks)]
         names = _after_property(question)
 
     def weight(chunk: Chunk) -> tuple[bool, int, int]:
@@ -139,12 +147,30 @@ def _title(question: Passage, names: list[Chunk]) -> Chunk | None:
     for number in (chunk for chunk in question.chunks if chunk.kind in ("number", "date")):
         first = number.first if number.last == first - 1 else first
         last = number.last if number.first == last + 1 else last
-    return Chunk("name", first, last)
+    to_end = Chunk("name", first, len(found) - 1)
+    return to_end if first == last and _is_sentence_case(found, to_end) else Chunk("name", first, last)
+
+
+def _is_sentence_case(found: list[Word], title: Chunk) -> bool:
+    """Tells "Who wrote God is dead?" from "Who was Napoleon's wife?" and "Who did Anne marry?"."""
+    is_plain = not any(word.key in ("'s", "do", "does", "did") for word in found) and found[-1].key not in STOP_WORDS
+    return is_plain and title.last - title.first < 4 and framed_subject(found) == title
+
+
+def _may_be_name(question: Passage, framed: Chunk) -> bool:
+    """Whoever types capitals gives them to names, except in the likes of "Who wrote the hobbit?"."""
+    return question.text.islower() or (len(question.words) <= 8 and question.words[framed.first].key == "the")
 
 
 def _after_property(question: Passage) -> list[Chunk]:
     """With no capitals to go by, the subject is among the phrases after the first content word."""
-    phrases = [chunk for chunk in question.chunks if chunk.kind == "phrase"]
+    phrases: list[Chunk] = []
+    is_lower = question.text.islower()
+    for chunk in (chunk for chunk in question.chunks if chunk.kind == "phrase"):
+        link = [word.key for word in question.words[phrases[-1].last + 1 : chunk.first]] if phrases else None
+        # In lower case, "isle of man" is one name.
+        is_linked = link in (["of"], ["'s"]) and is_lower
+        phrases.append(replace(phrases.pop(), last=chunk.last) if is_linked else chunk)
     if phrases and phrases[0].first == 1 and question.words[0].key in QUESTION_WORDS:
         rest = [replace(phrases[0], first=2)] if phrases[0].last > 1 else []
         return rest + phrases[1:] or phrases

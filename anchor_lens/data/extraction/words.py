@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 
@@ -152,6 +153,16 @@ def gap_before(text: str, found: Sequence[Word], index: int) -> str:
 
 def ends_sentence(gap: str) -> bool:
     return re.search(r"[.!?]\S*\s|[\n。]", gap) is not None
+
+
+def sentences(text: str) -> list[CharRange]:
+    """Each sentence or line, with its punctuation and without the space around it."""
+    found, edges = words(text), [0]
+    for index in range(1, len(found)):
+        if ends_sentence(gap := gap_before(text, found, index)):
+            edges.append(found[index].start - len(re.split(r"[\s。]", gap)[-1]))
+    pieces = ((start, text[start:end]) for start, end in pairwise([*edges, len(text)]))
+    return [(at + len(own) - len(own.lstrip()), at + len(own.rstrip())) for at, own in pieces if own.strip()]
 
 
 Kind = Literal["quote", "date", "number", "name", "phrase"]
