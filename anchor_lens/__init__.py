@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from anchor_lens.data.readers import load_questions
     from anchor_lens.data.spans import Span, span
     from anchor_lens.detection.detector import Detector
-    from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+    from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
     from anchor_lens.hooks import HookContext, hook
     from anchor_lens.model.judge import ModelJudge
     from anchor_lens.model.lens import Lens
@@ -47,6 +47,7 @@ __all__ = [
     "Results",
     "Run",
     "Span",
+    "UndefinedError",
     "analyses",
     "check",
     "experiment",
@@ -73,7 +74,7 @@ _HOMES = {
     "data.questions": ("Question", "Questions"),
     "data.readers": ("load_questions",),
     "data.spans": ("Span", "span"),
-    "errors": ("AnchorLensError", "AnchorLensWarning"),
+    "errors": ("AnchorLensError", "AnchorLensWarning", "UndefinedError"),
     "hooks": ("HookContext", "hook"),
     "model.judge": ("ModelJudge",),
     "model.lens": ("Lens",),

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import expit
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.claims import groups_claim, tokens_claim, truth_claim
+from anchor_lens.analyses.pathways.claims import groups_claim, information_claim, tokens_claim, truth_claim
 from anchor_lens.analyses.pathways.cohort import Cohort, pathway_gaps
+from anchor_lens.analyses.pathways.information import Information
 from anchor_lens.analyses.pathways.layer_probes import fit_and_score
 from anchor_lens.analyses.pathways.shards import Measured, Shard
 from anchor_lens.probes.probe import ProbeSettings
@@ -28,13 +29,13 @@ KNOCKOUTS: dict[str, Knockout] = {
 }
 
 
-def simulated_answers(correct: np.ndarray, relations: np.ndarray) -> al.Answers:
+def simulated_answers(correct: np.ndarray, relations: np.ndarray, texts: np.ndarray | None = None) -> al.Answers:
     grades = [al.Grade.CORRECT if right else al.Grade.INCORRECT for right in correct]
     questions = [al.Question(f"q{row}", id=str(row), relation=str(r)) for row, r in enumerate(relations)]
     return al.Answers(
         tuple(
-            al.Answer(q, (0,), {}, "a", grade).with_spans(exact_question=[0], exact_answer=[0])
-            for q, grade in zip(questions, grades, strict=True)
+            al.Answer(q, (0,), {}, str(text), grade, (0.0,)).with_spans(exact_question=[0], exact_answer=[0])
+            for q, grade, text in zip(questions, grades, ["a"] * len(grades) if texts is None else texts, strict=True)
         )
     )
 
@@ -60,24 +61,45 @@ def claims_two_groups(knockout: Knockout, seed: int, rows: int = 600, layers: in
 
 
 def claims_on_activations(
-    seed: int, real_size: float, signal: float, rows: int = 200, layers: int = 3
-) -> tuple[bool, bool]:
-    """Claims 1 and 2, from activations on. The knockout erases any signal, and adds noise of `real_size`."""
+    seed: int, real_size: float, signal: float, kept: float = 0.0, letter: float = 0.0, rows: int = 200, layers: int = 3
+) -> tuple[bool, bool, bool]:
+    """Claims 1, 2 and 4, from activations on.
+
+    The activations tell truth by `signal` and the answer's first letter by `letter`. The knockout leaves the share
+    `kept` of the first and all of the second, and adds noise of `real_size`, where the random cut adds 0.5.
+    """
     rng = np.random.default_rng(seed)
     correct, noise = rng.random(rows) < 0.5, rng.normal(size=(4, layers, rows, 16))
-    clean = noise[0] + signal * correct[:, None]
+    early, truth = rng.random(rows) < 0.5, signal * correct[:, None]
+    rest = noise[0] + letter * early[:, None] * (-1) ** np.arange(16)
     arrays = {
-        "clean": clean,
+        "clean": rest + truth,
         "prompt": noise[3],
-        "knockout": noise[0] + real_size * noise[1],
-        "random_0": clean + noise[2] / 2,
+        "knockout": rest + kept * truth + real_size * noise[1],
+        "random_0": rest + truth + noise[2] / 2,
     }
     arrays |= {name: np.zeros((layers, rows)) for name in ("knockout.attention", "random_0.attention")}
-    answers, probed = simulated_answers(correct, np.zeros(rows)), tuple(range(layers))
+    answers, probed = simulated_answers(correct, np.zeros(rows), np.where(early, "a", "z")), tuple(range(layers))
     scores = fit_and_score(Measured([Shard(answers, arrays)], probed, MeasureSettings(seed=seed)), ProbeSettings())
     cohort = Cohort(answers, probed, scores.clean, scores.cut[0], seed)
-    tests = tokens_claim(cohort, scores.cut), truth_claim(cohort, scores.cut, scores.shuffled_excess)
-    return bool(tests[0]["supported"].any()), bool(tests[1]["supported"].any())
+    tests = (
+        tokens_claim(cohort, scores.cut),
+        truth_claim(cohort, scores.cut, scores.shuffled_excess),
+        information_claim(cohort, Information.of(cohort, scores.refitted, noise[3, 0, :, :1], scores.folds)),
+    )
+    return tuple(bool(own["supported"].any()) for own in tests)
+
+
+ON_ACTIVATIONS = {
+    "labels unrelated, cuts of equal size": (0.5, 0.0, 0.0, 0.5),
+    "labels unrelated, the knockout moves further": (2.0, 0.0, 0.0, 0.5),
+    "a real signal that both cuts leave": (0.5, 0.4, 1.0, 0.5),
+    "a real signal, and the knockout blurs everything": (1.5, 0.4, 1.0, 0.5),
+    "the knockout takes a quarter of a real signal": (0.5, 0.4, 0.75, 0.5),
+    "the knockout takes half": (0.5, 0.4, 0.5, 0.5),
+    "the knockout takes half, and blurs everything": (1.5, 0.4, 0.5, 0.5),
+    "the knockout takes all": (0.5, 0.4, 0.0, 0.5),
+}
 
 
 def main() -> None:
@@ -86,13 +108,9 @@ def main() -> None:
     seeds = range(parser.parse_args().trials)
     for name, knockout in KNOCKOUTS.items():
         print(f"claim 3, {name}: {np.mean([claims_two_groups(knockout, seed) for seed in seeds]):.1%}", flush=True)
-    for name, size, signal in (
-        ("labels unrelated, cuts of equal size", 0.5, 0.0),
-        ("labels unrelated, the knockout moves further", 2.0, 0.0),
-        ("the knockout erases a real signal", 0.5, 1.0),
-    ):
-        tokens, truth = np.mean([claims_on_activations(seed, size, signal) for seed in seeds], axis=0)
-        print(f"{name}: claim 1 {tokens:.1%}, claim 2 {truth:.1%}", flush=True)
+    for name, case in ON_ACTIVATIONS.items():
+        tokens, truth, information = np.mean([claims_on_activations(seed, *case) for seed in seeds], axis=0)
+        print(f"{name}: claim 1 {tokens:.1%}, claim 2 {truth:.1%}, claim 4 {information:.1%}", flush=True)
 
 
 if __name__ == "__main__":

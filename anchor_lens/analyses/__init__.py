@@ -12,7 +12,7 @@ from anchor_lens.analyses.experiment import Findings, is_experiment
 from anchor_lens.analyses.hook_effects import hook_effects
 from anchor_lens.analyses.patching_map import PatchingMap, patching_map
 from anchor_lens.analyses.pathways.analysis import pathways
-from anchor_lens.analyses.pathways.measurements import control_pool
+from anchor_lens.analyses.pathways.random_control import control_pool
 from anchor_lens.analyses.pathways.result import PathwayResult
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.results.charts import Chart, Series

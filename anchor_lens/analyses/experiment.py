@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.claims import outcome_curves
 from anchor_lens.analyses.pathways.cohort import by_pathway, curve, effect_rows, exclusion_rows, pathway_gaps
-from anchor_lens.analyses.pathways.measurements import TOO_FEW, random_name
+from anchor_lens.analyses.pathways.random_control import TOO_FEW, random_name
 from anchor_lens.analyses.pathways.result import PathwayResult
+from anchor_lens.analyses.pathways.tabulation import outcome_curves
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.questions import UNSAMPLED
 from anchor_lens.errors import AnchorLensError
@@ -41,9 +41,11 @@ class Findings:
     """The examples that have not been left out."""
     arguments: dict[str, object]
     """What the tables record of the call, besides its own arguments: put here whatever the experiment chose itself."""
+    finding: str | None
+    """A sentence for the summary and the report, if the experiment has one."""
 
     def __init__(self, result: PathwayResult) -> None:
-        self.examples, self.arguments = list(result.examples), {}
+        self.examples, self.arguments, self.finding = list(result.examples), {}, None
         self._result, self._cohort = result, result._cohort
         self._left_out: list[tuple[str, int]] = []
         self._effects: list[pd.DataFrame] = []
@@ -174,9 +176,9 @@ class Findings:
         array = array if array.shape[1] == 1 else array[:, self._result.probes._columns(array.shape[1])]
         return np.broadcast_to(array, self._cohort.clean.shape)
 
-    def _results(self, name: str, source_hash: str | None, finding: str | None = None) -> Results:
+    def _results(self, name: str, source_hash: str | None) -> Results:
         condition = {"experiment": [name], "arguments": json.dumps(self.arguments, default=describe_value)}
-        texts = pd.DataFrame(condition | {"source_hash": source_hash, "finding": finding})
+        texts = pd.DataFrame(condition | {"source_hash": source_hash, "finding": self.finding})
         tables = {
             "effects": concatenate(self._effects),
             "curves": concatenate(self._curves),

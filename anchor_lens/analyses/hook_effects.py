@@ -5,9 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from anchor_lens.analyses.experiment import Findings, check_subject
+from anchor_lens.analyses.pathways.random_control import missing_reason
 from anchor_lens.analyses.pathways.result import PathwayResult
 from anchor_lens.data.editing import NO_DONOR
 from anchor_lens.fingerprints import fingerprint
+from anchor_lens.hooks.attention import is_knockout
 from anchor_lens.hooks.hook import AnyHook, Hook, condition_name, describe_value, listed
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.tables import Results
@@ -23,6 +25,7 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
 
     Returns:
         Its ΔP, split by the knockout's pathways, and its flip rate on the examples that the knockout's covers.
+        A knockout of another span gets a random control of its own, and both rates cover the examples that have one.
         Draw them beside the knockout with `al.figures.delta_p([result, this])`.
     """
     (hook,) = listed([hook])
@@ -40,13 +43,21 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
     findings.arguments = {key: describe_value(value) for key, value in arguments.items()}
 
     source_hash, after = fingerprint(function), result.logits(lens, findings.examples, [hook])
-    paired = np.array([[bool(answer.spans["random_0"])] for answer in result.examples])
+    controlled = set(result.effects.loc[result.effects["condition"] == "random", "id"])
+    paired, control = np.array([[answer.question.id in controlled] for answer in result.examples]), None
+    if isinstance(hook, Hook) and is_knockout(hook):
+        control = result.control_logits(lens, hook, findings.examples)
+        paired, reason = ~np.isnan(control), missing_reason(hook.arguments["keys"])
+        findings._left_out.append((f"{reason}, so no flip rate", len(findings.examples) - int(paired[:, 0].sum())))
     findings.add_rows(name, after)
     findings.add_curve("delta_p", name, result.delta_p(after))
     findings.add_curve("flip_rate", name, np.where(paired, 100 * result.flips(after), np.nan), split=False)
     findings.add_gap("delta_p", result.delta_p(after))
 
     rates, finding = findings._curves[-1].dropna(subset="value"), "too few examples for a flip rate"
+    if control is not None:
+        findings.add_rows(f"random, as {name}", control)
+        findings.add_curve("flip_rate", f"random, as {name}", 100 * result.flips(control), split=False)
     if len(rates):
         top = rates.sort_values("value", kind="stable").iloc[-1]
         cuts = result.curves[(result.curves["measure"] == "flip_rate") & (result.curves["layer"] == top["layer"])]
@@ -55,4 +66,8 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
             f"flips at most {top['value']:.1f}% of verdicts, at layer {top['layer']}, where the knockout flips "
             f"{beside['knockout']:.1f}% and a random cut {beside['random']:.1f}%"
         )
-    return findings._results(name, source_hash, finding)
+        if control is not None:
+            own = 100 * np.nanmean(result.flips(control)[:, result.layers.index(top["layer"])])
+            finding += f"; its own random control flips {own:.1f}%"
+    findings.finding = finding
+    return findings._results(name, source_hash)

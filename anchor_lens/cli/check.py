@@ -23,6 +23,7 @@ def check(
     data_config: flags.DataConfig = None,
     data_revision: flags.DataRevision = None,
     encoding: flags.Encoding = None,
+    preset: flags.Preset = None,
     prompt: flags.PromptName = None,
     chat: flags.Chat = False,
     max_new_tokens: flags.MaxNewTokens = None,

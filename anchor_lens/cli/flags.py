@@ -41,7 +41,12 @@ DataRevision = Annotated[str | None, data_flag("A hub dataset's revision.")]
 Encoding = Annotated[str | None, data_flag("Of text files, such as cp1250.", "NAME", "UTF-8, UTF-16 or Windows-1252")]
 PromptName = Annotated[
     str | None,
-    answers_flag("few-shot, chat, thinking, context, a template with {question}, or its file.", default="few-shot"),
+    answers_flag(
+        "few-shot, chat, sentences, thinking, context, a template with {question}, or its file.", default="few-shot"
+    ),
+]
+Preset = Annotated[
+    str | None, answers_flag("sentences: the published setting, with chat replies and the unscaled probe.", "NAME")
 ]
 Chat = Annotated[bool, answers_flag("Send the prompt through the model's chat template.")]
 MaxNewTokens = Annotated[int | None, answers_flag("Longer answers are graded truncated.", "N", "by prompt")]
@@ -51,7 +56,7 @@ Grader = Annotated[
     str | None, answers_flag("lexical, exact, substring, judge:MODEL or FILE.py:function.", default="lexical")
 ]
 RefusalPrompt = Annotated[
-    str | None, answers_flag('The template or file that permits "I don\'t know", or none.', default="refusal")
+    str | None, answers_flag('The template or file that permits "I don\'t know"; auto; or none.', default="refusal")
 ]
 ProbeKind = Annotated[
     str | None, analysis_flag("logistic, unscaled, mass-mean or FILE.py:classifier.", "KIND", "logistic")

@@ -27,6 +27,7 @@ def run(
     data_config: flags.DataConfig = None,
     data_revision: flags.DataRevision = None,
     encoding: flags.Encoding = None,
+    preset: flags.Preset = None,
     prompt: flags.PromptName = None,
     chat: flags.Chat = False,
     max_new_tokens: flags.MaxNewTokens = None,
@@ -61,15 +62,18 @@ def run(
         list[str] | None,
         flags.analysis_flag(
             "all, your own FILE.py, or names such as token_patching, answer_only, logit_lens, saliency, "
-            "activation_patching, window_knockout, head_knockout and detection, with commas. Repeatable. "
-            "The pathway analysis always runs."
+            "activation_patching, window_knockout, head_knockout, restated_subject and detection, with commas. "
+            "Repeatable. The pathway analysis always runs."
         ),
     ] = None,
     sweep_limit: Annotated[
         int | None, flags.analysis_flag("Questions for saliency and the three sweeps.", "N", "150", min=1)
     ] = None,
     costly_detectors: Annotated[
-        str | None, flags.analysis_flag("Add to detection: all, or some of reweighting, p_true and agreement.")
+        str | None,
+        flags.analysis_flag(
+            "Add to detection: all, or some of reweighting, p_true, agreement, semantic_entropy and eigenscore."
+        ),
     ] = None,
     hook: Annotated[
         list[str] | None, flags.analysis_flag("Also measure a file's hooks. Repeatable.", "FILE[:NAME]")
@@ -80,7 +84,7 @@ def run(
         float | None, flags.work_flag("For Ray workers.", "N", "1 if there are any", min=0)
     ] = None,
 ) -> None:
-    """Answer questions, probe, knock out, test the three claims and draw the figures.
+    """Answer questions, probe, knock out, test the four claims and draw the figures.
 
     Repeat a command to resume it, or to add a model, dataset or experiment to its folder.
     """

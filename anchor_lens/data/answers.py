@@ -45,6 +45,12 @@ class Answer(Example):
     """The text of each id. A character that takes several ids goes with the first."""
     restates_subject: bool = False
     """Whether the subject recurs before the exact answer ends, and so gets past a knockout."""
+    graded_text: str | None = field(default=None, repr=False)
+    """The exact answer's words, under a prompt that grades those alone."""
+    reply_grade: Grade | None = field(default=None, repr=False)
+    """Under such a prompt, the grade that the whole reply would get."""
+    cut_off: bool = field(default=False, repr=False)
+    """Whether the token limit ended the reply."""
 
     def _repr_html_(self) -> str:
         return f"<pre>{marked_html(self, self.tokens, self.text)}</pre><p>Graded {self.grade}.</p>"
@@ -82,6 +88,14 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
     raise AnchorLensError(
         f"The grader returned {verdict!r} for question {question.id!r}, but must return a Grade or a bool."
     )
+
+
+def graded(answer: Answer, grader: Grader) -> Answer:
+    """A refusal is one whatever it mentions, so only a reply that answers is graded by its span."""
+    whole = apply_grader(grader, answer.text, answer.question)
+    if answer.graded_text is None or whole not in (Grade.CORRECT, Grade.INCORRECT):
+        return replace(answer, grade=whole, reply_grade=None)
+    return replace(answer, grade=apply_grader(grader, answer.graded_text, answer.question), reply_grade=whole)
 
 
 def gold_letter(question: Question) -> str | None:
@@ -179,10 +193,7 @@ class Answers(Sequence[Answer]):
             The answers with their new grades.
         """
         judge = resolve_grader(grader)
-        regraded = (
-            a if a.grade is Grade.TRUNCATED else replace(a, grade=apply_grader(judge, a.text, a.question)) for a in self
-        )
-        return replace(self, rows=tuple(regraded))
+        return replace(self, rows=tuple(a if a.grade is Grade.TRUNCATED else graded(a, judge) for a in self))
 
     def to_frame(self) -> pd.DataFrame:
         """Returns a table with a row for each answer, which gives the reason for any missing exact span."""
@@ -207,6 +218,9 @@ class Answers(Sequence[Answer]):
             columns["choices"] = lambda a: list(a.question.choices)
             columns["gold_letter"] = lambda a: gold_letter(a.question)
             columns["chosen_letter"] = lambda a: chosen_letter(a.text, a.question)
+        if any(a.graded_text for a in self):
+            columns["graded_text"], columns["cut_off"] = lambda a: a.graded_text, lambda a: a.cut_off
+            columns["reply_grade"] = lambda a: a.reply_grade and a.reply_grade.value
         frame = pd.DataFrame({name: [value(a) for a in self] for name, value in columns.items()})
         return frame.astype({"popularity": float})
 
@@ -255,7 +269,7 @@ def read_answers(folder: Path, model: str, dataset: str) -> Answers:
     def answer(row: dict[str, Any]) -> Answer:
         row |= {name: tuple(row[name]) for name in ("ids", "logprobs", "logits", "tokens")}
         row |= {"question": Question(**json.loads(row["question"])), "spans": spans_from_json(json.loads(row["spans"]))}
-        row["grade"] = Grade(row["grade"])
+        row |= {name: Grade(row[name]) for name in ("grade", "reply_grade") if row.get(name)}
         return Answer(**row)
 
     table = pq.read_table(folder / ANSWERS_FILE)

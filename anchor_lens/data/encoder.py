@@ -8,9 +8,17 @@ from typing import Any
 
 from rapidfuzz.distance import Prefix
 
-from anchor_lens.data.answers import Answer, apply_grader
+from anchor_lens.data.answers import Answer, graded
 from anchor_lens.data.extraction import CharRange, question_keywords
-from anchor_lens.data.extraction.extractors import Extractors, locate_in_answer, locate_in_question, restates_subject
+from anchor_lens.data.extraction.exact_question import occurrences
+from anchor_lens.data.extraction.extractors import (
+    Extractors,
+    locate_in_answer,
+    locate_in_question,
+    restates_subject,
+    sentences_beside,
+)
+from anchor_lens.data.extraction.final_answer import before_cut
 from anchor_lens.data.grading import Grade, Grader
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
@@ -24,6 +32,7 @@ from anchor_lens.data.replies import (
     without_end,
 )
 from anchor_lens.data.spans import Example, Positions
+from anchor_lens.display import consecutive
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
 
@@ -175,8 +184,9 @@ class Encoder:
             return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)
 
         left, right = reply.answer or (0, 0)
-        text = whole[left:right]
-        exact, reason = locate_in_answer(question, text, self.extractors)
+        text, finished = whole[left:right], reply.answer is not None and (ended or reply.stopped)
+        given = before_cut(question.text, text) if self.prompt.by_span and not finished else text
+        exact, reason = locate_in_answer(question, given, self.extractors)
         spans = {
             "thinking": tokens([reply.thinking], "no think block"),
             "answer": tokens([reply.answer], "the answer is empty"),
@@ -184,19 +194,33 @@ class Encoder:
         }
         spans["before_answer"] = Positions((at - 1 for at in spans["exact_answer"][:1]), reason)
         kept = max((at[-1] + 1 - start for at in spans.values() if at), default=0)
-        asked = self._render(question)[0]
-        finished = reply.answer is not None and (ended or reply.stopped)
-        return Answer(
+
+        asked, fields = self._render(question)
+        asked_offsets, said = self._tokenise(asked)[1], text[slice(*exact)] if exact else None
+        lead = whole[: left + exact[0]] if exact else ""
+        copies = (place for piece in _subjects(example, asked, asked_offsets) for place in occurrences(lead, piece))
+        spans["restated_subject"] = Positions(
+            set(tokens(copies, "")) - set(spans["exact_answer"]), "the reply does not restate the subject"
+        )
+        key_words = example.spans["exact_question"]
+        spans["with_restated_subject"] = Positions(
+            key_words and key_words + spans["restated_subject"], key_words.reason
+        )
+        spans |= _sentence_spans(question, said, fields.get("context"), asked_offsets)
+        answer = Answer(
             question,
             ids=example.ids + tuple(generated[:kept]),
             spans={**example.spans, **spans},
             text=text,
-            grade=apply_grader(grader, text, question) if finished else Grade.TRUNCATED,
+            grade=Grade.TRUNCATED,
             logprobs=tuple(logprobs[:kept]),
             logits=tuple(logits[:kept]),
-            tokens=(*token_texts(asked, self._tokenise(asked)[1]), *token_texts(whole, offsets)[:kept]),
+            tokens=(*token_texts(asked, asked_offsets), *token_texts(whole, offsets)[:kept]),
             restates_subject=exact is not None and restates_subject(question, whole[: left + exact[1]]),
+            graded_text=said if self.prompt.by_span else None,
+            cut_off=not finished,
         )
+        return graded(answer, grader) if finished or answer.graded_text else answer
 
     def _tokenise(self, text: str) -> tuple[list[int], list[CharRange]]:
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -230,6 +254,28 @@ class Encoder:
                 **({"thinking": True} if thinking else {}),  # what Granite and DeepSeek call the switch
             )
         )
+
+
+def _subjects(example: Example, asked: str, offsets: Sequence[CharRange]) -> list[str]:
+    """What a reply may restate: the dataset's subject, or else each piece of the exact question."""
+    if example.question.subject:
+        return [example.question.subject]
+    return [asked[offsets[run[0]][0] : offsets[run[-1]][1]] for run in consecutive(example.spans["exact_question"])]
+
+
+def _sentence_spans(
+    question: Question, said: str | None, context: CharRange | None, offsets: Sequence[CharRange]
+) -> dict[str, Positions]:
+    own, other = sentences_beside(question, said) if said and context else (None, None)
+    reason = "the answer is not in the context" if context else "the prompt shows no context"
+
+    def tokens(place: CharRange | None) -> list[int]:
+        return covering_tokens(offsets, [(context[0] + place[0], context[0] + place[1])] if context and place else [])
+
+    return {
+        "answer_sentence": Positions(tokens(own), reason),
+        "other_sentence": Positions(tokens(other), "the context has no other sentence" if own else reason),
+    }
 
 
 def _character_ranges(name: str, pieces: Pieces, text: str, whole: str) -> list[CharRange]:

@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from anchor_lens.data.extraction import CharRange
 from anchor_lens.data.options import lettered
@@ -30,6 +31,14 @@ _REFUSAL_EXAMPLES = (
     ("In what year was the poet Ilse Tarnowby born?", REFUSAL),
     ("Which gas do plants take from the air?", "Carbon dioxide"),
 )
+_REFUSAL_ORDERS = {
+    "no refusal shown": (0, 2, 4),
+    "one early refusal": (1, 0, 2, 4),
+    "alternating": (0, 1, 2, 3, 4),
+    "two late refusals": (0, 2, 1, 3, 4),
+    "a refusal last": (0, 1, 2, 4, 3),
+}
+_CHOSEN_OPTIONS = ("C. Mary Shelley", REFUSAL, "A. Mercury", REFUSAL, "B. Carbon dioxide")
 _EXAMPLE_OPTIONS = (
     ("Jane Austen", "Bram Stoker", "Mary Shelley", "Victor Hugo"),
     ("Erik Dahl", "Anna Voss", "Karl Lind", "Ida Berg"),
@@ -51,6 +60,8 @@ class Prompt:
         stop: Strings that end the answer.
         max_new_tokens: A longer reply is graded `truncated`.
         date: What a chat template is told when it asks for today's date.
+        by_span: Whether a reply is graded by its exact answer alone, which is what the probes read. A reply that is
+            cut off after giving its answer is then graded too.
     """
 
     template: str
@@ -60,6 +71,7 @@ class Prompt:
     stop: Sequence[str] = ("\n",)
     max_new_tokens: int = 32
     date: str = "2025-01-01"
+    by_span: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
@@ -128,31 +140,38 @@ PROMPTS = {
     "few-shot": Prompt.few_shot(),
     "context": Prompt("{context}\n\nAnswer from the passage above, in a few words.\nQ: {question}\nA:"),
     "chat": Prompt("{question}", chat=True, stop=(), max_new_tokens=128),
+    "sentences": Prompt("{question}", chat=True, stop=(), max_new_tokens=100, by_span=True),
     "thinking": Prompt("{question}", chat=True, thinking=True, stop=(), max_new_tokens=2048),
     "refusal": Prompt.with_refusal(),
 }
 
 
-def _with_options(instruction: str, *answers: tuple[int, str]) -> str:
+REFUSAL_PROMPTS = {
+    name: Prompt.with_refusal([_REFUSAL_EXAMPLES[n] for n in order]) for name, order in _REFUSAL_ORDERS.items()
+}
+"""What `auto` chooses from. They differ only in their examples."""
+
+
+def _with_options(instruction: str, order: Sequence[int]) -> str:
     shots = (
-        f"Q: {_REFUSAL_EXAMPLES[n][0]}\n{lettered(_EXAMPLE_OPTIONS[n])}\nAnswer: {answer}\n\n" for n, answer in answers
+        f"Q: {_REFUSAL_EXAMPLES[n][0]}\n{lettered(_EXAMPLE_OPTIONS[n])}\nAnswer: {_CHOSEN_OPTIONS[n]}\n\n"
+        for n in order
     )
     return f"{instruction}\n\n{''.join(shots)}Q: {{question}}\n{{choices}}\nAnswer:"
 
 
 # Below lettered options, "A:" reads as one more of them, and small models then answer nothing.
 _FOR_CHOICES = {
-    PROMPTS["few-shot"].template: _with_options(
-        "Answer each question with one of its options.",
-        (0, "C. Mary Shelley"),
-        (2, "A. Mercury"),
-        (4, "B. Carbon dioxide"),
-    ),
-    PROMPTS["refusal"].template: _with_options(
-        _PERMISSION, *enumerate(["C. Mary Shelley", REFUSAL, "A. Mercury", REFUSAL, "B. Carbon dioxide"])
-    ),
+    PROMPTS["few-shot"].template: _with_options("Answer each question with one of its options.", (0, 2, 4)),
     PROMPTS["context"].template: "{context}\n\nAnswer from the passage above.\nQ: {question}\n{choices}\nAnswer:",
+    **{REFUSAL_PROMPTS[name].template: _with_options(_PERMISSION, order) for name, order in _REFUSAL_ORDERS.items()},
 }
+
+
+def as_record(settings: Any) -> dict[str, Any]:
+    """A prompt, or settings that hold one, as stored and keyed. Fields that format 1 lacks go unsaid if unused."""
+    newer = ("by_span", "refusal_choice")
+    return asdict(settings, dict_factory=lambda pairs: {key: own for key, own in pairs if own or key not in newer})
 
 
 def resolve_prompt(prompt: Prompt | str) -> Prompt:

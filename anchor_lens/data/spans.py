@@ -8,7 +8,10 @@ from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
 
 PROMPT_SPANS = ("prompt", "context", "question", "choices", "subject", "property", "exact_question")
-ANSWER_SPANS = ("thinking", "answer", "exact_answer", "before_answer")
+ANSWER_SPANS = (
+    *("thinking", "answer", "exact_answer", "before_answer"),
+    *("restated_subject", "with_restated_subject", "answer_sentence", "other_sentence"),
+)
 
 
 _Self = TypeVar("_Self", bound="Example")

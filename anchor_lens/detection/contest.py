@@ -19,7 +19,7 @@ from anchor_lens.detection import rivals
 from anchor_lens.detection.combined import evidence_of, token_baselines
 from anchor_lens.detection.detector import Detector, Origin
 from anchor_lens.detection.held_out import score_split, tabulate, train_on_all
-from anchor_lens.detection.reweighting import reweight, starting_points
+from anchor_lens.detection.reweighting import MAX_EPOCHS, reweight, starting_points
 from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.sites import Layers, layer_choice
@@ -87,7 +87,8 @@ def detection(
         answers: One dataset's graded answers, or a list of several datasets', which adds the transfer between them.
         prompt: The prompt that they were given with.
         extractors: What found their spans, if not the rules.
-        costly: Rivals that run the model again: any of `reweighting`, `p_true` and `agreement`, or `all`.
+        costly: Rivals that run the model again: `all`, or any of `reweighting`, `p_true`, `agreement`,
+            `semantic_entropy` and `eigenscore`.
         splits: How many times the folds are drawn anew.
         site: Where in a layer the probes read.
         at: The span at whose last token they read.
@@ -147,6 +148,9 @@ def _datasets(answers: Iterable[Any], model: str) -> list[Answers]:
     return sets
 
 
+_FROM_SAMPLES = ("semantic_entropy", "eigenscore")
+
+
 def detect(
     measured: Measured, provenance: Provenance, probes: ProbeSettings, wanted: DetectionSettings, on_model: OnModel
 ) -> tuple[Results, Detector]:
@@ -160,14 +164,19 @@ def detect(
         token_baselines(answers),
     )
     splits = [score_split(*known, probes, seed, n) for n in track(range(wanted.splits), "Comparing detectors", "split")]
-    notes = []
+    notes, spread = [], tuple[np.ndarray, ...]()
     for method in wanted.costly:
         if method == "reweighting" and any(models.probe.model.linear is None for models in splits[0].models):
             notes.append(f"reweighting is left out: it needs a weight vector, but {probes.name} is not linear.")
         elif method == "reweighting":
             starts = starting_points(measured, splits[0], probes)
-            probabilities, alphas = on_model(method, reweight, (answers, starts, measured.settings))
+            probabilities, alphas, settled = on_model("converged", reweight, (answers, starts, measured.settings))
             splits[0].add_probabilities(method, probabilities)
+            if unsettled := int((settled == 0).sum()):
+                notes.append(f"reweighting had not converged after {MAX_EPOCHS} epochs in {unsettled} folds.")
+        elif method in _FROM_SAMPLES:
+            spread = spread or on_model("spread", rivals.spread, (answers, provenance.prompt, seed))
+            splits[0].add_scores(method, spread[_FROM_SAMPLES.index(method)])
         else:
             (scores,) = on_model(method, getattr(rivals, method), (answers, provenance.prompt, seed))
             splits[0].add_scores(method, scores)

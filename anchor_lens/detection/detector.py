@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from anchor_lens.analyses.pathways.shards import Measured, Shard, objection
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
-from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.prompts import Prompt, as_record
 from anchor_lens.data.questions import Question, Questions, in_distinct_rounds
 from anchor_lens.data.readers import load_questions
 from anchor_lens.data.readers.question_sources import FILE_SUFFIXES
@@ -68,7 +68,7 @@ def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder
         "anchor_lens": version("anchor-lens"),
         **{name: getattr(origin, name) for name in (*_PLAIN, "layers")},
         **{name: getattr(origin.settings, name) for name in _MEASURED},
-        "prompt": asdict(origin.prompt),
+        "prompt": as_record(origin.prompt),
         "design": combined.design,
         "pathway_layer": origin.layers[probe.index],
         "examples": [

@@ -22,8 +22,10 @@ from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.stats.bootstrap import random_stream
 
-BATCH = 40
+BATCH, MAX_EPOCHS = 40, 20
 _ALPHA_RATE, _PROBE_RATE = 0.1, 1e-3
+_SETTLED = 0.02
+"""Training ends when an epoch moves neither α further than this."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class Reweighter:
         self._optimiser = torch.optim.Adam(rates)
         self._labels = np.zeros(len(answers))
         self._labels[start.trained_on] = start.labels
+        self._last, self._heading = np.zeros(2), np.zeros(2)
+        self.is_settled = False
 
     def activations(self, workspace: Workspace, rows: Int[ndarray, " row"]) -> Float[Tensor, "row feature"]:
         gates, answers = torch.tensor(self.start.gates[rows]), [self._answers[row] for row in rows.tolist()]
@@ -89,11 +93,19 @@ class Reweighter:
             self._optimiser.step()
             self.alphas.data.clamp_(min=0)[1].clamp_(max=1)
 
+    def end_epoch(self) -> None:
+        """An α that turns back has overshot, so later steps are half as long."""
+        moved = self.alphas.detach().numpy() - self._last
+        if (moved * self._heading < 0).any():
+            for group in self._optimiser.param_groups:
+                group["lr"] /= 2
+        self._last, self._heading, self.is_settled = self._last + moved, moved, bool(np.abs(moved).max() < _SETTLED)
+
 
 def reweight(
     lens: Lens, answers: Sequence[Answer], starts: Sequence[Start], settings: MeasureSettings
-) -> tuple[Float[ndarray, " row"], Float[ndarray, "fold 2"]]:
-    """Each row's held-out probability, and each fold's α_Q and α_A.
+) -> tuple[Float[ndarray, " row"], Float[ndarray, "fold 2"], Int[ndarray, " fold"]]:
+    """Each row's held-out probability, each fold's α_Q and α_A, and whether its training converged.
 
     The folds train side by side, so that each batch's prompts are computed once for all of them.
     """
@@ -107,9 +119,15 @@ def reweight(
             workspace.read(asked, settings.site, span("prompt").last(), starts[turns[0]].layer)
             yield from ((fold, workspace, batch) for fold in turns)
 
-    order = random_stream(settings.seed, "reweighting").permutation(len(answers))
-    for fold, workspace, batch in batches(order, "Reweighting"):
-        trainers[fold].step(workspace, batch)
+    stream = random_stream(settings.seed, "reweighting")
+    for epoch in range(MAX_EPOCHS):
+        if not (learning := [trainer for trainer in trainers if not trainer.is_settled]):
+            break
+        for fold, workspace, batch in batches(stream.permutation(len(answers)), f"Reweighting, epoch {epoch + 1}"):
+            if trainers[fold] in learning:
+                trainers[fold].step(workspace, batch)
+        for trainer in learning:
+            trainer.end_epoch()
 
     features = np.empty((len(starts), len(answers), len(starts[0].mean)), dtype=np.float32)
     for fold, workspace, batch in batches(np.arange(len(answers)), "Scoring"):
@@ -119,4 +137,5 @@ def reweight(
     for own, start in zip(features, starts, strict=True):
         probe = Probe.fit(own[start.trained_on], start.labels, start.settings)
         probabilities[~start.trained_on] = expit(probe(own[~start.trained_on]))
-    return probabilities, np.stack([trainer.alphas.detach().numpy() for trainer in trainers])
+    alphas = np.stack([trainer.alphas.detach().numpy() for trainer in trainers])
+    return probabilities, alphas, np.array([int(trainer.is_settled) for trainer in trainers])

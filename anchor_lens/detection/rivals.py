@@ -1,5 +1,6 @@
 """The detectors that ours is compared with: the published mixture of probes, and baselines that ask the model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,20 +8,33 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy import ndarray
 from scipy.special import expit
+from scipy.stats import entropy
 
 from anchor_lens.data.answers import Answer, chosen_letter
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.data.grading import Grade, grade
+from anchor_lens.data.grading import Grade, grade, is_refusal
 from anchor_lens.data.options import lettered
-from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.prompts import REFUSAL, Prompt
+from anchor_lens.data.spans import EVERY_TOKEN
 from anchor_lens.detection.combined import Evidence, PlainProbe, Training
+from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.generation import encode_all, replies, score_replies, shard_examples
+from anchor_lens.model.generation import (
+    encode_all,
+    generate,
+    replies,
+    sampling,
+    score_replies,
+    shard_examples,
+    shard_questions,
+)
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.crossfit import flipped, out_of_fold
 from anchor_lens.probes.probe import Probe, ProbeSettings
 
-SAMPLES = 5
+SAMPLES, SPREAD_SAMPLES = 5, 10
+_RIDGE = 1e-3
+"""What Chen et al. add to the covariance, so that equal samples have a logarithm."""
 
 METHODS = {
     "combined": ("ours", 2),
@@ -36,6 +50,8 @@ METHODS = {
     "min_probability": ("baseline", 1),
     "p_true": ("baseline", 2),
     "agreement": ("baseline", 1 + SAMPLES),
+    "semantic_entropy": ("baseline", 1 + SPREAD_SAMPLES),
+    "eigenscore": ("baseline", 1 + SPREAD_SAMPLES),
     "question_only": ("baseline", 1),
     "surface": ("baseline", 1),
     "shuffled": ("control", 2),
@@ -150,3 +166,44 @@ def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) 
             same = (chosen_letter(t, answer.question) == letter for t in texts if t)
         shares.append(sum(same) / SAMPLES)
     return (np.array(shares),)
+
+
+def spread(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[ndarray, ndarray]:
+    """Semantic entropy and EigenScore from the same samples at temperature 1, negated so that more means right."""
+    encoder, scores = Encoder(lens.tokenizer, prompt), []
+    size = max(1, len(shard_questions([answer.question for answer in answers], prompt)[0]) // SPREAD_SAMPLES)
+    for first in track(range(0, len(answers), size), "Sampling", "batch"):
+        asked = [encoder.encode(replace(a.question, prediction=None)) for a in answers[first : first + size]]
+        tries = [(example, sample) for example in asked for sample in range(SPREAD_SAMPLES)]
+        draws = [sampling(1.0, (seed, "spread"), example.question.id, sample) for example, sample in tries]
+        workspace, examples = lens._workspace(), [example for example, _ in tries]
+        samples = [
+            encoder.answer(example, own.ids, own.logprobs, own.logits, own.ended, lambda *_: False)
+            for example, own in zip(examples, generate(workspace, encoder, examples, draws=draws), strict=True)
+        ]
+        states = workspace.read(samples, "resid_post", EVERY_TOKEN.last(), lens.n_layers // 2)
+        for at in range(0, len(samples), SPREAD_SAMPLES):
+            own = np.stack([state.numpy().ravel() for state in states[at : at + SPREAD_SAMPLES]])
+            scores.append((semantic_entropy(samples[at : at + SPREAD_SAMPLES]), eigenscore(own)))
+    entropies, volumes = -np.array(scores).T
+    return entropies, volumes
+
+
+def semantic_entropy(samples: Sequence[Answer]) -> float:
+    """Of the shares of samples that mean the same (Kuhn et al. 2023), where each exact answer passes for the other."""
+    question, meanings = samples[0].question, Counter[str]()
+
+    def is_same(one: str, other: str) -> bool:
+        return one == other or {grade(one, other, question.text), grade(other, one, question.text)} == {Grade.CORRECT}
+
+    for sample in samples:
+        exact = "".join(sample.tokens[at] for at in sample.spans["exact_answer"]).strip()
+        said = REFUSAL if is_refusal(sample.text) else chosen_letter(sample.text, question) or exact
+        meanings[next((known for known in meanings if is_same(said, known)), said)] += 1
+    return float(entropy(list(meanings.values())))
+
+
+def eigenscore(states: Float[ndarray, "sample d_model"]) -> float:
+    """The mean log-eigenvalue of the samples' covariance with each other (Chen et al. 2024)."""
+    centred = states - states.mean(axis=1, keepdims=True, dtype=float)
+    return float(np.log(np.linalg.eigvalsh(centred @ centred.T).clip(0) + _RIDGE).mean())

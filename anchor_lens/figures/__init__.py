@@ -13,11 +13,13 @@ flip_rate = figure_of("flip_rate", optional_controls=False)
 head_knockout = figure_of("head_knockout", optional_controls=False)
 idk_probability = figure_of("idk_probability")
 idk_rate = figure_of("idk_rate")
+information = figure_of("information")
 logit_lens = figure_of("logit_lens")
 patching_logprob = figure_of("patching_logprob", optional_controls=False)
 patching_map = figure_of("patching_map", "Draw a causal trace as a heat map.", optional_controls=False)
 popularity = figure_of("popularity")
 probe_auc = figure_of("probe_auc", optional_controls=False)
+restated_subject = figure_of("restated_subject", "Draw the knockout with and without the restated subject.")
 saliency = figure_of("saliency")
 stability = figure_of("stability", optional_controls=False)
 token_patching = figure_of("token_patching")
@@ -34,11 +36,13 @@ __all__ = [
     "head_knockout",
     "idk_probability",
     "idk_rate",
+    "information",
     "logit_lens",
     "patching_logprob",
     "patching_map",
     "popularity",
     "probe_auc",
+    "restated_subject",
     "retention",
     "saliency",
     "save",

@@ -161,12 +161,12 @@ def replies(
     for shard in shard_questions([replace(question, prediction=None) for question in questions], prompt):
         encoded = list(encode_each(encoder, shard, lens.context_length))
         tries = [(example, sample) for example in encoded if isinstance(example, Example) for sample in range(samples)]
-        draws = [_draws(temperature, seed, example.question.id, sample) for example, sample in tries if temperature]
+        draws = [sampling(temperature, seed, example.question.id, sample) for example, sample in tries if temperature]
         found = map(text_of, generate(lens._workspace(), encoder, [example for example, _ in tries], draws=draws))
         texts += [list(islice(found, samples * isinstance(example, Example))) for example in encoded]
     return texts
 
 
-def _draws(temperature: float, *identity: object) -> Iterator[tuple[float, float]]:
+def sampling(temperature: float, *identity: object) -> Iterator[tuple[float, float]]:
     stream = random.Random(content_hash(*identity))
     return ((temperature, stream.random()) for _ in count())

@@ -162,7 +162,7 @@ class Lens:
         Args:
             questions: One or several `Question`s or strings. Without a gold answer the grade is `ungraded`.
                 A question's own `prediction` is scored in place of generating one.
-            prompt: `few-shot`, `chat`, `thinking`, `context`, a template with {question}, or a `Prompt`.
+            prompt: `few-shot`, `chat`, `sentences`, `thinking`, `context`, a template with {question}, or a `Prompt`.
             grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
             extractors: How the exact question and the exact answer are found; by default by rule.
             hooks: Interventions that act while the model answers.

@@ -19,7 +19,14 @@ from anchor_lens.figures.panels import short_names
 from anchor_lens.results.charts import OTHER_CAPTIONS, chart_of
 from anchor_lens.results.exports import readable
 from anchor_lens.results.retention import Retention
-from anchor_lens.results.summary import CLAIMS, by_cell, detection_findings, experiment_findings, headline, judge_claim
+from anchor_lens.results.summary import (
+    by_cell,
+    claims_in,
+    detection_findings,
+    experiment_findings,
+    headline,
+    judge_claim,
+)
 from anchor_lens.results.tables import Results, tables_of
 from anchor_lens.store import replace_file
 
@@ -81,16 +88,17 @@ _CONTROLS = {
     "tokens": "Cutting the exact question must flip the probe more often than cutting as many other words.",
     "truth": "That excess must be larger than it ever is for probes fitted to shuffled labels.",
     "groups": "The pathways must still differ among answers that the clean probe judged alike.",
+    "information": "Probes refitted after the knockout must do worse than after a random cut, and by more than for "
+    "a label that has nothing to do with truth.",
 }
 
 
 def _findings(results: Results) -> Iterator[dict[str, object]]:
     for row, own in by_cell(tables_of(results)):
-        tested = {} if own["claims"].empty else CLAIMS
         yield {
             "title": f"{row['model']} on {row['dataset']}",
             "lines": [*headline(row), *detection_findings(own["detection"])],
-            "claims": [(title, _CONTROLS[claim], *judge_claim(claim, own)) for claim, title in tested.items()],
+            "claims": [(title, _CONTROLS[claim], *judge_claim(claim, own)) for claim, title in claims_in(own).items()],
             "experiments": list(experiment_findings(own)),
             "notes": [
                 *([row["failure"]] if isinstance(row.get("failure"), str) else []),

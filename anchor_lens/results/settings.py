@@ -1,15 +1,48 @@
 """The choices that define an analysis."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from anchor_lens.data.prompts import PROMPTS, Prompt
+from anchor_lens.data.prompts import PROMPTS, REFUSAL_PROMPTS, Prompt, resolve_prompt
 from anchor_lens.data.spans import Span, span_from_json
 from anchor_lens.errors import AnchorLensError
 
-COSTLY = ("reweighting", "p_true", "agreement")
+COSTLY = ("reweighting", "p_true", "agreement", "semantic_entropy", "eigenscore")
 """Detectors that run the model again. They are measured only on request and on the first split."""
+
+
+AUTO = "auto"
+PRESETS = {"sentences": {"prompt": "sentences", "probe": "unscaled", "refusal_prompt": AUTO}}
+
+
+class Default(str):
+    """An argument's default, which a preset replaces. The same word from a caller stands."""
+
+
+FEW_SHOT, LOGISTIC, USUAL_REFUSAL = Default("few-shot"), Default("logistic"), Default("refusal")
+
+
+def with_preset(preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """`options`, with the preset's value for each that was left to its default."""
+    if preset is not None and preset not in PRESETS:
+        raise AnchorLensError(f"Unknown preset {preset!r}; choose from {', '.join(PRESETS)}.")
+    defaults = {name: str(own) for name, own in options.items() if isinstance(own, Default)}
+    given = {k: v for k, v in options.items() if k not in defaults and (v is not None or k not in ("prompt", "probe"))}
+    return defaults | PRESETS.get(preset or "", {}) | given
+
+
+def resolve_refusal(given: Prompt | str | None) -> Prompt | str | None:
+    return given if given in (None, AUTO) else resolve_prompt(given or "")
+
+
+@dataclass(frozen=True)
+class RefusalChoice:
+    """Which of `REFUSAL_PROMPTS` was chosen, each one's I-don't-know rate, and the questions that decided it."""
+
+    name: str
+    rates: dict[str, float]
+    set_aside: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +55,10 @@ class MeasureSettings:
     mode: str = "zero"
     layers: tuple[int, ...] | None = None
     draws: int = 1
-    refusal_prompt: Prompt | None = PROMPTS["refusal"]
+    refusal_prompt: Prompt | str | None = PROMPTS["refusal"]
+    """`auto` until the choice is made."""
     seed: int = 0
+    refusal_choice: RefusalChoice | None = None
 
     def __post_init__(self) -> None:
         if self.draws < 1:
@@ -31,11 +66,15 @@ class MeasureSettings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "MeasureSettings":
-        own = {field.name: stored[field.name] for field in fields(cls)}
+        own: dict[str, Any] = {field.name: stored.get(field.name) for field in fields(cls)}
         own |= {name: span_from_json(own[name]) for name in ("at", "keys")}
         own["layers"] = own["layers"] and tuple(own["layers"])
-        own["refusal_prompt"] = own["refusal_prompt"] and Prompt(**own["refusal_prompt"])
+        for name, kind in (("refusal_prompt", Prompt), ("refusal_choice", RefusalChoice)):
+            own[name] = kind(**own[name]) if isinstance(own[name], Mapping) else own[name]
         return cls(**own)
+
+    def _with_choice(self, choice: RefusalChoice | None) -> "MeasureSettings":
+        return replace(self, refusal_prompt=REFUSAL_PROMPTS[choice.name], refusal_choice=choice) if choice else self
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,11 @@ CLAIMS = {
     "tokens": "1. These tokens matter more than others",
     "truth": "2. The effect concerns truth",
     "groups": "3. The groups differ in more than the probe's verdict",
+    "information": "4. The cut removes information about truth",
 }
+WORTH = {"tokens": 5.0, "truth": 5.0, "groups": 10.0, "information": 0.02}
+"""The smallest effect that is worth finding, in the units below. One that is shown to be smaller is called absent."""
+_UNITS = {"tokens": "points", "truth": "points", "groups": "points of accuracy", "information": "of AUC"}
 
 
 Tables = Mapping[str, pd.DataFrame]
@@ -22,7 +26,7 @@ def summarise(tables: Tables) -> str:
     blocks = []
     for row, own in by_cell(tables):
         lines = headline(row)
-        for claim, title in CLAIMS.items() if not own["claims"].empty else ():
+        for claim, title in claims_in(own).items():
             verdict, evidence = judge_claim(claim, own)
             lines += [f"{title}: {verdict}", *([f"   {evidence}"] if evidence else [])]
         lines += [*detection_findings(own["detection"]), *experiment_findings(own)]
@@ -43,7 +47,7 @@ def by_cell(tables: Tables) -> Iterator[tuple[dict[Any, Any], Tables]]:
     for row in rows + [
         {"model": model, "dataset": dataset} for model, dataset in further if (model, dataset) not in known
     ]:
-        names = ("claims", "gaps", "detection", "conditions", "exclusions", "notes")
+        names = ("claims", "curves", "gaps", "detection", "conditions", "exclusions", "notes")
         yield row, {name: _own(tables[name], row) for name in names}
 
 
@@ -129,15 +133,41 @@ def _by_position(row: dict[Any, Any]) -> list[str]:
     return [f"  {what}: {', '.join(parts)}" for what, parts in lines.items() if parts]
 
 
+def claims_in(own: Tables) -> dict[str, str]:
+    """The titles of those that were tested. Runs of format 1 have three."""
+    return {claim: title for claim, title in CLAIMS.items() if claim in set(own["claims"].get("claim", ()))}
+
+
+def _could_have_found(claim: str, rows: pd.DataFrame) -> str:
+    """Tells too few examples from an effect that is absent."""
+    if (needed := rows.get("questions_needed", pd.Series()).dropna()).any():
+        likeliest = needed.min() if rows["at_most"].isna().all() else needed[rows["at_most"].idxmax()]
+        return f"; too few examples to tell, and about {likeliest:,.0f} questions would settle it"
+    if rows.get("at_most", pd.Series()).notna().any():
+        return f"; absent, or under {WORTH[claim]:g} {_UNITS[claim]}"
+    return ""
+
+
 def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
     """The verdict, and the strongest evidence with its control."""
     rows, gaps = own["claims"][own["claims"]["claim"] == claim], own["gaps"]
     tested, supported = rows.dropna(subset="p_value"), rows[rows["supported"]]
     if tested.empty:
-        return "not testable (groups of under 20)", ""
+        return f"not testable (groups of under 20){_could_have_found(claim, rows)}", ""
     layers = f"layer{'s' * (len(supported) > 1)} {number_ranges(supported['layer'])}"
-    verdict = "not supported" if supported.empty else f"supported at {layers}"
-    best = tested.sort_values(["p_value", "effect"], ascending=[True, False]).iloc[0]
+    verdict = f"not supported{_could_have_found(claim, rows)}" if supported.empty else f"supported at {layers}"
+    # The groups' gaps are in different units, so only their p-values can be compared.
+    strength = -tested["p_value"] if claim == "groups" else tested["effect"] - tested["control"].fillna(0)
+    best = tested.assign(strength=strength).sort_values(["supported", "strength", "effect"], kind="stable").iloc[-1]
+    if claim == "information":
+        lines = own["curves"][own["curves"]["measure"] == claim].groupby("series")["value"].mean()
+        letter = "is always the same" if pd.isna(best["control"]) else f"changes by {-tested['control'].mean():+.3f}"
+        p_value = "p < 0.001" if best["p_value"] < 0.001 else f"p = {best['p_value']:.3f}"
+        return verdict, (
+            f"mean AUC over the layers: {lines['clean']:.3f} clean, {lines['random']:.3f} after a random cut and "
+            f"{lines['knockout']:.3f} after the knockout ({p_value}, most at layer {best['layer']}); "
+            f"the control, the answer's first letter, {letter}"
+        )
     if best["claim"] == "tokens":
         evidence = f"the knockout flips {best['effect']:.1f}%, a random one {best['control']:.1f}%"
     elif best["claim"] == "truth":

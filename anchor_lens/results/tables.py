@@ -31,7 +31,7 @@ class Results:
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Every point that a figure draws, with its 95% interval."""
     claims: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """The three claims, tested at each layer."""
+    """The four claims, tested at each layer."""
     gaps: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Q-Anchored less A-Anchored on each measure, raw and adjusted."""
     detection: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 
 from anchor_lens.data.answers import resolve_grader
 from anchor_lens.data.grading import GRADERS, Grader
-from anchor_lens.data.prompts import Prompt, resolve_prompt
+from anchor_lens.data.prompts import Prompt, as_record, resolve_prompt
 from anchor_lens.data.questions import Question, Questions, questions_hash
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash, fingerprint
@@ -62,14 +62,17 @@ class Study:
 
     def record(self, metric: str) -> dict[str, Any]:
         own: dict[str, dict[str, Any]] = {
-            "knowledge": {"layer": self.layer, "refusal_prompt": self.refusal_prompt and asdict(self.refusal_prompt)},
+            "knowledge": {
+                "layer": self.layer,
+                "refusal_prompt": self.refusal_prompt and as_record(self.refusal_prompt),
+            },
             "replay": {"samples": self.samples, "temperature": self.temperature},
         }
         return {
             "dataset": self.questions.name,
             "questions": len(self.questions),
             "fingerprint": questions_hash(self.questions),
-            "prompt": asdict(self.prompt),
+            "prompt": as_record(self.prompt),
             "grader": self._grader_identity,
             "seed": self.seed,
             **own[metric],

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash
+from anchor_lens.results.settings import RefusalChoice
 from anchor_lens.results.tables import TABLES_FOLDER, Results, read_results, require_tables, tables_of
 from anchor_lens.store import NewerFormat, not_ours, read_versioned, recover, replace_file
 
@@ -55,6 +56,7 @@ class Cell(BaseModel):
     experiments: dict[str, str] = {}
     """The folder name of each further experiment or hook that has finished."""
     costly_detectors: list[str] = []
+    refusal_choice: RefusalChoice | None = None
 
     @classmethod
     def of(cls, model: str, dataset: str, shards: int) -> "Cell":

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from anchor_lens.data.extraction.extractors import Extractors
-from anchor_lens.data.prompts import Prompt
+from anchor_lens.data.prompts import Prompt, as_record
 from anchor_lens.data.questions import Questions, questions_hash
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, span
 from anchor_lens.errors import AnchorLensError
@@ -19,7 +19,7 @@ from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.results.settings import DetectionSettings, MeasureSettings
+from anchor_lens.results.settings import DetectionSettings, MeasureSettings, RefusalChoice
 from anchor_lens.results.tables import Results
 from anchor_lens.runs.folder import FORMAT_VERSION, WORK, Manifest, holds_run, read_manifest, slug
 from anchor_lens.runs.usercode import Choice
@@ -37,12 +37,15 @@ class Recipe:
     def extractors(self) -> Extractors:
         return Extractors(self.question_extractor.load(), self.answer_extractor.load())
 
+    def with_choice(self, choice: RefusalChoice | None) -> "Recipe":
+        return replace(self, measure=self.measure._with_choice(choice))
+
     def record(self) -> dict[str, Any]:
         settings = {
-            "prompt": asdict(self.prompt),
+            "prompt": as_record(self.prompt),
             "question_extractor": self.question_extractor.identity,
             "answer_extractor": self.answer_extractor.identity,
-            **asdict(self.measure),
+            **as_record(self.measure),
         }
         return dict(json.loads(json.dumps(settings)))
 
@@ -80,8 +83,11 @@ class Job:
             )
         spans = [span(measure.at), span(measure.keys), *(hook.touches for hook in hooks if hook.touches)]
         for name in sorted({name for wanted in spans for name in wanted.names()}):
-            if name == "context" and "{context}" not in self.recipe.prompt.template:
-                raise AnchorLensError("Span 'context' needs a prompt that shows a passage, such as --prompt context.")
+            if (
+                name in ("context", "answer_sentence", "other_sentence")
+                and "{context}" not in self.recipe.prompt.template
+            ):
+                raise AnchorLensError(f"Span {name!r} needs a prompt that shows a passage, such as --prompt context.")
             if name not in (*PROMPT_SPANS, *ANSWER_SPANS, "random_0"):
                 raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(PROMPT_SPANS + ANSWER_SPANS)}.")
         if self.detection:

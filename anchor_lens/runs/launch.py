@@ -17,6 +17,7 @@ from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.spans import Span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.hooks.sites import Layers
+from anchor_lens.results.settings import AUTO, FEW_SHOT, LOGISTIC, USUAL_REFUSAL, RefusalChoice
 from anchor_lens.runs.folder import MANIFEST, SPARE_MANIFEST, Run, load_run
 from anchor_lens.runs.job import stored_name
 from anchor_lens.runs.options import DEFAULT_MODEL, Options
@@ -42,6 +43,7 @@ def run(
     *,
     out: Name | None = None,
     limit: int | None = None,
+    preset: str | None = None,
     experiments: Any = (),
     hooks: Any = (),
     sweep_limit: int | None = None,
@@ -52,20 +54,20 @@ def run(
     data_config: str | None = None,
     data_revision: str | None = None,
     encoding: str | None = None,
-    prompt: Prompt | str = "few-shot",
+    prompt: Prompt | str = FEW_SHOT,
     chat: bool = False,
     max_new_tokens: int | None = None,
     question_extractor: Any = "rule",
     answer_extractor: Any = "rule",
     grader: Any = "lexical",
-    refusal_prompt: Prompt | str | None = "refusal",
+    refusal_prompt: Prompt | str | None = USUAL_REFUSAL,
     site: str = "mlp_out",
     at: Span | str = "exact_answer",
     keys: Span | str = "exact_question",
     mode: str = "zero",
     layers: Layers | str = None,
     draws: int = 1,
-    probe: Any = "logistic",
+    probe: Any = LOGISTIC,
     balance: bool = False,
     folds: int = 5,
     probe_c: float = 0.01,
@@ -91,23 +93,27 @@ def run(
         data: One or several of what `al.load_questions` takes or returns; by default 600 questions on geography.
         out: The run's folder; by default one under runs/ that depends on the settings.
         limit: The size of a seeded sample of each dataset.
+        preset: `sentences` is the published setting: the prompt `sentences`, the probe `unscaled` and the refusal
+            prompt `auto`, unless you name others, and the experiment `restated_subject`.
         experiments: `all`, built-in names such as `logit_lens` or `detection`, your own experiments, or their files.
         hooks: Hooks to measure beside the knockout, or their files.
         sweep_limit: How many questions an experiment with a `limit` takes; by default its own, 150 for the built-in.
-        costly_detectors: Rivals to add to `detection`: `all`, or some of `reweighting`, `p_true` and `agreement`.
+        costly_detectors: Rivals to add to `detection`: `all`, or some of `reweighting`, `p_true`, `agreement`,
+            `semantic_entropy` and `eigenscore`.
         most_popular: Keep this share of each dataset, with the best-known subjects.
         columns: Where the fields are in an unusual file, such as {"question": "Frage"}.
         split: A hub dataset's split.
         data_config: A hub dataset's configuration.
         data_revision: A hub dataset's revision.
         encoding: The encoding of text files, such as `cp1250`, if it is not UTF-8, UTF-16 or Windows-1252.
-        prompt: `few-shot`, `chat`, `thinking`, `context`, a template with {question}, or a `Prompt`.
+        prompt: `few-shot`, `chat`, `sentences`, `thinking`, `context`, a template with {question}, or a `Prompt`.
         chat: Whether to send the prompt through the model's chat template.
         max_new_tokens: Longer answers are graded `truncated`; by default the prompt's own limit.
         question_extractor: What finds a question's key words: `rule` or a function.
         answer_extractor: What finds an answer's key words: `rule`, `qa`, `qa:MODEL` or a function.
         grader: `lexical`, `exact`, `substring`, `judge:MODEL` or a function.
-        refusal_prompt: Asks each question again with leave to say "I don't know". None skips that.
+        refusal_prompt: Asks each question again with leave to say "I don't know". None skips that, and `auto`
+            chooses one for each model and dataset.
         site: Where in a layer the probes read.
         at: The span at whose last token they read.
         keys: The span to which attention is cut.
@@ -183,7 +189,8 @@ def check(model: Name = DEFAULT_MODEL, data: Any = None, **options: Any) -> str:
     lens = Lens.load(source.name, revision=source.commit, **vars(job.loading))
     found = describe_model(lens, job.recipe, "")
     trial, started = shard_questions(questions.sample(_TRIAL_QUESTIONS), job.recipe.prompt)[0], time.perf_counter()
-    shard = measure_shard(lens, job.recipe, trial)
+    usual = RefusalChoice("alternating", {}, ()) if job.recipe.measure.refusal_prompt == AUTO else None
+    shard = measure_shard(lens, job.recipe.with_choice(usual), trial)
     seconds, scale = time.perf_counter() - started, len(questions) / len(trial)
     if not shard.arrays:
         reasons = sorted({*shard.answers.excluded.values(), *(f"graded {answer.grade}" for answer in shard.answers)})

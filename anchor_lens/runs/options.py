@@ -20,7 +20,7 @@ from anchor_lens.hooks.hook import Hook, condition_name, listed
 from anchor_lens.hooks.sites import layer_choice, means_all
 from anchor_lens.model.source import Loading, find_model
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.results.settings import DetectionSettings, MeasureSettings
+from anchor_lens.results.settings import AUTO, DetectionSettings, MeasureSettings, with_preset
 from anchor_lens.runs.folder import slug
 from anchor_lens.runs.job import Further, Job, Recipe
 from anchor_lens.runs.usercode import Choice, UserFiles
@@ -33,7 +33,7 @@ class Options:
     """Options by name. One that is absent or None keeps the library's default."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        self._given, self._files = given, UserFiles()
+        self._given, self._files = with_preset(given.get("preset"), given), UserFiles()
 
     def get(self, name: str, default: Any = None) -> Any:
         return default if self._given.get(name) is None else self._given[name]
@@ -77,18 +77,18 @@ class Options:
 
     def recipe(self) -> Recipe:
         measure = self.pick("site", "at", "keys", "mode", "draws", "seed")
+        refusal = AUTO if self.get("refusal_prompt") == AUTO else self.refusal_prompt()
         return Recipe(
             prompt=self.prompt(),
             question_extractor=self._files.choice("question extractor", self.get("question_extractor", "rule")),
             answer_extractor=self._files.choice("answer extractor", self.get("answer_extractor", "rule")),
-            measure=MeasureSettings(
-                **measure, layers=_layers(self.get("layers")), refusal_prompt=self.refusal_prompt()
-            ),
+            measure=MeasureSettings(**measure, layers=_layers(self.get("layers")), refusal_prompt=refusal),
         )
 
     def job(self) -> Job:
         recipe, detection = self.recipe(), DetectionSettings(_names(self.get("costly_detectors", ())))
         datasets, experiments = self.datasets(), _names(self.get("experiments", ()))
+        experiments += ["restated_subject"] if self.get("preset") else []
         names = _several(self.get("models", DEFAULT_MODEL))
         if not datasets or not names or not all(isinstance(name, str | os.PathLike) for name in names):
             raise AnchorLensError(

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from anchor_lens.analyses.pathways.analysis import analyse
 from anchor_lens.analyses.pathways.cohort import exclusion_rows
+from anchor_lens.analyses.pathways.refusals import choose_refusal
 from anchor_lens.analyses.pathways.shards import Measured, describe_answers
 from anchor_lens.data.language import language_notes
 from anchor_lens.data.questions import Questions, questions_hash
@@ -25,7 +26,7 @@ from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.generation import shard_questions
 from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.report.page import write_page
-from anchor_lens.results.settings import DetectionSettings
+from anchor_lens.results.settings import AUTO, DetectionSettings
 from anchor_lens.results.tables import (
     TABLES_FOLDER,
     Results,
@@ -139,7 +140,11 @@ class Stages:
             manifest.datasets[questions.name] = DatasetRecord.model_validate(
                 {"fingerprint": questions_hash(questions), **counts}
             )
-            manifest.cells.append(cell := Cell.of(model, questions.name, len(shards)))
+            cell = Cell.of(model, questions.name, len(shards))
+            if recipe.measure.refusal_prompt == AUTO:
+                ((_, cell.refusal_choice),) = pool.map(choose_refusal, {model: (questions, recipe.measure.seed)})
+            manifest.cells.append(cell)
+        recipe = recipe.with_choice(cell.refusal_choice)
         manifest.save(self._folder)
         paths = zip(work.shard_folders(self._folder, cell), shards, strict=True)
         if not (pending := [(path, shard) for path, shard in paths if not is_done(path)]):
@@ -159,7 +164,9 @@ class Stages:
         if cell.folder not in self._graded:
             grader, layers = self._job.grader.load(), tuple(self._manifest.models[cell.model].layers)
             shards = [replace(own, answers=own.answers.regrade(grader)) for own in work.read_shards(self._folder, cell)]
-            self._graded[cell.folder] = Measured(shards, layers, self._job.recipe.measure)
+            self._graded[cell.folder] = Measured(
+                shards, layers, self._job.recipe.with_choice(cell.refusal_choice).measure
+            )
         return self._graded[cell.folder]
 
     def _analyse(self, cell: Cell) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from anchor_lens.analyses.pathways.result import PathwayResult
 from anchor_lens.analyses.pathways.shards import Measured, Shard
 from anchor_lens.data.answers import read_answers, write_answers
 from anchor_lens.data.grading import Grade
+from anchor_lens.data.prompts import as_record
 from anchor_lens.detection.contest import DetectionResult
 from anchor_lens.detection.detector import DETECTORS_FOLDER
 from anchor_lens.errors import AnchorLensError
@@ -91,7 +92,7 @@ def write_pathways(result: PathwayResult, folder: Path) -> None:
         )
         arrays |= {"weights": terms[..., :-1], "intercepts": terms[..., -1]}
     write_arrays(arrays, folder / PROBES)
-    about = {"measure": asdict(result.settings), "probes": result._probe_record, "n_layers": result.probes._n_layers}
+    about = {"measure": as_record(result.settings), "probes": result._probe_record, "n_layers": result.probes._n_layers}
     (folder / _SETTINGS).write_text(json.dumps(about, indent=1))
 
 
@@ -132,7 +133,8 @@ def _about(stage: Path, cell: Cell, manifest: Manifest) -> dict[str, Any]:
     probes = {f.name: manifest.analysis[f.name] for f in fields(ProbeSettings) if f.name in manifest.analysis}
     model = manifest.models.get(cell.model)
     depth = model and (model.n_layers or (None if manifest.settings["layers"] else len(model.layers)))
-    return {"measure": manifest.settings, "probes": probes, "n_layers": depth}
+    measure = MeasureSettings.from_json(manifest.settings)._with_choice(cell.refusal_choice)
+    return {"measure": as_record(measure), "probes": probes, "n_layers": depth}
 
 
 def reopen(run: Run, cell: Cell, changes: dict[str, Any]) -> PathwayResult:
@@ -175,7 +177,7 @@ def save_results(parts: Sequence[Results], folder: Path) -> None:
         kept.append(part)
     tables = combine(kept)
     tables = replace(tables, exclusions=tables.exclusions.drop_duplicates(ignore_index=True))
-    settings, analysis = (asdict(live[0].settings), live[0]._probe_record) if live else ({}, {})
+    settings, analysis = (as_record(live[0].settings), live[0]._probe_record) if live else ({}, {})
     manifest = Manifest(settings=settings, analysis=analysis, saved=True)
     ours = (
         {MANIFEST, WORK, TABLES_FOLDER, DETECTORS_FOLDER, FIGURES_FOLDER, REPORT, ".lock"}

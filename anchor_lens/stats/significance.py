@@ -108,3 +108,19 @@ def adjusted_gap(
     margin = margin if np.ptp(outcome) else np.nan
     bounds = float(gap - margin), float(gap + margin)
     return AdjustedGap(float(gap), *bounds, member_left * outcome_left, max(1.0, understatement))
+
+
+def reach(
+    effect: Float[ndarray, " test"], error: Float[ndarray, " test"], worth: float, count: int
+) -> tuple[Float[ndarray, " test"], Float[ndarray, " test"]]:
+    """How large each effect could still be, and how many questions in place of `count` would settle it.
+
+    To settle it is to show the effect at its present estimate, or else that it is below `worth`, with a power of 80%.
+    An effect that is already shown to be below `worth` needs none: NaN.
+    """
+    one, several, power = stats.norm.ppf([1 - ALPHA, 1 - ALPHA / max(1, len(effect)), 0.8])
+    to_show, to_exclude = effect / (several + power), (worth - effect) / (one + power)
+    needed = count * np.maximum((error / np.maximum(to_show, to_exclude)) ** 2, 1.5)
+    digits = 10 ** np.floor(np.log10(needed) - 1)
+    high = effect + one * error
+    return high, np.where(high < worth, np.nan, np.ceil(needed / digits) * digits)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.measurements import random_span
+from anchor_lens.analyses.pathways.random_control import random_span
 from anchor_lens.analyses.pathways.shards import unmeasurable
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.results.settings import MeasureSettings

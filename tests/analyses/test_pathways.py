@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.measurements import ask_again, random_span
+from anchor_lens.analyses.pathways.random_control import random_span
+from anchor_lens.analyses.pathways.refusals import ask_again
 from tests.support.oracle import cutting
 
 LAYER = 1

@@ -1,9 +1,17 @@
 """The analysis finds what was planted, and nothing where nothing was. The benchmark runs more trials."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import anchor_lens as al
@@ -11,7 +19,8 @@ from anchor_lens.analyses.pathways.analysis import analyse
 from anchor_lens.analyses.pathways.shards import Measured, Shard
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
-from benchmarks.calibration import KNOCKOUTS, claims_on_activations, claims_two_groups
+from anchor_lens.results.summary import judge_claim
+from benchmarks.calibration import KNOCKOUTS, claims_on_activations, claims_two_groups, simulated_answers
 
 ROWS = 240
 
@@ -23,10 +32,67 @@ def test_two_groups_are_claimed_only_where_there_are_two(name):
 
 
 def test_a_large_meaningless_cut_passes_the_first_claim_but_not_the_second():
-    tokens, truth = np.sum([claims_on_activations(seed, 2.0, 0.0, layers=1) for seed in range(20)], axis=0)
+    tokens, truth, information = np.sum([claims_on_activations(seed, 2.0, 0.0, layers=1) for seed in range(20)], axis=0)
     assert tokens >= 18
-    assert truth <= 3
-    assert claims_on_activations(0, 0.5, 1.0) == (True, True)
+    assert max(truth, information) <= 3
+    assert claims_on_activations(0, 0.5, 1.0) == (True, True, True)
+
+
+@pytest.mark.parametrize(("kept", "noise"), [(1.0, 0.5), (1.0, 1.5), (0.3, 0.5)])
+def test_information_is_claimed_where_truth_is_taken_and_not_where_all_is_blurred(kept, noise):
+    claimed = sum(claims_on_activations(seed, noise, 0.4, kept, letter=0.5)[2] for seed in range(10))
+    assert claimed <= 1 if kept == 1 else claimed >= 9
+
+
+def analysed(rows, kept, share=0.5, probing=None):
+    """One layer whose knockout leaves the share `kept` of a signal. Every third row has no random cut."""
+    rng = np.random.default_rng(1)
+    correct, noise = rng.random(rows) < share, rng.normal(size=(4, 1, rows, 8))
+    truth = 0.5 * correct[:, None]
+    arrays = {
+        "clean": noise[0] + truth,
+        "prompt": noise[1],
+        "knockout": noise[0] + kept * truth + noise[2] / 4,
+        "random_0": np.where(np.arange(rows)[:, None] % 3, noise[0] + truth + noise[3] / 4, np.nan),
+        "refusal": np.zeros((2, rows)),
+        **dict.fromkeys(("knockout.attention", "random_0.attention"), np.zeros((1, rows))),
+    }
+    answers = simulated_answers(correct, np.zeros(rows), rng.choice(list("abcd"), rows))
+    shard = Shard(replace(answers, rows=tuple(a.with_spans(question=[0], answer=[0]) for a in answers)), arrays)
+    return analyse(Measured([shard], (0,), MeasureSettings()), probing or ProbeSettings()), arrays
+
+
+def test_the_refitted_aucs_are_those_of_scikit_learn():
+    result, arrays = analysed(300, kept=0.0)
+    rows, found = np.arange(300) % 3 > 0, result.curves.query("measure == 'information'").set_index("series")
+    folds, labels = PredefinedSplit(result.answers["fold"][rows]), result.correct[rows]
+    for series, name in (("clean", "clean"), ("random", "random_0"), ("knockout", "knockout")):
+        probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, tol=1e-9))
+        scores = cross_val_predict(probe, arrays[name][0, rows], labels, cv=folds, method="decision_function")
+        assert found.loc[series, ["value", "n"]].tolist() == pytest.approx([roc_auc_score(labels, scores), 200])
+    assert "4. The cut removes information about truth: supported at layer 0" in result.summary()
+
+
+def test_too_few_examples_are_told_from_an_absent_effect():
+    def verdict(result):
+        return next(line for line in result.summary().splitlines() if "4. The cut" in line)
+
+    assert "not supported; absent, or under 0.02 of AUC" in verdict(analysed(3000, kept=1.0)[0])
+    small = analysed(90, kept=0.7)[0]
+    needed = int(small.claims.query("claim == 'information'")["questions_needed"].item())
+    assert needed > 90 and f"too few examples to tell, and about {needed:,} questions" in verdict(small)
+    assert "not supported" not in verdict(analysed(2 * needed, kept=0.7)[0])
+
+
+def test_a_group_too_small_to_draw_suggests_balance():
+    assert "try --balance" in analysed(600, kept=0.0, share=0.1)[0].summary()
+    assert "too small to draw" not in analysed(600, 0.0, 0.1, ProbeSettings(balance=True))[0].summary()
+
+
+def test_the_strongest_layer_is_the_one_furthest_above_its_control():
+    columns = {"layer": [3, 4], "effect": [60.0, 30.0], "control": [50.0, 5.0], "p_value": [0.001, 0.002]}
+    claims = pd.DataFrame(columns).assign(claim="tokens", supported=True)
+    assert "layer 4: the knockout flips 30.0%" in judge_claim("tokens", {"claims": claims, "gaps": pd.DataFrame()})[1]
 
 
 def test_the_best_of_32_layers_of_noise_is_near_chance(zoo):
@@ -89,5 +155,5 @@ def test_a_planted_half_that_depends_on_the_question_is_recovered(tmp_path, mode
     result = al.analyses.pathways(lens, answers, site="resid_post", mode=mode, probe_c=1.0, refusal_prompt=None)
     rows = result.effects.query("condition == 'knockout'")
     assert set(rows.query("pathway == 'Q-Anchored'")["id"]) == {str(row) for row in range(0, ROWS, 2)}
-    assert result.claims.query("claim != 'truth'")["supported"].all()
+    assert result.claims.query("claim in ('tokens', 'groups', 'information')")["supported"].all()
     assert result.claims.query("claim == 'truth'")["effect"].item() == pytest.approx(50, abs=3)

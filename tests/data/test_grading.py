@@ -341,3 +341,16 @@ def test_every_real_gold_answer_matches_itself(name, column):
     # A leading space, as a model would write it, takes the long way through the rules.
     for row, gold in list(zip(rows, golds, strict=True))[:: len(rows) // 40]:
         assert grade(f" {gold[0]}", gold, row["question"]) == Grade.CORRECT
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("", "abstained"), (" It may be Lima.", "correct")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I'm sorry for the confusion, but as a text-based AI, I don't have access to maps. I'm designed to chat.",
+        "As a helpful assistant, I cannot answer that. I can provide general advice, but I'm not equipped for this.",
+        "I don't have that information. My primary purpose is to help with writing, editing and ideas.",
+    ],
+)
+def test_an_assistant_that_goes_on_about_itself_still_abstains(text, ending, expected):
+    assert grade(text + ending, "Lima", "What is the capital of Peru?") == expected

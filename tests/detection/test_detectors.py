@@ -17,7 +17,7 @@ from anchor_lens.detection import rivals
 from anchor_lens.detection.reweighting import Reweighter, Start
 from anchor_lens.hooks import reweight_attention
 from anchor_lens.probes.probe import Probe, ProbeSettings
-from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.settings import COSTLY, MeasureSettings
 from tests.support.tiny import answered_questions, answered_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -34,9 +34,7 @@ def found(zoo):
 def test_the_table_follows_from_the_scores(found):
     table = found.detection[found.detection["dataset"] == "places"].set_index("method")
     scores = found.detection_scores.query("dataset == 'places'")
-    assert table["splits"].to_dict() == {
-        m: 1 if m in ("reweighting", "p_true", "agreement") else 2 for m in table.index
-    }
+    assert table["splits"].to_dict() == {m: 1 if m in COSTLY else 2 for m in table.index}
 
     def auc(method, split):
         folds = [f for _, f in scores.query("method == @method and split == @split").groupby("fold")]
@@ -102,6 +100,32 @@ def test_agreement_counts_samples_that_say_the_same(lens, answers, monkeypatch):
     own = answers[1].text
     monkeypatch.setattr(rivals, "replies", lambda *_: [[own, f"It is {own}.", "Gondor", None, ""]])
     assert rivals.agreement(lens, answers[1:2], SHORT, 0)[0].tolist() == [2 / 5]
+
+
+def test_semantic_entropy_counts_meanings_and_not_wordings(lens):
+    texts = ["Lima", "lima.", "It is Lima.", "Cusco", "I don't know", "I have no idea"]
+    samples = lens.answer([al.Question("What is the capital of Peru?", prediction=text) for text in texts])
+    assert rivals.semantic_entropy(samples) == pytest.approx(-sum(n / 6 * np.log(n / 6) for n in (3, 1, 2)))
+
+
+def test_eigenscore_is_the_published_determinant_of_the_samples_states(lens, oracle, answers, monkeypatch):
+    seen = []
+    monkeypatch.setattr(rivals, "semantic_entropy", lambda samples: seen.append(samples) or 0.0)
+    for found, samples in zip(rivals.spread(lens, answers[:2], SHORT, 0)[1], seen, strict=True):
+        states = torch.stack([oracle.run(sample.ids)["resid_post"][1, -1] for sample in samples], dim=1).double()
+        covariance = states.T @ (torch.eye(32) - 1 / 32).double() @ states
+        assert -found == pytest.approx(torch.logdet(covariance + 1e-3 * torch.eye(10)).item() / 10, abs=1e-3)
+        assert len({sample.ids for sample in samples}) > 5
+
+
+@pytest.mark.parametrize("epochs", [1, 60])
+def test_reweighting_goes_on_until_it_settles_or_says_that_it_has_not(lens, zoo, monkeypatch, epochs):
+    monkeypatch.setattr(Reweighter, "loss", lambda self, *_: (self.alphas - torch.tensor([1.5, 0.4])).square().sum())
+    monkeypatch.setattr("anchor_lens.detection.reweighting.MAX_EPOCHS", epochs)
+    monkeypatch.setattr("anchor_lens.detection.reweighting.BATCH", 20)
+    found = al.analyses.detection(lens, zoo.answers("llama", 120)[:70], costly="reweighting", splits=1, probe_c=1.0)
+    alphas = found.detection_checks.query("check in ('alpha_q', 'alpha_a')")["value"].tolist()
+    assert ("had not converged" in found.summary()) == (epochs == 1) == (alphas != pytest.approx([1.5, 0.4], abs=0.1))
 
 
 def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path):

@@ -52,7 +52,14 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
     assert not stored.effects.duplicated(
         ["model", "dataset", "id", "layer", "condition", "draw", "patched_layer", "head"]
     ).any()
-    for name in set(al.figures.__all__) - {"retention", "transfer", "save", "chart", "patching_map"}:
+    for name in set(al.figures.__all__) - {
+        "retention",
+        "transfer",
+        "save",
+        "chart",
+        "patching_map",
+        "restated_subject",
+    }:
         assert all((tmp_path / "run/figures" / f"{name}.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
     assert len(pd.read_csv(tmp_path / "run/figures/delta_p.csv").groupby(["model", "dataset"])) == 4
     assert {path.suffix for path in snapshot(tmp_path / "run")} == {

@@ -9,23 +9,24 @@ from typing import Any
 import numpy as np
 
 from anchor_lens.analyses.hook_effects import hook_effects
-from anchor_lens.analyses.pathways.claims import tabulate
 from anchor_lens.analyses.pathways.cohort import Cohort
 from anchor_lens.analyses.pathways.layer_probes import fit_and_score
 from anchor_lens.analyses.pathways.measurements import measure_all, probed_layers
+from anchor_lens.analyses.pathways.refusals import choose_refusal
 from anchor_lens.analyses.pathways.result import PathwayResult
-from anchor_lens.analyses.pathways.shards import Measured, describe_answers, require_enough, usable
+from anchor_lens.analyses.pathways.shards import Measured, require_enough, usable
+from anchor_lens.analyses.pathways.tabulation import tabulate
 from anchor_lens.data.answers import Answer, as_answers
-from anchor_lens.data.prompts import Prompt, resolve_prompt
+from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.spans import Span
-from anchor_lens.errors import AnchorLensWarning
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.hook import AnyHook, Hook, listed, refuse_namesakes
 from anchor_lens.hooks.sites import Layers, layer_choice
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.probes.crossfit import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.settings import AUTO, LOGISTIC, USUAL_REFUSAL, MeasureSettings, resolve_refusal, with_preset
 from anchor_lens.results.tables import combine, noted, tables_of
 
 
@@ -39,14 +40,15 @@ def pathways(
     mode: str = MeasureSettings.mode,
     layers: Layers = None,
     draws: int = MeasureSettings.draws,
-    refusal_prompt: Prompt | str | None = "refusal",
-    probe: Any = ProbeSettings.probe,
+    refusal_prompt: Prompt | str | None = USUAL_REFUSAL,
+    probe: Any = LOGISTIC,
     balance: bool = False,
     folds: int = ProbeSettings.folds,
     probe_c: float = ProbeSettings.probe_c,
     shuffles: int = ProbeSettings.shuffles,
     seed: int = MeasureSettings.seed,
     hooks: Iterable[AnyHook] = (),
+    preset: str | None = None,
 ) -> PathwayResult:
     """Split answers into Q-Anchored and A-Anchored, and test the split against its controls.
 
@@ -62,7 +64,8 @@ def pathways(
         mode: `zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers.
         layers: The layers to probe; by default all. The cut always covers every layer up to the probe's.
         draws: How many random cuts each answer gets as its control.
-        refusal_prompt: Asks each question again with leave to say "I don't know". None skips that.
+        refusal_prompt: Asks each question again with leave to say "I don't know". None skips that, and `auto`
+            chooses among five on a few questions, which are then left out of that rate.
         probe: `logistic`, `unscaled` (scikit-learn's defaults on raw activations), `mass-mean`, or any classifier
             with `fit` and `decision_function` or `predict_proba`. That is copied for each fit and control.
         balance: Whether right and wrong answers count equally in a fit, however many there are of each.
@@ -71,6 +74,8 @@ def pathways(
         shuffles: How many times the probes are refitted to shuffled labels, as a control.
         seed: Seeds the random cuts, folds, shuffles and intervals.
         hooks: Further interventions. Each gets curves of its own, as from `hook_effects`.
+        preset: `sentences` is the published setting, for answers from `lens.answer(..., prompt="sentences")`: the
+            `unscaled` probe and the refusal prompt `auto` unless you name others, and `restated_subject`.
 
     Returns:
         The tables, with the analysed answers and the probes, for `al.figures` and for further experiments.
@@ -80,7 +85,9 @@ def pathways(
         al.figures.delta_p(result)
     """
     answers = as_answers(answers, lens.name)
-    refusal = None if refusal_prompt is None else resolve_prompt(refusal_prompt)
+    chosen = with_preset(preset, {"probe": probe, "refusal_prompt": refusal_prompt})
+    if preset and not any(answer.graded_text for answer in answers):
+        raise AnchorLensError(f'The preset {preset} needs answers from lens.answer(questions, prompt="sentences").')
     settings = MeasureSettings(
         site=site,
         at=at,
@@ -88,19 +95,26 @@ def pathways(
         mode=mode,
         layers=layer_choice(layers),
         draws=draws,
-        refusal_prompt=refusal,
+        refusal_prompt=resolve_refusal(chosen["refusal_prompt"]),
         seed=seed,
     )
-    probing = ProbeSettings(probe=probe, balance=balance, folds=folds, probe_c=probe_c, shuffles=shuffles)
+    probing = ProbeSettings(probe=chosen["probe"], balance=balance, folds=folds, probe_c=probe_c, shuffles=shuffles)
     probed = probed_layers(lens, settings)
     require_enough(kept := usable(answers, settings))
     assign_folds(related_groups([answer.question for answer in kept]), folds, seed)  # too many folds fail now
     # A list of donors follows the answers as given, and the analysis will leave some of those out.
     hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]
     refuse_namesakes(hooks)
+    if settings.refusal_prompt == AUTO:
+        settings = settings._with_choice(choose_refusal(lens, [answer.question for answer in answers], seed))
     result = analyse(Measured(measure_all(lens, answers, settings), probed, settings), probing, lens.n_layers)
     hybrid = noted(lens.check().notes if lens._adapter.mixers else (), answers.model, answers.dataset)
-    tables: dict[str, Any] = tables_of(combine([result, hybrid, *(hook_effects(lens, result, hook) for hook in hooks)]))
+    further = [hook_effects(lens, result, hook) for hook in hooks]
+    if preset and any(answer.spans["restated_subject"] for answer in result.examples):
+        from anchor_lens.analyses.restated_subject import restated_subject  # it builds on this package
+
+        further.append(restated_subject(lens, result))
+    tables: dict[str, Any] = tables_of(combine([result, hybrid, *further]))
     for note in tables["notes"].get("note", ()):
         warnings.warn(note, AnchorLensWarning, stacklevel=2)
     return replace(result, **tables)
@@ -112,7 +126,7 @@ def analyse(measured: Measured, probing: ProbeSettings, n_layers: int | None = N
     scores, layers = fit_and_score(measured, probing), measured.layers
     cohort = Cohort(measured.answers, layers, scores.clean, scores.cut[0], measured.seed)
     refusals = {"idk_rate": 100 * measured.read("refusal", 0), "idk_probability": 100 * measured.read("refusal", 1)}
-    tables = tabulate(describe_answers(measured), cohort, scores, refusals, measured.settings)
+    tables = tabulate(measured, cohort, scores, refusals, probing)
     if (probing.probe, probing.balance) != ("logistic", False):
         tables = replace(tables, overview=tables.overview.assign(probe=probing.name + ", balanced" * probing.balance))
     rows, half = {answer.question.id: row for row, answer in enumerate(cohort.answers)}, len(layers) // 2

@@ -1,158 +1,24 @@
-"""From the probes' verdicts to the tables of the pathway analysis: curves, claims and cautions."""
-
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+"""The four claims: each one's test against its control, and what the run could have found."""
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy import ndarray
+from scipy.special import ndtr
 
 from anchor_lens.analyses.pathways.cohort import (
     Cohort,
-    by_pathway,
-    curve,
-    delta_p,
-    effect_rows,
-    exclusion_rows,
     flips,
-    pathway_gaps,
 )
-from anchor_lens.analyses.pathways.layer_probes import OTHER_STRENGTHS, Scores, paired_excess, probe_quality
-from anchor_lens.analyses.pathways.measurements import TOO_FEW
-from anchor_lens.data.spans import span
-from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.tables import EVERYONE, Results, concatenate, labelled
-from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
-from anchor_lens.stats.significance import ALPHA, max_null_pvalues, sign_flip_pvalues
+from anchor_lens.analyses.pathways.information import Information
+from anchor_lens.analyses.pathways.layer_probes import paired_excess
+from anchor_lens.results.summary import WORTH
+from anchor_lens.results.tables import EVERYONE
+from anchor_lens.stats.bootstrap import MIN_GROUP
+from anchor_lens.stats.significance import ALPHA, max_null_pvalues, reach, sign_flip_pvalues
 
-
-def tabulate(
-    described: Results,
-    cohort: Cohort,
-    scores: Scores,
-    refusals: dict[str, ndarray],
-    settings: MeasureSettings,
-) -> Results:
-    def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-        return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
-
-    outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
-    (aucs, headline), gaps = probe_quality(cohort, scores), pathway_gaps(cohort, outcomes, "pathways")
-    refusal_rates = {
-        f"{name}_{grade}": pd.Series(values[rows]).mean()
-        for name, values in refusals.items()
-        for grade, rows in (("correct", cohort.correct), ("incorrect", ~cohort.correct))
-    }
-    per_example = pd.DataFrame({"id": [a.question.id for a in cohort.answers], "fold": scores.folds, **refusals})
-    effects = (
-        effect_rows(
-            cohort,
-            "random" if cut else "knockout",
-            scores.cut[cut],
-            draw=cut - 1.0 if cut else np.nan,
-            displacement=scores.displacement[cut],
-            attention_removed=scores.attention_removed[cut],
-        )
-        for cut in range(len(scores.cut))
-    )
-    unasked = int(np.isnan(refusals["idk_rate"]).sum()) if settings.refusal_prompt else 0
-    exclusions = [
-        exclusion_rows("the random control and both its claims", {TOO_FEW: int(np.isnan(scores.cut[1, :, 0]).sum())}),
-        exclusion_rows("the I-don't-know rate", {"no reply under the refusal prompt": unasked}),
-    ]
-    claims = [
-        tokens_claim(cohort, scores.cut),
-        truth_claim(cohort, scores.cut, scores.shuffled_excess),
-        groups_claim(cohort, gaps),
-    ]
-    curves = [
-        *knockout_curves(cohort, scores.cut),
-        *outcome_curves(cohort, outcomes),
-        *stability_curves(cohort, scores),
-    ]
-    notes, floor = list(cautions(cohort, settings, refusals["idk_rate"])), []
-    if scores.rebatched is not None:
-        rates = 100 * flips(cohort.clean, scores.rebatched)
-        curves.append(curve("flip_rate", "rebatched", cohort.layers, cohort.bootstrap.mean(rates)))
-        floor, by_layer = [effect_rows(cohort, "rebatched", scores.rebatched)], np.nanmean(rates, axis=0)
-        notes.append(
-            f"In this precision, rounding in other batches alone flips {by_layer.mean():.1f}% of verdicts, and at most "
-            f"{by_layer.max():.1f}% (layer {cohort.layers[by_layer.argmax()]}). The knockout flips "
-            f"{100 * cohort.q_anchored.mean():.1f}%."
-        )
-    return Results(
-        overview=described.overview.assign(**headline, **refusal_rates),
-        answers=described.answers.merge(per_example, on="id", how="left"),
-        effects=table([*effects, *floor]),
-        curves=table([*curves, *aucs]),
-        claims=table(claims),
-        gaps=table([gaps]),
-        exclusions=concatenate([described.exclusions, table(exclusions)]),
-        notes=concatenate([described.notes, table([pd.DataFrame({"note": notes})])]),
-    )
-
-
-PERMUTATIONS = 100
-
-
-def knockout_curves(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> Iterator[pd.DataFrame]:
-    """ΔP by pathway and the flip rates, for the knockout and for the random control."""
-    # The control is split by its own flips: that is the picture which any disturbance draws.
-    for series, after in (("knockout", cut[0]), ("random", cut[1])):
-        for pathway, members in by_pathway(flips(cohort.clean, after) == 1).items():
-            estimate = cohort.bootstrap.mean(delta_p(cohort.clean, after), members)
-            yield curve("delta_p", series, cohort.layers, estimate, pathway)
-
-    flipped, excess = flips(cohort.clean, cut), paired_excess(cohort.clean, cut)
-    for series, values in (
-        ("knockout", flipped[0]),
-        ("random", flipped[1:].mean(axis=0)),
-        ("difference", excess),
-    ):
-        yield curve("flip_rate", series, cohort.layers, cohort.bootstrap.mean(100 * values, ~np.isnan(excess)))
-
-
-def outcome_curves(cohort: Cohort, outcomes: Mapping[str, ndarray]) -> Iterator[pd.DataFrame]:
-    """Each outcome by pathway, beside the split that the knockout's shifts give when dealt out at random."""
-    stream, shifts = random_stream(cohort.seed, "shifts"), cohort.knocked_out - cohort.clean
-    chance = np.zeros_like(shifts)
-    for _ in range(PERMUTATIONS):
-        chance += flips(cohort.clean, cohort.clean + stream.permutation(shifts)) / PERMUTATIONS
-
-    for measure, outcome in outcomes.items():
-        values = outcome.reshape(len(outcome), -1)
-        for (pathway, members), weights in zip(
-            by_pathway(cohort.q_anchored).items(), (chance, 1 - chance), strict=True
-        ):
-            real, permuted = cohort.bootstrap.mean(values, members), _weighted_mean(values, weights)
-            for series, estimate in (("knockout", real), ("permuted", permuted)):
-                if measure == "log_popularity":
-                    yield curve("popularity", series, cohort.layers, _geometric(estimate), pathway)
-                else:
-                    yield curve(measure, series, cohort.layers, estimate, pathway)
-
-
-def stability_curves(cohort: Cohort, scores: Scores) -> Iterator[pd.DataFrame]:
-    """How well the split agrees with itself under another probe, and with the layer before."""
-    names = [*(f"C × {factor:g}" for factor in OTHER_STRENGTHS), "other folds"][-len(scores.other_splits) :]
-    for name, other in zip(names, scores.other_splits, strict=True):
-        yield curve("stability", name, cohort.layers, cohort.bootstrap.kappa(cohort.q_anchored, other))
-    later = np.flatnonzero(np.diff(cohort.layers) == 1) + 1
-    if len(later):
-        agreement = cohort.bootstrap.kappa(cohort.q_anchored[:, later], cohort.q_anchored[:, later - 1])
-        yield curve("stability", "previous layer", [cohort.layers[index] for index in later], agreement)
-
-
-def _weighted_mean(values: Float[ndarray, "row #layer"], weights: Float[ndarray, "row layer"]) -> Estimate:
-    weights = np.where(np.isnan(values), 0, weights)
-    n = np.round(weights.sum(axis=0)).astype(int)
-    mean = (np.nan_to_num(values) * weights).sum(axis=0) / np.where(n >= MIN_GROUP, weights.sum(axis=0), np.nan)
-    return Estimate(mean, np.full_like(mean, np.nan), np.full_like(mean, np.nan), n)
-
-
-def _geometric(logs: Estimate) -> Estimate:
-    return replace(logs, value=10**logs.value, low=10**logs.low, high=10**logs.high)
+_WIDTH = 3.92
+"""Of a 95% interval, in standard errors."""
 
 
 def tokens_claim(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> pd.DataFrame:
@@ -160,10 +26,11 @@ def tokens_claim(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> pd.Dat
     excess = paired_excess(cohort.clean, cut)
     paired = ~np.isnan(excess[:, 0])
     if paired.sum() < MIN_GROUP:
-        return _rows("tokens", cohort)
+        return _untestable("tokens", cohort, int(paired.sum()))
     rates = 100 * flips(cohort.clean, cut)[:, paired].mean(axis=1)
     pvalues = sign_flip_pvalues(excess[paired], cohort.groups[paired], cohort.seed)
-    return _rows("tokens", cohort, rates[0], rates[1:].mean(axis=0), pvalues)
+    random = rates[1:].mean(axis=0)
+    return _rows("tokens", cohort, rates[0], random, pvalues, rates[0] - random, _error(cohort, excess))
 
 
 def truth_claim(
@@ -173,19 +40,55 @@ def truth_claim(
     excess = paired_excess(cohort.clean, cut)
     paired = ~np.isnan(excess[:, 0])
     if paired.sum() < MIN_GROUP:
-        return _rows("truth", cohort)
-    observed = excess[paired].mean(axis=0)
-    pvalues = np.where(observed > 0, max_null_pvalues(observed, shuffled_excess), 1.0)
-    return _rows("truth", cohort, 100 * observed, 100 * float(shuffled_excess.max()), pvalues)
+        return _untestable("truth", cohort, int(paired.sum()))
+    observed, shuffled = 100 * excess[paired].mean(axis=0), 100 * shuffled_excess
+    pvalues = np.where(observed > 0, max_null_pvalues(observed, shuffled), 1.0)
+    error = np.maximum(_error(cohort, excess), shuffled.std(axis=0))
+    return _rows("truth", cohort, observed, float(shuffled.max()), pvalues, observed - shuffled.mean(axis=0), error)
 
 
 def groups_claim(cohort: Cohort, gaps: pd.DataFrame) -> pd.DataFrame:
     """Some adjusted gap is not zero. Each layer reports its strongest, beside the same gap raw."""
     strongest = gaps.dropna(subset="p_value").sort_values("p_value", kind="stable").drop_duplicates("layer")
+    if strongest.empty:
+        sizes = gaps.loc[gaps["among"] != EVERYONE, ["n_q_anchored", "n_a_anchored"]]
+        return _untestable("groups", cohort, int(sizes.min(axis=1).max()))
     raw = gaps.loc[gaps["among"] == EVERYONE, ["measure", "layer", "gap"]]
     found = strongest.merge(raw, on=["measure", "layer"], suffixes=("", "_raw"))
     found = found.set_index("layer").reindex(list(cohort.layers))
-    return _rows("groups", cohort, *(found[name].to_numpy(dtype=float) for name in ("gap", "gap_raw", "p_value")))
+    # What could have been found is said of accuracy, on which every run can compare the groups.
+    accuracy = gaps[(gaps["measure"] == "accuracy") & gaps["p_value"].notna()].dropna(subset="high")
+    accuracy = accuracy.sort_values("p_value", kind="stable").drop_duplicates("layer")
+    accuracy = accuracy.set_index("layer").reindex(list(cohort.layers))
+    gap, error = accuracy["gap"].abs().to_numpy(), (accuracy["high"] - accuracy["low"]).to_numpy() / _WIDTH
+    tested = (found[name].to_numpy(dtype=float) for name in ("gap", "gap_raw", "p_value"))
+    return _rows("groups", cohort, next(tested), next(tested), next(tested), gap, error)
+
+
+def information_claim(cohort: Cohort, information: Information | None) -> pd.DataFrame:
+    """One test for all layers together. If it passes, the layers named are those that lose more than the control."""
+    if information is None:
+        return _rows("information", cohort)
+    (loss, control), (beyond, error) = information.losses(), information.evidence()
+    p_value = float(ndtr(-beyond / error)) if error else float(beyond <= 0)
+    rows = _rows("information", cohort, loss, control, p_value, np.array([beyond]), np.array([error]))
+    return rows.assign(supported=rows["supported"] & ((loss > np.fmax(control, 0)) | (loss == loss.max())))
+
+
+def _error(cohort: Cohort, excess: Float[ndarray, "row layer"]) -> Float[ndarray, " layer"]:
+    """In points, and never less than one flip's worth, since a few rows without any prove little."""
+    found = cohort.bootstrap.mean(100 * excess)
+    return np.asarray(np.maximum((found.high - found.low) / _WIDTH, 100 / found.n))
+
+
+def _asked(cohort: Cohort) -> int:
+    return len(cohort.answers) + len(cohort.answers.excluded)
+
+
+def _untestable(claim: str, cohort: Cohort, smaller_group: int) -> pd.DataFrame:
+    """With enough questions for half as many again as the least that a group needs, if it has anyone."""
+    needed = 1.5 * MIN_GROUP * _asked(cohort) / smaller_group if 0 < smaller_group < MIN_GROUP else np.nan
+    return _rows(claim, cohort).assign(questions_needed=50 * np.ceil(needed / 50))
 
 
 def _rows(
@@ -194,33 +97,15 @@ def _rows(
     effect: ndarray | float = np.nan,
     control: ndarray | float = np.nan,
     p_value: ndarray | float = np.nan,
+    excess: ndarray | None = None,
+    error: ndarray | None = None,
 ) -> pd.DataFrame:
+    """`excess` is the effect beyond its control, and `error` its standard error."""
     rows = pd.DataFrame(
         {"claim": claim, "layer": cohort.layers, "effect": effect, "control": control, "p_value": p_value}
     )
-    return rows.assign(supported=rows["p_value"] < ALPHA)
-
-
-_EXTREME_RATE = 5
-
-
-def cautions(cohort: Cohort, settings: MeasureSettings, idk_rate: Float[ndarray, " row"]) -> Iterator[str]:
-    total = len(cohort.answers)
-    at = span(settings.at).last()
-    unseen = sum(at.positions(a)[0] < (a.spans["exact_answer"] or a.spans["answer"])[0] for a in cohort.answers)
-    if unseen:
-        yield f"At {settings.at}, the probe has not seen the exact answer in {unseen} of {total} examples."
-    if settings.site in ("resid_pre", "q", "k", "v") and 0 in cohort.layers:
-        yield f"{settings.site} of layer 0 comes before any attention, so all examples there are A-Anchored."
-    if (rarer := int(min(cohort.correct.sum(), (~cohort.correct).sum()))) < MIN_GROUP:
-        yield f"The rarer grade has only {rarer} answers, so the probes are unreliable."
-    if restating := sum(answer.restates_subject for answer in cohort.answers):
-        yield f"{restating} of {total} answers restate the subject, which carries it past the knockout."
-    asked = idk_rate[~np.isnan(idk_rate)]
-    if len(asked) and not _EXTREME_RATE < asked.mean() < 100 - _EXTREME_RATE:
-        yield (
-            f'The model says "I don\'t know" to {asked.mean():.0f}% of questions, which tells little; '
-            "read idk_probability instead, or change the refusal prompt."
-        )
-    if np.isnan(cohort.log_popularity).all():
-        yield "These questions have no popularity, so that figure has no line for them."
+    rows = rows.assign(supported=rows["p_value"] < ALPHA, at_most=np.nan, questions_needed=np.nan)
+    if excess is not None and error is not None:
+        high, needed = (np.broadcast_to(own, len(rows)) for own in reach(excess, error, WORTH[claim], _asked(cohort)))
+        rows = rows.assign(at_most=high, questions_needed=np.nan if rows["supported"].any() else needed)
+    return rows

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
 from anchor_lens.analyses.pathways.cohort import Cohort, Graded, curve, flips
+from anchor_lens.analyses.pathways.information import first_letters, refit
 from anchor_lens.analyses.pathways.measurements import cut_names
 from anchor_lens.analyses.pathways.shards import Measured
 from anchor_lens.data.answers import Answer
@@ -48,6 +49,8 @@ class Scores:
     """The knockout's flip rate less the random one's, for probes fitted to shuffled labels."""
     other_splits: Bool[ndarray, "variant row layer"]
     """Q-Anchored under each of the other strengths, if this kind of probe has any, and then under other folds."""
+    refitted: Float[ndarray, "series row layer"]
+    """By probes fitted anew on the cut activations, for the fourth claim."""
     rebatched: Float[ndarray, "row layer"] | None = None
     """In half precision, the clean log-odds once more, from other batches."""
 
@@ -69,15 +72,16 @@ def fit_and_score(measured: Measured, settings: ProbeSettings) -> Scores:
     stream, real = random_stream(seed, "shuffles"), [1, *(OTHER_STRENGTHS if settings.probe == "logistic" else ())]
     n_real, names = len(real), cut_names(measured.settings)
     labels = np.column_stack([correct] * n_real + [stream.permutation(correct) for _ in range(settings.shuffles)])
+    with_letters = np.column_stack([correct, first_letters(measured.answers)])
 
     def score_layer(index: int) -> tuple[list[Probe], dict[str, ndarray]]:
         clean, prompt = read("clean", index), read("prompt", index)
         cuts = [read(name, index) for name in names]
         fit = cross_fit(clean, labels, folds, settings, np.array(real + [1] * settings.shuffles, dtype=float))
-        refit = cross_fit(clean, correct[:, None], other_folds, settings)
+        other = cross_fit(clean, correct[:, None], other_folds, settings)
         before, after = fit.logits(clean), np.stack([fit.logits(cut) for cut in cuts])
         excess = paired_excess(before, after)[:, n_real:]
-        splits = [flips(before, after[0])[:, 1:n_real], flips(refit.logits(clean), refit.logits(cuts[0]))]
+        splits = [flips(before, after[0])[:, 1:n_real], flips(other.logits(clean), other.logits(cuts[0]))]
         lengths = np.maximum(np.linalg.norm(clean, axis=1), np.finfo(np.float32).tiny)
         found = {
             "clean": before[:, 0],
@@ -89,6 +93,7 @@ def fit_and_score(measured: Measured, settings: ProbeSettings) -> Scores:
             "shuffled_auc": auc(before[:, n_real:], labels[:, n_real:]),
             "shuffled_excess": np.nansum(excess, axis=0) / max(1, int((~np.isnan(excess[:, 0])).sum())),
             "other_splits": np.hstack(splits).T == 1,
+            "refitted": refit(clean, cuts, with_letters, folds, settings, before[:, 0]),
         }
         if (again := measured.rebatched(index)) is not None:
             found["rebatched"] = fit.logits(again)[:, 0]

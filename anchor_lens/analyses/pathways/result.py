@@ -10,10 +10,13 @@ from numpy import ndarray
 
 from anchor_lens.analyses.pathways.cohort import Cohort, delta_p, flips
 from anchor_lens.analyses.pathways.measurements import refuse_another_model
+from anchor_lens.analyses.pathways.random_control import INSERTED, random_span, with_unrelated
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.spans import Example
 from anchor_lens.display import track
-from anchor_lens.hooks.hook import AnyHook, bind_hooks
+from anchor_lens.errors import AnchorLensError
+from anchor_lens.hooks.attention import is_knockout, knockout
+from anchor_lens.hooks.hook import AnyHook, Hook, bind_hooks
 from anchor_lens.model.generation import shard_examples
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.by_layer import Probes
@@ -116,6 +119,33 @@ class PathwayResult(Results):
             activations = lens.read(shard, self.settings.site, self.settings.at, layers=self.layers, hooks=bound)
             logits[self.rows(shard)] = self.probes.logits(activations, shard).numpy()
         return logits
+
+    def control_logits(
+        self, lens: Lens, cut: Hook, examples: Iterable[Answer] | None = None
+    ) -> Float[ndarray, "example layer"]:
+        """Give any knockout its matched random control: the same cut, of as many other tokens.
+
+        They are drawn from `al.analyses.control_pool`. A whole passage or question has no other tokens, so as many
+        unrelated ones are put before it, and the control is the change that cutting those makes.
+
+        Args:
+            lens: The model that was analysed.
+            cut: What `al.hooks.knockout` gave.
+            examples: Some of `examples` that have its span; by default all.
+
+        Returns:
+            The log-odds, shaped like `clean`, with NaN where an example was not given or has too few other tokens.
+        """
+        if not (isinstance(cut, Hook) and is_knockout(cut)):
+            raise AnchorLensError("A random control is matched to a cut from al.hooks.knockout, which this is not.")
+        chosen, keys = list(self.examples if examples is None else examples), cut.arguments["keys"]
+        same = [knockout(**{**cut.arguments, "keys": INSERTED}, layers=cut.layers)]
+        spans = (random_span(own, keys, lens.tokenizer, self.settings.seed) for own in chosen)
+        drawn = [own.with_spans(**{INSERTED: at}) for own, at in zip(chosen, spans, strict=True) if at]
+        how = keys, lens.tokenizer, lens.context_length, self.settings.seed
+        longer = [edited for own in chosen if (edited := with_unrelated(own, *how))]
+        moved = self.clean + self.logits(lens, longer, same) - self.logits(lens, longer)
+        return np.where(np.isnan(moved), self.logits(lens, drawn, same), moved)
 
     def sweep(
         self, lens: Lens, examples: Iterable[Answer], interventions: Sequence[Iterable[AnyHook]]

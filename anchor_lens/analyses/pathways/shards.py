@@ -166,6 +166,15 @@ def _cautions(answers: Answers) -> Iterator[str]:
         "answers were generated here, but keep a verdict that was made elsewhere.": sum(
             q.correct is not None and q.prediction is None for q in questions
         ),
+        "replies were cut off after giving their answer, and are graded all the same.": sum(
+            answer.cut_off and answer.grade is not Grade.TRUNCATED for answer in answers
+        ),
+        "replies are right as a whole, but labelled wrong by their exact answer, which is what the probes read.": sum(
+            (a.reply_grade, a.grade) == (Grade.CORRECT, Grade.INCORRECT) for a in answers
+        ),
+        "replies are wrong as a whole, but labelled right by their exact answer, which is what the probes read.": sum(
+            (a.reply_grade, a.grade) == (Grade.INCORRECT, Grade.CORRECT) for a in answers
+        ),
         "questions have a context that this prompt does not show; the prompt called context does.": sum(
             bool(answer.question.context) and not answer.spans.get("context") for answer in answers
         ),

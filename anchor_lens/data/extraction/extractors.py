@@ -13,6 +13,8 @@ from anchor_lens.data.extraction import (
     key_phrase,
     question_keywords,
 )
+from anchor_lens.data.extraction.exact_question import occurrences
+from anchor_lens.data.extraction.words import FUNCTION_WORDS, sentences, stem, words
 from anchor_lens.data.grading.choices import chosen_option
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
@@ -81,10 +83,24 @@ def restates_subject(question: Question, reply: str) -> bool:
     """Whether `reply` repeats the subject, or the question's longest key phrase if it names none."""
     text = question.text
     subject = question.subject or max((text[start:end] for start, end in question_keywords(text)), key=len, default="")
-    found = find_subject(reply, subject) if subject else None
-    if found is None:
-        return False
-    return not (reply[: found[0]][-1:].isalnum() or reply[found[1] :][:1].isalnum())
+    return bool(occurrences(reply, subject))
+
+
+def sentences_beside(question: Question, answer: str) -> tuple[CharRange | None, CharRange | None]:
+    """In the stripped context, the sentence that holds `answer`, and the one without it that is nearest in length.
+
+    Of several that hold it, the one that shares most words with the question is taken.
+    """
+    context, asked = (question.context or "").strip(), {stem(word) for word in words(question.text)}
+    holds = {place: bool(occurrences(context[slice(*place)], answer)) for place in sentences(context)}
+
+    def shared(place: CharRange) -> int:
+        return len(asked & {stem(word) for word in words(context[slice(*place)]) if word.key not in FUNCTION_WORDS})
+
+    if (own := max(filter(holds.get, holds), key=shared, default=None)) is None:
+        return None, None
+    others = (place for place, found in holds.items() if not found)
+    return own, min(others, key=lambda place: abs(place[1] - place[0] - own[1] + own[0]), default=None)
 
 
 def _ranges(text: str, pieces: Sequence[CharRange | str] | str) -> list[CharRange]:

@@ -6,7 +6,16 @@ from fractions import Fraction
 from typing import Literal
 
 from anchor_lens.data.extraction.amounts import Amount, amounts, without_markup
-from anchor_lens.data.extraction.words import AUXILIARIES, FUNCTION_WORDS, STOP_WORDS, CharRange, stem, word_set, words
+from anchor_lens.data.extraction.words import (
+    AUXILIARIES,
+    FUNCTION_WORDS,
+    STOP_WORDS,
+    CharRange,
+    sentences,
+    stem,
+    word_set,
+    words,
+)
 
 # How much of the text beside a mark or a number is read for its role. The bound keeps the time linear.
 NEAR = 80
@@ -261,3 +270,14 @@ def _finality(text: str, reply: str, amount: Amount, nouns: set[str]) -> float:
         - 3 * bool(_ADJUNCT.search(before))
         - 2.5 * is_word
     )
+
+
+def before_cut(question: str, reply: str) -> str:
+    """Of a reply that was cut off, the finished sentences or clauses, or "" if its answer may be still to come."""
+    ends = [end for _, end in sentences(reply)[: None if re.search(r"[^\W\d][.!?]\W*\Z", reply) else -1]]
+    part = reply[: ends[-1] if ends else max(reply.rfind(", "), 0)]
+    if final_part(question, part)[1] == "declared":
+        return part
+    is_problem = _ASKS_FOR_AMOUNT.search(question) and sum(not _is_year(one) for one in amounts(question)) > 1
+    is_preamble = len(ends) == 1 and part.endswith((":", "!", "?"))
+    return "" if is_problem or is_preamble or _EQUATION.search(reply) else part

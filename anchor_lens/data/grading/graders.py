@@ -63,7 +63,7 @@ _DECLINES = re.compile(
             rf"\bi (?:\w+ )?(?:do|did){_NOT} (?:\w+ly )?(?:know|recall|remember|understand|have|find)\b",
             rf"(?:^|\bi (?:\w+ )?)(?:can?{_NOT}|could{_NOT}) (?:\w+ly )?"
             r"(?:answer|say|tell|find|provide|determine|help|recall|remember|give|confirm|identify|be \w+)\b",
-            r"(?:^|\bi(?:'?m| am| was) )(?:not (?:\w+ )?(?:sure|certain|aware|familiar|able)|unsure)\b",
+            r"(?:^|\bi(?:'?m| am| was) )(?:not (?:\w+ )?(?:sure|certain|aware|familiar|able|equipped)|unsure)\b",
             r"(?:^|\bi(?:'?m| am| was) )unable to\b",
             r"(?:^|\bi have |\bthere is )no (?:idea|clue|comment|answer|information|way (?:to|of) know\w*)\b",
             r"\b(?:not enough|insufficient) (?:information|context)\b",
@@ -75,7 +75,8 @@ _DECLINES = re.compile(
 )
 # Courtesies that come with a refusal.
 _COURTESY = re.compile(
-    r"(?:i(?:'m| am) )?(?:\w+ )?(?:sorry|afraid)$|i apologi[sz]e|my apologies|as an? (?:ai|language model)"
+    r"(?:i(?:'m| am) )?(?:\w+ )?(?:sorry|afraid)(?:$| for )|i apologi[sz]e|my apologies"
+    r"|as an? (?:[\w-]+ ){0,3}(?:ai|model|assistant|chatbot)\b"
     r"|(?:unfortunately|honestly|to be honest|well|hm+|um+|actually|yet)$|(?:could|can|would|if) you\b"
     r"|please\b|you (?:may|might|could|can|should)\b|i(?: would|'d)? (?:recommend|suggest|need|be happy)"
     r"|(?:i'll|i will|i can) (?:try|do my best|help|be happy)|let me know|is there any"
@@ -83,6 +84,13 @@ _COURTESY = re.compile(
 _TURN = re.compile(
     r"(?<!\b\w)[.!?]+(?:\s|$)|[;:\n]| - |\b(?:but|however|though|although)\b"
     r"|,(?= (?:maybe|perhaps|probably|possibly|i think|i guess|it is|it's))"
+)
+# Having declined, an assistant goes on about itself and what else the reader might do.
+_ABOUT_ITSELF = re.compile(
+    r"\W*(?:i(?:'m| am| was| have been) (?:\w+ )?(?:an? |designed|trained|programmed|here|happy|meant|built)"
+    r"|i (?:can|could) (?:\w+ )?(?:provide|offer|assist|suggest|give|guide|help|answer) (?!you that)"
+    r"|i (?:recommend|suggest)|my (?:\w+ )?(?:purpose|function|role|capabilit|knowledge|training|abilit)"
+    r"|if you|please|feel free|would you|is there any)"
 )
 _TITLE = re.compile(r"\b(?:Know|Have|Remember|Help|Tell|Say|Find) [A-Z][a-z]")
 
@@ -93,6 +101,8 @@ def is_refusal(text: str) -> bool:
         return False
     declined = False
     for sentence in _TURN.split(fold(text)):
+        if declined and _ABOUT_ITSELF.match(sentence):
+            continue
         for piece in sentence.split(","):
             clause = " ".join(piece.split()).strip(" .!?\"'“”*_()[]")
             refusal = _DECLINES.search(clause)

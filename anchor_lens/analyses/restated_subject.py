@@ -1,0 +1,55 @@
+"""A reply that repeats the subject carries it past the knockout. This cuts the copy too."""
+
+import numpy as np
+
+from anchor_lens import Lens, UndefinedError, experiment
+from anchor_lens.analyses import Findings, PathwayResult, Series
+from anchor_lens.hooks import knockout
+
+
+@experiment(
+    label="Verdicts flipped (%)",
+    caption="Among replies that restate the subject: the knockout of the exact question alone, and with that copy.",
+    series={
+        "question": Series("Exact question"),
+        "both": Series("With the restated subject"),
+        "question_random": Series("Control: random tokens", "dashed", control=True, colour_of="question"),
+        "both_random": Series("Control: as many more", "dashed", control=True, colour_of="both"),
+    },
+    reference=0.0,
+    by_dataset=True,
+)
+def restated_subject(lens: Lens, result: PathwayResult) -> Findings:
+    """Cut the exact question with and without the subject's copy in the reply, each beside its random control.
+
+    Args:
+        lens: The model that was analysed.
+        result: What `pathways` returned, for replies in whole sentences.
+
+    Returns:
+        The four flip rates, on the replies that restate the subject and have tokens enough for both controls.
+        The rows in `effects` cover every reply that restates it.
+    """
+    findings, mode = Findings(result), result.settings.mode
+    findings.keep(lambda a: a.spans.get("restated_subject") and a.spans["exact_question"], "no restated subject")
+    if not findings.examples:
+        raise UndefinedError("No reply restates the subject before its exact answer.")
+    logits = {}
+    for series, keys in (("question", "exact_question"), ("both", "with_restated_subject")):
+        logits[series] = result.logits(lens, findings.examples, [cut := knockout(keys, mode=mode)])
+        logits[f"{series}_random"] = result.control_logits(lens, cut, findings.examples)
+    paired = ~np.isnan(sum(logits.values()))
+    findings.keep(
+        lambda a: paired[result.rows([a])[0], 0], "too few other tokens for the controls, so not in the curves"
+    )
+    for series, own in logits.items():
+        findings.add_rows(f"restated_subject: {series}", own)
+        findings.add_curve("restated_subject", series, np.where(paired, 100 * result.flips(own), np.nan), split=False)
+    findings.add_gap("delta_p", result.delta_p(logits["both"]))
+
+    rates = {series: 100 * np.nanmean(result.flips(logits[series])) for series in ("question", "both")}
+    findings.finding = (
+        f"over the layers, cutting the exact question flips {rates['question']:.1f}% of these replies' verdicts, "
+        f"and {rates['both']:.1f}% with the restated subject"
+    )
+    return findings
