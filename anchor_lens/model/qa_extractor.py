@@ -9,7 +9,8 @@ from torch import Tensor
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 from anchor_lens.data.extraction import CharRange
-from anchor_lens.data.extraction.exact_answer import candidates, final_span
+from anchor_lens.data.extraction.cues import candidates
+from anchor_lens.data.extraction.exact_answer import final_span
 from anchor_lens.data.extraction.words import Passage, cover
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.loading import choose_device
