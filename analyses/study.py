@@ -11,7 +11,8 @@ import pandas as pd
 import anchor_lens as al
 
 BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
-SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+PLAN = {MEDIUM: BENCHMARKS, "ibm-granite/granite-4.0-350m": ["popqa"]}
 
 
 def parse(description: str, out: str, limit: int = 1000, work: str = "runs/study") -> argparse.Namespace:
@@ -50,10 +51,29 @@ def run(options: argparse.Namespace, model: str, datasets: list[str], suffix: st
     return al.Results(**{key: pd.concat(t[t["dataset"] == n] for n in names) for key, t in tables.items() if len(t)})
 
 
+def plan(options: argparse.Namespace) -> dict[str, list[str]]:
+    """The datasets of each model."""
+    models = dict.fromkeys(options.model, BENCHMARKS) if options.model else PLAN
+    return {model: options.data or datasets for model, datasets in models.items()}
+
+
 def reference_runs(options: argparse.Namespace) -> list[al.Results]:
-    plan = (
-        dict.fromkeys(options.model, BENCHMARKS)
-        if options.model
-        else {SMALL: BENCHMARKS, MEDIUM: BENCHMARKS, LARGE: ["popqa"]}
-    )
-    return [run(options, model, options.data or datasets) for model, datasets in plan.items()]
+    # Few answers are right, so a probe that is not balanced calls nearly all wrong, and few verdicts can flip.
+    return [run(options, model, datasets, balance=True) for model, datasets in plan(options).items()]
+
+
+def refitted(
+    options: argparse.Namespace, model: str, dataset: str, suffix: str = "", every: int = 1, **probe
+) -> al.Results:
+    """A finished run's activations under another probe, at every so many of its layers."""
+    stored = al.load_run(options.work / (Path(model).name + suffix))
+    layers = stored.pathways(dataset=Path(dataset).stem).layers
+    return stored.pathways(dataset=Path(dataset).stem, layers=layers[every // 2 :: every], **probe)
+
+
+def publish(results: list[al.Results], folder: Path, figures: list[str]) -> None:
+    """These figures, with the tables that hold no question."""
+    al.figures.save(results, folder, only=figures)
+    for table in ("overview", "claims", "gaps"):
+        rows = pd.concat(getattr(result, table) for result in results)
+        rows.to_csv(folder / f"{table}.csv", index=False, float_format="%.4g")

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -129,7 +130,13 @@ class Run(Results):
     """The contents of `run.json`: settings, model revisions and library versions."""
 
     def pathways(
-        self, model: str | None = None, dataset: str | None = None, *, probe: Any = None, balance: bool | None = None
+        self,
+        model: str | None = None,
+        dataset: str | None = None,
+        *,
+        probe: Any = None,
+        balance: bool | None = None,
+        layers: Iterable[int] | int | None = None,
     ) -> "PathwayResult":
         """Bring one pathway analysis back to life, for further hooks and experiments. The model does not run.
 
@@ -139,6 +146,7 @@ class Run(Results):
             probe: Another kind of probe, which is fitted to the stored activations; or the run's own classifier,
                 if that was not linear and so was not stored.
             balance: Whether both classes count equally in the fit; by default as in the run.
+            layers: Fit and test again on only these of the run's layers, which spares time with a slow probe.
 
         Returns:
             What `al.analyses.pathways` would: the tables, the answers with their ids, the probes and the split.
@@ -152,7 +160,8 @@ class Run(Results):
         if len(chosen := [cell for cell in named if dataset in (None, cell.dataset)]) != 1:
             held = "; ".join(f"{cell.model} on {cell.dataset}" for cell in cells) or "none"
             raise AnchorLensError(f"Choose one pathway analysis with model= and dataset=; {self.folder} has {held}.")
-        return reopen(self, chosen[0], {k: v for k, v in (("probe", probe), ("balance", balance)) if v is not None})
+        changes = {k: v for k, v in (("probe", probe), ("balance", balance)) if v is not None}
+        return reopen(self, chosen[0], changes, layers)
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:

@@ -19,9 +19,11 @@ from anchor_lens.data.grading import Grade
 from anchor_lens.data.prompts import as_record
 from anchor_lens.detection.contest import DetectionResult
 from anchor_lens.detection.detector import DETECTORS_FOLDER
+from anchor_lens.display import number_ranges
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.figures.files import FIGURES_FOLDER
 from anchor_lens.fingerprints import content_hash
+from anchor_lens.hooks.sites import Layers, layer_choice
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.probes.crossfit import cross_fit
 from anchor_lens.probes.probe import KINDS, Probe, ProbeSettings
@@ -137,13 +139,13 @@ def _about(stage: Path, cell: Cell, manifest: Manifest) -> dict[str, Any]:
     return {"measure": as_record(measure), "probes": probes, "n_layers": depth}
 
 
-def reopen(run: Run, cell: Cell, changes: dict[str, Any]) -> PathwayResult:
+def reopen(run: Run, cell: Cell, changes: dict[str, Any], layers: Layers = None) -> PathwayResult:
     """The stored analysis, or else a new one of the stored activations, with the grades that the tables have."""
     manifest = Manifest.model_validate(run.manifest)
     stage = analysis_folder(run.folder, cell, manifest.analysis) / "pathways"
     if (cell.model, cell.dataset) not in cells_in(run):
         raise AnchorLensError(f"{cell.model} on {cell.dataset} is unfinished; repeat the run's command.")
-    stored = (stage / PROBES).exists() and not damage(stage)
+    stored = (stage / PROBES).exists() and not damage(stage) and layers is None
     if stored and not changes:
         return read_pathways(stage, cell, manifest)
     about = _about(stage, cell, manifest)
@@ -156,8 +158,13 @@ def reopen(run: Run, cell: Cell, changes: dict[str, Any]) -> PathwayResult:
     for index, shard in enumerate(shards):
         rows = tuple(replace(a, grade=Grade(table[cell.model, cell.dataset, a.question.id])) for a in shard.answers)
         shards[index] = replace(shard, answers=replace(shard.answers, rows=rows))
-    layers, settings = tuple(manifest.models[cell.model].layers), MeasureSettings.from_json(about["measure"])
-    return analyse(Measured(shards, layers, settings), probing, about["n_layers"])
+    held, settings = tuple(manifest.models[cell.model].layers), MeasureSettings.from_json(about["measure"])
+    if (wanted := layer_choice(layers)) is not None:
+        if set(wanted) - set(held):
+            raise AnchorLensError(f"Choose among the layers that this run stored: {number_ranges(held)}.")
+        settings = replace(settings, layers=wanted)
+        shards, held = [shard.at_layers([held.index(layer) for layer in wanted]) for shard in shards], wanted
+    return analyse(Measured(shards, held, settings), probing, about["n_layers"])
 
 
 def save_results(parts: Sequence[Results], folder: Path) -> None:

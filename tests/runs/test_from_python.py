@@ -130,3 +130,13 @@ def test_every_flag_of_the_command_is_an_argument_with_the_same_default(start):
         assert name in ("lens", "answers") or inspect.signature(al.run).parameters[name].default == own.default
     assert json.dumps(start(at=al.span("answer").first()).manifest)
     assert start(at=al.span("answer").first()).pathways().settings.at == al.span("answer").first()
+
+
+def test_a_run_is_reopened_at_some_of_its_layers(run, tmp_path):
+    assert run().code == 0
+    stored = al.load_run(tmp_path / "run")
+    some = stored.pathways(layers=[2, 0])
+    assert some.layers == (0, 2)
+    assert some.knocked_out == pytest.approx(stored.pathways().knocked_out[:, [0, 2]], abs=1e-6)
+    with pytest.raises(al.AnchorLensError, match="layers that this run stored: 0-2"):
+        stored.pathways(layers=3)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from tests.support.tiny import answered_rows
+
 ANALYSES = Path(__file__).parents[2] / "analyses"
 SMALL = 'MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"\nQUESTIONS = {questions}\nSTEPS = EVERY = 1'
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -34,6 +36,15 @@ def test_the_reference_study(script, data, tmp_path):
     assert drawn >= {"delta_p", "flip_rate", "accuracy", "idk_rate", "detection"}
     assert pd.read_csv(tmp_path / "out/overview.csv")["answered"].tolist() == [48]
     assert set(pd.read_csv(tmp_path / "out/delta_p.csv")["dataset"]) == {"popqa, zero", "popqa, mask"}
+
+
+def test_the_study_under_the_usual_probe_and_in_sentences(script, tmp_path):
+    rows = [row | {"prediction": f"For {row['subject']} it is {row['prediction']}."} for row in answered_rows(40)]
+    pd.DataFrame(rows).to_json(data := tmp_path / "places.jsonl", orient="records", lines=True)
+    for name, folder, probe in (("usual_probe.py", "", "unscaled"), ("sentences.py", "balanced", "logistic, balanced")):
+        script(name, "--data", data, "--layers", "1-2", "--refusal-prompt", "none")
+        assert pd.read_csv(tmp_path / "out" / folder / "overview.csv")["probe"].tolist() == [probe]
+    assert (tmp_path / "out/restated_subject.pdf").exists()
 
 
 def test_the_retention_study(script, data, tmp_path):

@@ -33,6 +33,15 @@ class Indexable(Protocol):
 
 
 @dataclass(frozen=True)
+class _Chosen:
+    array: Indexable
+    indices: Sequence[int]
+
+    def __getitem__(self, index: int, /) -> ndarray:
+        return self.array[self.indices[index]]
+
+
+@dataclass(frozen=True)
 class Shard:
     """Answers and their measurements. An answer that could not be measured has NaN.
 
@@ -51,6 +60,10 @@ class Shard:
         excluded = {id_: reason for id_, reason in self.answers.excluded.items() if id_ in ids}
         answers = replace(self.answers, rows=tuple(self.answers[row] for row in rows), excluded=excluded)
         return Shard(answers, {name: np.asarray(array)[:, rows] for name, array in self.arrays.items() if rows})
+
+    def at_layers(self, indices: Sequence[int]) -> "Shard":
+        """With only the n-th of its layers, for each n given. Arrays on disk stay there."""
+        return replace(self, arrays={k: a if k == "refusal" else _Chosen(a, indices) for k, a in self.arrays.items()})
 
 
 def unmeasurable(answer: Answer, settings: MeasureSettings) -> str | None:
