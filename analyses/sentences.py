@@ -2,7 +2,7 @@
 
 import study
 
-options = study.parse(__doc__, out="figures/study/sentences", limit=600)
+options = study.parse(__doc__, out="figures/study/sentences", limit=500)
 models, datasets = options.model or [study.MEDIUM], options.data or ["popqa", "triviaqa"]
 figures, layers = ["delta_p", "flip_rate", "information"], None if options.model else range(1, 32, 3)
 

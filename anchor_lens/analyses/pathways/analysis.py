@@ -110,7 +110,7 @@ def pathways(
     result = analyse(Measured(measure_all(lens, answers, settings), probed, settings), probing, lens.n_layers)
     hybrid = noted(lens.check().notes if lens._adapter.mixers else (), answers.model, answers.dataset)
     further = [hook_effects(lens, result, hook) for hook in hooks]
-    if preset and any(answer.spans["restated_subject"] for answer in result.examples):
+    if preset and any(answer.spans.get("restated_subject") for answer in result.examples):
         from anchor_lens.analyses.restated_subject import restated_subject  # it builds on this package
 
         further.append(restated_subject(lens, result))
