@@ -8,7 +8,8 @@ from numpy import ndarray
 
 from anchor_lens.analyses.pathways.cohort import relation_numbers
 from anchor_lens.analyses.pathways.layer_probes import on_answer
-from anchor_lens.analyses.pathways.measurements import answer_and_measure, ask_again
+from anchor_lens.analyses.pathways.measurements import answer_and_measure
+from anchor_lens.analyses.pathways.refusals import ask_again
 from anchor_lens.analyses.pathways.shards import objection
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grade

@@ -69,7 +69,9 @@ def test_the_refitted_aucs_are_those_of_scikit_learn():
     for series, name in (("clean", "clean"), ("random", "random_0"), ("knockout", "knockout")):
         probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, tol=1e-9))
         scores = cross_val_predict(probe, arrays[name][0, rows], labels, cv=folds, method="decision_function")
-        assert found.loc[series, ["value", "n"]].tolist() == pytest.approx([roc_auc_score(labels, scores), 200])
+        aucs = [roc_auc_score(labels[own], scores[own]) for _, own in folds.split()]
+        pairs = [labels[own].sum() * (~labels[own]).sum() for _, own in folds.split()]
+        assert found.loc[series, ["value", "n"]].tolist() == pytest.approx([np.average(aucs, weights=pairs), 200])
     assert "4. The cut removes information about truth: supported at layer 0" in result.summary()
 
 

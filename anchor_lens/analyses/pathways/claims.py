@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy import ndarray
-from scipy.special import ndtr
 
 from anchor_lens.analyses.pathways.cohort import (
     Cohort,
@@ -69,8 +68,7 @@ def information_claim(cohort: Cohort, information: Information | None) -> pd.Dat
     """One test for all layers together. If it passes, the layers named are those that lose more than the control."""
     if information is None:
         return _rows("information", cohort)
-    (loss, control), (beyond, error) = information.losses(), information.evidence()
-    p_value = float(ndtr(-beyond / error)) if error else float(beyond <= 0)
+    (loss, control), (beyond, error, p_value) = information.losses(), information.evidence()
     rows = _rows("information", cohort, loss, control, p_value, np.array([beyond]), np.array([error]))
     return rows.assign(supported=rows["supported"] & ((loss > np.fmax(control, 0)) | (loss == loss.max())))
 

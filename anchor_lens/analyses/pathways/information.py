@@ -66,15 +66,21 @@ class Information:
 
     @classmethod
     def of(cls, cohort: Cohort, logits: ndarray, surface: ndarray, folds: ndarray) -> "Information | None":
-        """None where too few rows have a random cut. The letter is judged within each grade, so truth cannot help."""
+        """None where too few rows have a random cut.
+
+        Only answers of one fold are compared, since the folds' intercepts would pull a weak probe below chance. The
+        letter is also judged within each grade, so that truth cannot help it.
+        """
         if not (rows := ~np.isnan(logits[0, :, 0])).any():
             return None
         bootstrap, correct = Bootstrap(cohort.groups[rows], cohort.seed), cohort.correct[rows]
-        letters = first_letters(cohort.answers)[rows]
-        aucs = [bootstrap.resampled_auc(own[rows], correct) for own in logits[:3]]
-        aucs += [bootstrap.resampled_auc(own[rows], letters, correct) for own in logits[3:]]
-        plain = out_of_fold(surface[rows], correct, folds[rows])[:, None]
-        return cls(cohort.layers, np.stack(aucs), bootstrap.resampled_auc(plain, correct), int(rows.sum()))
+        letters, folds = first_letters(cohort.answers)[rows], folds[rows]
+        aucs = [bootstrap.resampled_auc(own[rows], correct, folds) for own in logits[:3]]
+        aucs += [bootstrap.resampled_auc(own[rows], letters, 2 * folds + correct) for own in logits[3:]]
+        plain = out_of_fold(surface[rows], correct, folds)[:, None]
+        if np.isnan(aucs[0][0]).any():  # no fold holds both grades
+            return None
+        return cls(cohort.layers, np.stack(aucs), bootstrap.resampled_auc(plain, correct, folds), int(rows.sum()))
 
     def curves(self) -> Iterator[pd.DataFrame]:
         for series, own in (*zip(SERIES, self.aucs, strict=True), ("surface", self.surface)):
@@ -84,14 +90,15 @@ class Information:
         """What the knockout takes from the AUC beyond the random cut: for truth, and for the first letter."""
         return np.asarray(self.aucs[[1, 3], 0] - self.aucs[[2, 4], 0])
 
-    def evidence(self) -> tuple[float, float]:
-        """The loss over all layers that general blurring does not explain, in AUC, and its standard error.
+    def evidence(self) -> tuple[float, float, float]:
+        """The loss over all layers that general blurring does not explain, in AUC, with its standard error and p-value.
 
         Blurring shrinks every label's separation, the probit of its AUC, by one factor. The first letter shows that
-        factor, if it can be read at all.
+        factor, if it can be read at all. And there must be something to lose: an AUC above chance after the random cut.
         """
         _, random, knockout, letter_random, letter_knockout = ndtri(self.aucs.mean(axis=2).clip(1e-3, 1 - 1e-3))
         readable = np.nan_to_num(letter_random[0]) > 3 * np.nan_to_num(letter_random).std()
         blur = np.nan_to_num(letter_knockout / np.maximum(letter_random, 1e-6), nan=1).clip(0, 1) if readable else 1
-        loss = ndtr(blur * random) - ndtr(knockout)
-        return float(loss[0]), float(_CROSS_FITTING * np.nanstd(loss[1:]))
+        both = np.stack([ndtr(blur * random) - ndtr(knockout), random])
+        errors = _CROSS_FITTING * np.nanstd(both[:, 1:], axis=1) + 1e-12
+        return float(both[0, 0]), float(errors[0]), float(ndtr(-both[:, 0] / errors).max())

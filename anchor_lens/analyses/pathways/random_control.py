@@ -1,5 +1,6 @@
 """What is cut in place of a span, to show what any cut of that size does."""
 
+from collections.abc import Iterable
 from itertools import cycle, islice
 from typing import Any
 
@@ -47,7 +48,8 @@ def control_pool(example: Example, keys: Span | str, tokenizer: Any) -> list[int
 
     special, cut = set(tokenizer.all_special_ids), set(span(keys).positions(example))
     lead = [at for at in example.spans.get("answer", ()) if at < min(example.spans.get("exact_answer", ()), default=0)]
-    parts = [own for own in (*(example.spans.get(name, ()) for name in _FIELDS), lead) if not cut.isdisjoint(own)]
+    fields = [list(example.spans.get(name, ())) for name in _FIELDS]
+    parts: list[Iterable[int]] = [own for own in (*fields, lead) if not cut.isdisjoint(own)]
     others = {at for own in parts or [span("question").positions(example)] for at in own} - cut
     return [at for at in sorted(others) if at > 0 and is_wordlike(example.ids[at])]
 
