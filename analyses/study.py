@@ -12,7 +12,8 @@ import anchor_lens as al
 
 BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
-PLAN = {MEDIUM: BENCHMARKS, "ibm-granite/granite-4.0-350m": ["popqa"]}
+LARGE = "allenai/OLMo-2-0425-1B-Instruct"
+PLAN = {MEDIUM: BENCHMARKS, LARGE: BENCHMARKS, "ibm-granite/granite-4.0-350m": ["popqa"]}
 
 
 def parse(description: str, out: str, limit: int = 1000, work: str = "runs/study") -> argparse.Namespace:
@@ -44,7 +45,8 @@ def run(options: argparse.Namespace, model: str, datasets: list[str], suffix: st
         source = options.data_folder / f"{name}.jsonl" if options.data_folder and name in BENCHMARKS else name
         # Small models get too few of PopQA's obscure subjects right to fit a probe.
         popular = {"most_popular": options.popqa_share} if name == "popqa" else {}
-        al.run(model, source, limit=options.limit, out=folder, **popular | settings | options.further)
+        shared = {"limit": options.limit, "dtype": "bfloat16"}  # the published study's precision
+        al.run(model, source, out=folder, **shared | popular | settings | options.further)
     stored, names = al.load_run(folder), [Path(name).stem for name in datasets]
     tables = {field.name: getattr(stored, field.name) for field in fields(al.Results)}
     # In the order asked for, so that a dataset has the same colour and place however the folder was filled.
