@@ -8,8 +8,8 @@ import anchor_lens as al
 options = study.parse(__doc__, out="figures/knockout-modes", limit=600, work="runs/modes")
 model, data = (options.model or [study.MEDIUM])[0], (options.data or ["geography"])[:1]
 runs = {
-    "zero": study.run(options, model, data),
-    "mask": study.run(options, model, data, suffix="-mask", mode="mask", refusal_prompt=None),
+    "zero": study.run(options, model, data, dtype="float32"),
+    "mask": study.run(options, model, data, suffix="-mask", dtype="float32", mode="mask", refusal_prompt=None),
 }
 named = [
     al.Results(curves=run.curves.assign(dataset=run.curves["dataset"] + f", {mode}")) for mode, run in runs.items()

@@ -1,80 +1,84 @@
-"""Fine-tune models on questions about other subjects, and watch what they keep of geography.
-
-python analyses/retention.py TRAINING_DATA [--model M]... [--steps N] [--out DIR]
-"""
+"""Train models with GRPO on some of a dataset's questions, and watch all three kinds of retention. Needs TRL."""
 
 import argparse
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForSeq2Seq, Trainer, TrainingArguments
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
 
 import anchor_lens as al
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
-BATCH = 8
+# TRL computes the prompt again for every rollout, so one example is all that a processor can afford.
+TEMPLATE = "Q: Who wrote Hamlet?\nA: Shakespeare\n\nQ: {question}\nA:"
+PROMPTS_A_STEP, ROLLOUTS, REPLY_TOKENS = 4, 4, 8
 
 
-def unrelated(training: al.Questions, evaluation: al.Questions) -> list[al.Question]:
-    """The training questions that name no evaluated subject, in the question or in the answer."""
-    subjects = {question.subject.casefold() for question in evaluation}
-    return [q for q in training if not any(s in f"{q.text} {q.gold[0]}".casefold() for s in subjects)]
+def is_right(completions: list[str], question: list[str], gold: list[list[str]], **_) -> list[float]:
+    """The reward. An answer that does not end its line earns nothing."""
+    rows = zip(completions, gold, question, strict=True)
+    return [float("\n" in text and al.grade(text.split("\n")[0], *facts) is al.Grade.CORRECT) for text, *facts in rows]
 
 
-def encode(question: al.Question, tokenizer) -> dict[str, list[int]]:
-    """The loss covers the answer alone."""
-    asked, answer = tokenizer([f"Q: {question.text}\nA:", f" {question.gold[0]}\n"], add_special_tokens=False).input_ids
-    return {"input_ids": asked + answer, "labels": [-100] * len(asked) + answer}
-
-
-def fine_tune(name: str, training: list[al.Question], evaluation: al.Questions, options: argparse.Namespace) -> None:
-    tokenizer, short = AutoTokenizer.from_pretrained(name), Path(name).name
-    arguments = TrainingArguments(
-        options.work / short,
+def train(model: str, folder: Path, options: argparse.Namespace) -> None:
+    questions = al.load_questions(options.data)
+    evaluation = questions.sample(options.questions)
+    held_out = {question.id for question in evaluation}
+    training = [
+        {"prompt": TEMPLATE.format(question=q.text), "question": q.text, "gold": list(q.gold)}
+        for q in questions
+        if q.id not in held_out
+    ]
+    settings = GRPOConfig(
+        str(folder),
         max_steps=options.steps,
-        per_device_train_batch_size=BATCH,
-        learning_rate=1e-4,
-        warmup_steps=10,
-        logging_steps=options.every,
+        per_device_train_batch_size=PROMPTS_A_STEP * ROLLOUTS,
+        num_generations=ROLLOUTS,
+        max_completion_length=REPLY_TOKENS,
+        learning_rate=1e-5,
+        lr_scheduler_type="constant",
+        model_init_kwargs={"dtype": torch.float32},
+        bf16=False,
+        gradient_checkpointing=False,
+        logging_steps=1,
+        log_completions=True,
+        num_completions_to_print=0,
         save_strategy="no",
         report_to="none",
     )
-    trainer = Trainer(
-        AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32),
-        arguments,
-        DataCollatorForSeq2Seq(tokenizer),
-        [encode(question, tokenizer) for question in training],
-        processing_class=tokenizer,
-    )
-    replay = evaluation.sample(options.replay_questions)
-    trainer.add_callback(
-        al.retention.RetentionCallback(trainer, knowledge=evaluation, replay=replay, every=options.every)
-    )
+    trainer = GRPOTrainer(model, is_right, settings, Dataset.from_list(training))
+    measured = {"knowledge": evaluation, "replay": evaluation[: options.replay_questions]}
+    prompt = al.Prompt(TEMPLATE, max_new_tokens=2 * REPLY_TOKENS)
+    trainer.add_callback(al.retention.RetentionCallback(trainer, **measured, prompt=prompt, every=options.every))
     trainer.train()
     trainer.save_state()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="questions to train on, such as popqa")
+    parser.add_argument("data", nargs="?", default="geography", help="the questions, which are split in two")
     parser.add_argument("--model", action="append")
-    parser.add_argument("--steps", type=int, default=130)
+    parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--every", type=int, default=10)
     parser.add_argument("--questions", type=int, default=200)
-    parser.add_argument("--replay-questions", type=int, default=30)
-    parser.add_argument("--work", type=Path, default=Path("runs/fine-tuning"))
+    parser.add_argument("--replay-questions", type=int, default=200)
+    parser.add_argument("--work", type=Path, default=Path("runs/grpo"))
     parser.add_argument("--out", type=Path, default=Path("figures/retention"))
     options = parser.parse_args()
 
-    evaluation = al.load_questions("geography", limit=options.questions)
-    training = unrelated(al.load_questions(options.data, limit=2 * BATCH * options.steps), evaluation)
-    folders = [options.work / Path(name).name for name in options.model or MODELS]
-    for name, folder in zip(options.model or MODELS, folders, strict=True):
+    folders = {model: options.work / Path(model).name for model in options.model or MODELS}
+    for model, folder in folders.items():
         if not (folder / "trainer_state.json").exists():
-            fine_tune(name, training, evaluation, options)
+            train(model, folder, options)
 
-    for metric in ("knowledge", "replay"):
-        results = [al.retention.load(folder / "retention" / metric) for folder in folders]
+    for metric in ("knowledge", "replay", "groups"):
+        results = [
+            al.retention.read_log(folder, metric, scalars="reward")
+            if metric == "groups"
+            else al.retention.load(folder / "retention" / metric)
+            for folder in folders.values()
+        ]
         al.figures.save(results, options.out / metric)
         print(*(result.summary() for result in results), sep="\n\n")
 

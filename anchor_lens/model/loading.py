@@ -8,6 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
+from types import MethodType
 from typing import Any
 
 import torch
@@ -78,8 +79,8 @@ def bridge_on_copy(model: Any, tokenizer: Any, device: Any = None, dtype: torch.
         raise AnchorLensError(f"A {type(model).__name__} is not a transformers model, so it cannot be measured.")
     copy = deepcopy(model).requires_grad_(False).to(device=device)
     for module in copy.modules():
-        # Mixed precision replaces the outermost forward with one that autocasts.
-        if vars(module).pop("_original_forward", None):
+        # Mixed precision replaces the outermost forward with one that autocasts, and TRL with one that fuses its loss.
+        if vars(module).pop("_original_forward", None) or _is_from_trl(vars(module).get("forward")):
             vars(module).pop("forward", None)
     # As when a checkpoint is loaded: cast before merging, with adapters and rotary frequencies in float32.
     for name, weight in copy.named_parameters():
@@ -88,6 +89,13 @@ def bridge_on_copy(model: Any, tokenizer: Any, device: Any = None, dtype: torch.
     network.set_attn_implementation("eager")
     network.config.architectures = [type(network).__name__]
     return _boot("model", tokenizer, hf_model=network.eval(), dtype=network.dtype)
+
+
+def _is_from_trl(forward: object) -> bool:
+    """Such a method holds on to the model in training, so its copy would still run that one."""
+    return isinstance(forward, MethodType) and getattr(forward, "__globals__", {}).get("__name__", "").startswith(
+        "trl."
+    )
 
 
 def _merged(tuned: Any) -> Any:

@@ -165,7 +165,7 @@ def test_the_command_reads_the_callback_or_measures(trained, command, tmp_path):
     assert al.retention.load(tmp_path / "b").steps["step"].tolist() == [2, 4]
 
 
-def test_groups_agrees_with_trl(zoo, tmp_path):
+def test_groups_agrees_with_trl_and_the_callback_with_its_checkpoint(zoo, questions, tmp_path):
     trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
 
     def has_e(completions, **_):
@@ -182,7 +182,10 @@ def test_groups_agrees_with_trl(zoo, tmp_path):
         trl.GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, reward_weights=[1, 0.5], **sizes, **logging),
         datasets.Dataset.from_dict({"prompt": [f"Q: {n % 5}" for n in range(24)]}),
     )
+    grpo.add_callback(callback := RetentionCallback(grpo, knowledge=questions, **SETTINGS))
     grpo.train()
+    stored = measure(tmp_path / "checkpoint-4", questions, "knowledge", base=zoo.folder("llama"), **SETTINGS)
+    same_steps(callback.results["knowledge"], stored)
     theirs = {e["step"]: 1 - e["frac_reward_zero_std"] for e in grpo.state.log_history if "frac_reward_zero_std" in e}
     assert len(set(theirs.values())) > 1
     for source in (tmp_path, tmp_path / "checkpoint-4/trainer_state.json"):

@@ -47,10 +47,13 @@ def test_the_study_under_the_usual_probe_and_in_sentences(script, tmp_path):
     assert (tmp_path / "out/restated_subject.pdf").exists()
 
 
-def test_the_retention_study(script, data, tmp_path):
+def test_the_retention_study(script, tmp_path):
+    pytest.importorskip("trl")
+    pd.DataFrame(answered_rows(20)).drop(columns="prediction").to_csv(data := tmp_path / "places.csv", index=False)
     script("retention.py", data, "--steps", 2, "--every", 2, "--questions", 4, "--replay-questions", 1)
     for metric in ("knowledge", "replay"):
         assert pd.read_csv(tmp_path / "out" / metric / "retention.csv")["step"].tolist() == [0, 2]
+    assert pd.read_csv(tmp_path / "out/groups/retention.csv")["candidates"].tolist() == [4, 4]
 
 
 @pytest.mark.slow
