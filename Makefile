@@ -5,9 +5,9 @@ BIN := .venv/bin
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: run notebooks test test-slow test-tl3 lint gpu-check
+.PHONY: run notebooks test test-slow test-tl3 lint manual gpu-check
 
-run: .venv/ready
+run: .venv/runnable
 	$(BIN)/anchor-lens run $(ARGS)
 
 notebooks: .venv/ready
@@ -35,11 +35,18 @@ lint: .venv/ready
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-.venv/ready: requirements.txt pyproject.toml
+manual: .venv/ready
+	$(BIN)/mkdocs build --strict
+
+# Only what a run needs.
+.venv/runnable: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("anchor-lens needs Python 3.11 or newer." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-compile -c requirements.txt -e .
+	touch $@
+
+.venv/ready: .venv/runnable
 	$(BIN)/pip install --quiet --no-compile -r requirements.txt
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
 	touch $@
 
 # TransformerLens 3 in an environment of its own, which borrows every other package from .venv.

@@ -14,6 +14,8 @@ BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE = "allenai/OLMo-2-0425-1B-Instruct"
 PLAN = {MEDIUM: BENCHMARKS, LARGE: BENCHMARKS, "ibm-granite/granite-4.0-350m": ["popqa"]}
+# On a processor, these cells take too long at full size.
+HALVED = {(LARGE, name) for name in ("triviaqa", "hotpotqa", "nq")}
 
 
 def parse(description: str, out: str, limit: int = 1000, work: str = "runs/study") -> argparse.Namespace:
@@ -45,7 +47,8 @@ def run(options: argparse.Namespace, model: str, datasets: list[str], suffix: st
         source = options.data_folder / f"{name}.jsonl" if options.data_folder and name in BENCHMARKS else name
         # Small models get too few of PopQA's obscure subjects right to fit a probe.
         popular = {"most_popular": options.popqa_share} if name == "popqa" else {}
-        shared = {"limit": options.limit, "dtype": "bfloat16"}  # the published study's precision
+        limit = options.limit // 2 if (model, name) in HALVED else options.limit
+        shared = {"limit": limit, "dtype": "bfloat16"}  # the published study's precision
         al.run(model, source, out=folder, **shared | popular | settings | options.further)
     stored, names = al.load_run(folder), [Path(name).stem for name in datasets]
     tables = {field.name: getattr(stored, field.name) for field in fields(al.Results)}

@@ -1,4 +1,8 @@
-"""Measure the graders against people's verdicts and GSM8K's, and time them: python benchmarks/grading.py DATA_FOLDER"""
+"""Measure the graders against people's verdicts and GSM8K's, and time them: python benchmarks/grading.py DATA_FOLDER
+
+The folder holds judged_answers.jsonl, with the fields source (evouna_nq or evouna_tq), model, question, gold,
+prediction and human_correct, and gsm8k_solutions.jsonl, with question, gold, solution and is_correct.
+"""
 
 import argparse
 import re

@@ -11,15 +11,7 @@ from tests.support.tiny import answered_questions
 from tests.support.training import trainer
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    "README.md",
-    "docs/hooks.md",
-    "docs/experiments.md",
-    "docs/prompts.md",
-    "docs/grading.md",
-    "docs/retention.md",
-    "docs/detection.md",
-]
+PAGES = ["README.md", *(f"docs/{page}.md" for page in ("index", "models", "extending", "retention", "detection"))]
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")

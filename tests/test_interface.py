@@ -5,7 +5,6 @@
 
 import inspect
 import pydoc
-import re
 from enum import Enum
 from pathlib import Path
 
@@ -75,13 +74,6 @@ def test_nothing_that_was_promised_is_gone():
 
 def test_nothing_is_promised_by_accident():
     assert set(interface()) - set(RECORD.read_text().splitlines()) == set()
-
-
-def test_the_manual_names_every_export():
-    manual = (Path(__file__).parents[1] / "docs/api.md").read_text()
-    names = (name for package in PACKAGES.values() for name in package.__all__)
-    named = {word for code in re.findall(r"`([^`]+)`", manual) for word in code.partition("(")[0].split(".")}
-    assert [name for name in names if name not in named] == []
 
 
 def documented():

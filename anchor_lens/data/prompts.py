@@ -52,6 +52,16 @@ _EXAMPLE_OPTIONS = (
 class Prompt:
     """How a question is put to a model, and where its reply ends.
 
+    The ids are those of the model's published tokenizer: a BOS token only if it adds one, and never two. A line break
+    before the answer has begun stops nothing, but a reply that goes straight on to another `Q:`, or to the prompt's own
+    instruction, is `empty`. The answer ends before any closing tag or end token, also another model's.
+
+    Reasoning is what `<think>`, `[THINK]`, `<thinking>`, `<reasoning>`, `<seed:think>`, `◁think▷`,
+    `<|begin_of_thought|>` or the channels of gpt-oss and Gemma 4 mark, or what precedes a lone `</think>` or
+    `<answer>`. Nothing inside it stops the reply. Not every chat template obeys the switch, so the rendered prompt
+    decides: `thinking` is refused if it always closes the reasoning or has none, and warns if it leaves that to the
+    model. A template that always opens it warns under `chat`.
+
     Args:
         template: Text with `{question}` and perhaps `{context}` and `{choices}`. Any other braces are plain text.
             Without `{choices}`, a question's options follow it, a line each.

@@ -83,6 +83,9 @@ class HookContext:
 
     Row `i` of the hooked tensor belongs to `examples[i]`. The `pos` axis holds only the tokens
     being computed, which may start mid-sequence. The `key` axis of attention starts at position 0.
+
+    During generation the answer's spans are not yet known, and asking for one is an error. The prompt's spans work,
+    and so does `al.span("prompt").after()`.
     """
 
     layer: int

@@ -42,6 +42,9 @@ class Lens:
 
     It keeps no activations between calls and leaves no hooks behind. What it returns is float32, on the processor.
 
+    TransformerLens makes its tokenizer add a BOS token, so the published one is loaded from the local cache instead.
+    If that is missing or you have changed its vocabulary, the model's own is used.
+
     Args:
         model: A TransformerLens model, or a `transformers` or PEFT model. The latter two are copied as they are
             now, with any adapter merged in, so yours stays usable. `Lens.load` saves the memory of that copy.

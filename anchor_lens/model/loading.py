@@ -7,8 +7,7 @@ from copy import deepcopy
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from types import SimpleNamespace
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import torch

@@ -30,6 +30,9 @@ class QAExtractor:
     It reads the answer as a passage and asks it the question. The model's likeliest spans are weighed together with
     the rule's candidates. A bare answer is taken whole, as the rule takes it.
 
+    Spans are widened to whole words, and shorter ones are favoured. A long answer is read in overlapping windows of 384
+    tokens, and a question longer than half a window keeps its end.
+
     Args:
         model: The hub name or folder of an extractive question-answering model.
         device: A torch device; by default a GPU if there is one.

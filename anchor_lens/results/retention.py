@@ -36,7 +36,7 @@ _BESIDE = {
 class Retention:
     """How much one or more trainings kept at each step, by one metric. Printing it gives the findings in words.
 
-    `al.retention` reads or measures one, `al.figures.retention` draws it, and docs/retention.md lists the columns.
+    `al.retention` reads or measures one, `al.figures.retention` draws it, and docs/formats.md lists the columns.
     """
 
     metric: str

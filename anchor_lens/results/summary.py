@@ -141,7 +141,9 @@ def claims_in(own: Tables) -> dict[str, str]:
 def _could_have_found(claim: str, rows: pd.DataFrame) -> str:
     """Tells too few examples from an effect that is absent."""
     if (needed := rows.get("questions_needed", pd.Series()).dropna()).any():
-        likeliest = needed.min() if rows["at_most"].isna().all() else rows["questions_needed"].iloc[rows["at_most"].argmax()]
+        likeliest = (
+            needed.min() if rows["at_most"].isna().all() else rows["questions_needed"].iloc[rows["at_most"].argmax()]
+        )
         return f"; too few examples to tell, and about {likeliest:,.0f} questions would settle it"
     if rows.get("at_most", pd.Series()).notna().any():
         return f"; absent, or under {WORTH[claim]:g} {_UNITS[claim]}"

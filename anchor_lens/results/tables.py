@@ -19,7 +19,7 @@ Q_ANCHORED, A_ANCHORED, EVERYONE = "Q-Anchored", "A-Anchored", "all"
 class Results:
     """What an analysis or an experiment found, as pandas tables. Printing it gives the findings in words.
 
-    Every table has `model` and `dataset` columns, and docs/run-folder.md lists the rest. `al.figures` draws them.
+    Every table has `model` and `dataset` columns, and docs/formats.md lists the rest. `al.figures` draws them.
     """
 
     overview: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -112,6 +112,11 @@ def measure(
 ) -> Retention:
     """Measure `knowledge` or `replay` at each checkpoint of one run.
 
+    One model is in memory at a time. Every step is measured in the reference's dtype, and steps with identical
+    weights are named. In verl's `global_step_N` the model is found under `actor/` or directly, in `lora_adapter`,
+    `huggingface` or `model/huggingface`. A missing revision is a gap, and so is a checkpoint that is damaged, lacks
+    weights or has only FSDP or Megatron shards; the note then gives the command that merges them.
+
     Args:
         checkpoints: A trainer's output folder, folders named by step, a mapping from steps to models, a hub
             model with `revisions`, or one model. LoRA adapters are merged into their base.

@@ -28,6 +28,17 @@ AnswerExtractor = Callable[[str, str], CharRange | str | None]
 class Extractors:
     """The functions that find the key words of a question and of its answer. Both default to rules for English.
 
+    The question's rule takes as the subject a quotation, else the longest name; in a short question, everything from
+    the first name to the last. Where no capitals mark a name, it sets aside a common frame ("who wrote …") and takes
+    what is left, or else the longest run of content words. The property is the first other content word after the
+    question word. Further names and numbers are added while the total stays under about 45% of the tokens, because the
+    random control must cut as many others.
+
+    The answer's rule reads only the reply's final answer. It takes a calculation's result, or a bare answer whole. From
+    a sentence it takes the name, date, number, quotation or phrase that scores best for being new, of the sort asked
+    for, early, and introduced as answers are ("is", "called", "written by"). It gives None only if there is no word, so
+    a reply that gives no answer still gets a span. Text without spaces counts as one word between punctuation marks.
+
     Args:
         question: From a question's text to its key pieces, as strings or as (start, end) ranges of characters.
             It is used where the dataset names no subject.

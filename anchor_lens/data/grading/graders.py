@@ -121,6 +121,24 @@ _OPENING = 3
 def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Grade:
     """Grade an answer by its words. This is the grader `lexical`.
 
+    A prediction with no word is `empty`, and one that declines and offers nothing `abstained`. Reasoning, and anything
+    from an invented next question onwards, are ignored.
+
+    - Only what follows the last declaration (`Answer:`, `The answer is`, `A:`, `####`, a LaTeX box, `<answer>`) or
+      correction ("Canberra? No, Sydney.") is graded. It is found without the gold answer. In it, a gold answer said in
+      full counts anywhere, and looser matches in the first three sentences.
+    - A reply is working if it has an equation or steps of arithmetic, or if the question asks for an amount and gives
+      two or more numbers. Only its result, in the last sentence with a number, is compared with a gold number.
+    - Formulas are compared by math-verify, in a process of its own, with SymPy's `eval`-based reader off. One that
+      takes over 10 seconds or has over 1,000 characters is incorrect unless it is written as the gold is.
+    - In "A or B?", the option that the prediction names first is its choice.
+    - Restating the question earns nothing, and nor does an alias that is just a name in it. The first gold answer is
+      exempt, so "Monaco" is still the capital of Monaco.
+
+    The rules are for English and know no facts. They miss synonyms that the aliases do not list, and convert no units.
+    They accept a more specific phrase ("voice actor" for "actor"), a gold answer that a long prediction mentions in
+    passing, and a list of guesses with no "or". A result that comes before its working, with no declaration, is missed.
+
     Args:
         prediction: The answer.
         gold: The accepted answer, or several.

@@ -58,6 +58,23 @@ def load_questions(
 ) -> Questions:
     """Read a set of questions with their gold answers, which are the answers that count as right.
 
+    Text is kept as written, but for its ends, the doubled CSV quotes that TriviaQA was published with, and a `Question:
+    … Answer:` frame. A gold answer loses any reasoning, and all up to a last `####`. Answers such as `None`, `NA` and
+    `007` stay text. Nothing in a file is evaluated or unpickled.
+
+    A row is left out if it equals an earlier one in all but its id, has no question, has neither a gold answer
+    (TriviaQA's `<unk>` is none) nor a verdict, has a blank option, repeats the header, or repeats a sample of
+    lm-evaluation-harness under another filter. Rows that share a question but differ in answers, subject or popularity
+    are kept. An id that is in use gets `#2`, `#3` and so on.
+
+    A column of gold options that holds numbers counts from 0, with a note if none is 0, or from 1 if it reaches the
+    number of options. Numbers that are also options' texts are indices if only the options are stored as text.
+    Otherwise they are refused: the field `gold` then means the text, and `gold_index` the index.
+
+    A blank verdict is graded against the gold answer. A blank prediction is `empty` if it has a verdict, and is
+    otherwise generated; a note counts both. A `label` of 0 and 1 that could be the gold or the verdict is refused, as
+    are verdicts beside an `answer` but no prediction, with the option that settles it.
+
     Args:
         source: `geography`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a Hugging Face hub id, the path of a file or
             folder, a `datasets.Dataset`, a DataFrame, or an iterable of dicts or `Question`s.

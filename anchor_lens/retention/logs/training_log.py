@@ -70,6 +70,30 @@ def read_log(
 ) -> Retention:
     """Read retention at each training step from what a trainer, or your own code, has logged. No model is needed.
 
+    Records are CSV, JSONL, JSON or Parquet, plain or gzipped. All but `.json` documents are streamed. A half-written
+    last line is skipped, and a last CSV line without a line end is used if it can be read; both get a note.
+
+    - A `run`, `run_name` or `model` column makes several runs. Names that differ only in case or spaces are one run,
+      and are refused if they share a step. `Total`, `Mean` and such rows are left out, unless that is a run with
+      several steps.
+    - A step or count such as `1,234`, `1.234` or `1 234` is 1234. A score written so is read as the column's other
+      cells show, or the file's, or its separator: semicolons go with decimal commas. If nothing settles it, it is
+      refused.
+    - verl's rollouts are grouped by `uid`, or else by `input`, and one with several outputs has its last score. Padding
+      rows are left out. verl dumps after group filtering, when that is on; `groups` is then 1 at every step, with a
+      warning.
+    - TRL's files hold a step's last batch, while its logged share is a mean since the last log, so they agree at
+      `logging_steps=1`. With rewards scaled over the whole batch, only the files give `groups`.
+    - When TRL evaluates, it overwrites that step's file. The share in `trainer_state.json` stands in, without an
+      interval, if it is for that step alone and agrees with the other files; otherwise the step is a gap. Where there
+      is no state, a file is a gap if it falls on the evaluation's schedule, repeats its prompts or has another group
+      size, and a note names the steps that could not be checked.
+    - A Weights & Biases export should have `train/global_step`. Its own `Step` counts logging calls, and is used with a
+      note if there is nothing else.
+    - A scalar is any number in `trainer_state.json`, an export, or verl's dumps, JSON lines or console output, as a
+      mean where a step has several. Runs are matched to their scalars by name. A log that cannot give `groups` still
+      gives them.
+
     Args:
         source: A log file, a trainer's output folder, a DataFrame or dicts. A `run` column makes several runs.
         metric: What to count. `replay` is the share of lessons that are kept, `knowledge` the share of once right

@@ -1,0 +1,83 @@
+"""What mkdocs adds to docs/: a reference made from the docstrings and flags, and the files that pages link to."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from textwrap import dedent, indent
+from typing import Any
+
+import griffe
+import typer
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+from anchor_lens import cli
+
+ROOT = Path(__file__).parents[1]
+PACKAGES = ["anchor_lens", *(f"anchor_lens.{name}" for name in ("hooks", "analyses", "retention", "figures"))]
+_OUTSIDE = re.compile(r"\[([^]]*)\]\(\.\./([^)]+)\)")
+
+
+def exports(package: str) -> dict[str, Callable[..., Any]]:
+    module = import_module(package)
+    return {name: value for name in sorted(module.__all__, key=str.lower) if callable(value := getattr(module, name))}
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    for name, command in typer.main.get_command(cli.app).commands.items():
+        yield f"\n## anchor-lens {name}\n\n{command.help}\n"
+        for flag in command.params:
+            default = f" The default is `{flag.default}`." if type(flag.default) in (str, int, float) else ""
+            yield f"- `{', '.join(flag.opts)}`: {flag.help or ''}{default}"
+
+
+def on_files(files: Files, config: MkDocsConfig) -> None:
+    for linked in {link[2] for page in files.documentation_pages() for link in _OUTSIDE.finditer(page.content_string)}:
+        if (ROOT / linked).is_file():
+            files.append(File.generated(config, linked, abs_src_path=str(ROOT / linked)))
+    for package in PACKAGES:
+        entries = "".join(f"\n::: {package}.{name}\n" for name in exports(package))
+        files.append(File.generated(config, f"reference/{package}.md", content=f"# {package}\n{entries}"))
+    files.append(File.generated(config, "reference/commands.md", content="\n".join(commands())))
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    """A linked file is copied into the site. A linked folder is only named, since a site cannot list one."""
+    return _OUTSIDE.sub(lambda link: link[1] if (ROOT / link[2]).is_dir() else f"[{link[1]}]({link[2]})", markdown)
+
+
+class AsHelpShowsIt(griffe.Extension):
+    """Hooks, experiments and figures get their signatures when imported, so the source alone would mislead."""
+
+    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        for package in PACKAGES:
+            module = pkg.modules_collection[package]
+            for name, value in exports(package).items():
+                if not inspect.isclass(value):
+                    module.set_member(name, _described(name, value))
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:
+            obj.docstring.value = _with_fenced_example(obj.docstring.value)
+
+
+def _described(name: str, function: Callable[..., Any]) -> griffe.Function:
+    parameters = [
+        griffe.Parameter(
+            own.name,
+            kind=griffe.ParameterKind[own.kind.name.lower()],
+            default=None if own.default is own.empty else repr(own.default),
+        )
+        for own in inspect.signature(function).parameters.values()
+    ]
+    described = griffe.Function(name, parameters=griffe.Parameters(*parameters))
+    described.docstring = griffe.Docstring(_with_fenced_example(inspect.getdoc(function) or ""), parent=described)
+    return described
+
+
+def _with_fenced_example(docstring: str) -> str:
+    before, heading, code = docstring.partition("\nExample:\n")
+    return before + heading + indent(f"```python\n{dedent(code)}\n```", "    ") if code else docstring
