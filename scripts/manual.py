@@ -30,7 +30,7 @@ def commands() -> Iterator[str]:
     for name, command in typer.main.get_command(cli.app).commands.items():
         yield f"\n## anchor-lens {name}\n\n{command.help}\n"
         for flag in command.params:
-            default = f" The default is `{flag.default}`." if type(flag.default) in (str, int, float) else ""
+            default = f" Default: {flag.show_default}." if isinstance(flag.show_default, str) else ""
             yield f"- `{', '.join(flag.opts)}`: {flag.help or ''}{default}"
 
 

@@ -51,10 +51,8 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
     depths = [(np.array(r.layers) + 1) / (r.probes._n_layers or max(r.layers) + 1) for r in both]
     depth = min(depths, key=len)
     columns = [np.abs(depth[:, None] - own).argmin(axis=1) for own in depths]
-    resamples, layers = (
-        Bootstrap(first._cohort.groups[rows[0]], first.settings.seed),
-        np.array(first.layers)[columns[0]],
-    )
+    resamples = Bootstrap(first._cohort.groups[rows[0]], first.settings.seed)
+    layers = np.array(first.layers)[columns[0]]
 
     def paired(arrays: Sequence[ndarray]) -> list[ndarray]:
         return [array[np.ix_(*own)] for array, *own in zip(arrays, rows, columns, strict=True)]

@@ -101,10 +101,8 @@ def patching_map(
         other = lens.encode("The Colosseum is in", answer=" Paris", spans={"subject": "Colosseum"})
         al.figures.patching_map(al.analyses.patching_map(lens, [clean], [other]))
     """
-    dataset, chosen = (
-        clean.dataset if isinstance(clean, Answers) else "texts",
-        check_indices(layers, lens.n_layers, "layer"),
-    )
+    dataset = clean.dataset if isinstance(clean, Answers) else "texts"
+    chosen = check_indices(layers, lens.n_layers, "layer")
     cleans, others = lens._examples(clean), lens._examples(other)
     _check_pairs(cleans, others)
     places, notes = _places(lens, cleans, others, spans)

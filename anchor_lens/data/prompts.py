@@ -138,9 +138,8 @@ class Prompt:
         reply = split_reply(continuation, self.stop, thinking, special)
         start, end = reply.answer or (0, 0)
         # A shorter line of the template may be an example's answer, or one that it offers.
-        is_instruction = continuation.count(" ", start, end) > 3 and continuation[start:end] in self.template.split(
-            "\n"
-        )
+        said = continuation[start:end]
+        is_instruction = said.count(" ") > 3 and said in self.template.split("\n")
         if reply.stopped and is_instruction and not reply.thinking and "\n" in continuation[:start]:
             return replace(reply, answer=(start, start))  # it went on with the prompt, and gave no answer
         return reply

@@ -108,10 +108,8 @@ def detection(
     settings = MeasureSettings(
         site=site, at=at, keys=keys, mode=mode, layers=layer_choice(layers), refusal_prompt=None, seed=seed
     )
-    probes, wanted = (
-        ProbeSettings(probe=probe, balance=balance, folds=folds, probe_c=probe_c),
-        DetectionSettings(costly, splits),
-    )
+    probes = ProbeSettings(probe=probe, balance=balance, folds=folds, probe_c=probe_c)
+    wanted = DetectionSettings(costly, splits)
     provenance = Provenance(resolve_prompt(prompt), extractors or Extractors(), None, dtype_name(lens.dtype))
     probes.check_for_detection(at, keys)
     probed = probed_layers(lens, settings)

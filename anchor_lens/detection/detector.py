@@ -269,10 +269,8 @@ class Detector:
             for a in shard.answers
         }
         if (measured := Measured([shard], self._origin.layers, settings, need_grades=False)).answers:
-            logits, q_anchored = (
-                self._combined.logits(evidence := evidence_of(measured)),
-                self._probe.q_anchored(evidence),
-            )
+            evidence = evidence_of(measured)
+            logits, q_anchored = self._combined.logits(evidence), self._probe.q_anchored(evidence)
             for answer, logit, flips in zip(measured.answers, logits, q_anchored, strict=True):
                 found[answer.question.id] |= {
                     "probability": expit(logit),

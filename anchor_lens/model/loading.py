@@ -57,9 +57,8 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
                 "attn_implementation": "eager",
             }
             network = _load_checked(source, "", text_only=True, offload_folder=offload, **options)
-            return _boot(
-                "model", tokenizer, hf_model=network if loading.device_map else network.to(place), dtype=dtype
-            ), tokenizer
+            network = network if loading.device_map else network.to(place)
+            return _boot("model", tokenizer, hf_model=network, dtype=dtype), tokenizer
         # TransformerLens would take a folder's short name for one of its own aliases of a hub model.
         name = whole.name if whole.commit else whole.place
         loader = SimpleNamespace(from_pretrained=partial(_load_checked, source, offload_folder=offload))
@@ -92,9 +91,8 @@ def bridge_on_copy(model: Any, tokenizer: Any, device: Any = None, dtype: torch.
 
 def _is_from_trl(forward: object) -> bool:
     """Such a method holds on to the model in training, so its copy would still run that one."""
-    return isinstance(forward, MethodType) and getattr(forward, "__globals__", {}).get("__name__", "").startswith(
-        "trl."
-    )
+    home = getattr(forward, "__globals__", {}).get("__name__", "")
+    return isinstance(forward, MethodType) and home.startswith("trl.")
 
 
 def _merged(tuned: Any) -> Any:
@@ -124,10 +122,8 @@ def _boot(name: str, tokenizer: Any, **options: Any) -> Any:
 def _load_checked(source: ModelSource, _name: str, text_only: bool = False, **options: Any) -> Any:
     """Load the weights on TransformerLens's behalf, since it does not look at which of them were found."""
     whole = source.base or source
-    kind, renamed = (
-        _model_class(options["config"]),
-        _UNCOMPILED | ({r"^model\.language_model\.": "model."} if text_only else {}),
-    )
+    kind = _model_class(options["config"])
+    renamed = _UNCOMPILED | ({r"^model\.language_model\.": "model."} if text_only else {})
     network, report = kind.from_pretrained(
         whole.name, **options, key_mapping=renamed, ignore_mismatched_sizes=True, output_loading_info=True
     )

@@ -136,9 +136,8 @@ def _corrected(text: str, question: str) -> Iterator[CharRange]:
                 yield start, len(text)
         elif match["firm"].lower() not in ("no", "nope"):
             yield start if rest else match.start("firm"), len(text)
-        elif is_answer or not re.search(
-            r"\w\w[.!]\s[^.!]*\?\W*\Z", before
-        ):  # "Canberra. Sydney? No." drops Sydney alone.
+        # "Canberra. Sydney? No." drops Sydney alone.
+        elif is_answer or not re.search(r"\w\w[.!]\s[^.!]*\?\W*\Z", before):
             # A "no" with nothing new after it is the answer itself.
             yield match.start("firm") if is_polar or not _has_content(rest) else start, len(text)
 

@@ -156,17 +156,15 @@ def _attend(
         if s_aux is None:
             weights = scores.softmax(dim=-1)
         else:  # a sink takes its share of the weight, and gives nothing back
-            weights = torch.cat([scores, s_aux.view(1, -1, 1, 1).expand(packs, -1, queries, 1)], dim=-1).softmax(
-                dim=-1
-            )[..., :-1]
+            sinks = s_aux.view(1, -1, 1, 1).expand(packs, -1, queries, 1)
+            weights = torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
         weights = weights.reshape(packs, -1, groups * queries, n_keys)
         weights = state.edited("pattern", layer, (weights if factors is None else weights * factors).view(scores.shape))
         mixed = (weights.reshape(packs, -1, groups * queries, n_keys) @ value.float()).to(value.dtype)
     elif attention_mask is None and masks.added is None:
         mixed = fused(query, key, value, is_causal=queries > 1, scale=scale, enable_gqa=groups > 1)
-    elif (
-        query.is_cpu and queries > _FEW_QUERIES
-    ):  # this spares copying a large mask, but a GPU has no fast kernel for it
+    elif query.is_cpu and queries > _FEW_QUERIES:
+        # This spares copying a large mask, but a GPU has no fast kernel for it.
         mixed = fused(
             query, key, value, masks.grouped(attention_mask, query, n_keys, 1)[0], scale=scale, enable_gqa=groups > 1
         )

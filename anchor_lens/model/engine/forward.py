@@ -76,9 +76,8 @@ class Pass:
             self._attach_hooks(stack, [hook for hook in self._plan.hooks if not any(hook is own for own in fused)])
             self._attach_readers(stack)
             stack.enter_context(adapter.products.tuned_for(layout.ids.numel()))
-            logits = adapter.forward(layout.ids.to(self._device), **layout.inputs(adapter.dtype, self._device)).flatten(
-                0, 1
-            )
+            inputs = layout.inputs(adapter.dtype, self._device)
+            logits = adapter.forward(layout.ids.to(self._device), **inputs).flatten(0, 1)
             if self._plan.foreign:
                 logits = logits[layout.on(logits.device, "predicted", layout.predict_index.view)]
         for (description, _), count in self._fired.items():
@@ -100,10 +99,9 @@ class Pass:
         """Sliding windows, and the hooks that our attention takes as masks made once for all layers. Gives those."""
         adapter, layout = self._adapter, self._layout
         if adapter.attention is None:
+            unwindowed = layout.mask(None, adapter.dtype, self._device)
             for layer in self._layers:
-                if (mask := layout.mask(adapter.windows.get(layer), adapter.dtype, self._device)) is not layout.mask(
-                    None, adapter.dtype, self._device
-                ):
+                if (mask := layout.mask(adapter.windows.get(layer), adapter.dtype, self._device)) is not unwindowed:
                     stack.enter_context(adapter.editing("attn_scores", layer, partial(_hide, mask)))
             return []
         hooks = [hook for hook in self._plan.hooks if isinstance(hook, Hook) and hook.site in ATTENTION_SITES]
@@ -206,10 +204,8 @@ class Pass:
         if rows := [row for row, draw in enumerate(draws) if draw and ids[row] < 0]:
             tokens[rows] = _sampled(logits[rows], [draws[row] for row in rows]).to(tokens.device)
         own_logits = logits.gather(1, tokens[:, None])[:, 0]
-        tokens, (logprobs, own_logits) = (
-            tokens.cpu(),
-            torch.stack([own_logits - logits.logsumexp(dim=1), own_logits]).cpu(),
-        )
+        tokens = tokens.cpu()
+        logprobs, own_logits = torch.stack([own_logits - logits.logsumexp(dim=1), own_logits]).cpu()
         if logprobs.isnan().any():
             raise AnchorLensError("The model's output is NaN; try dtype float32 or bfloat16.")
 
