@@ -1,22 +1,30 @@
 """The figure of any measure in `curves`, drawn as its chart describes: lines, a dot for each head, or a heat map."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import MaxNLocator
 
 from anchor_lens.display import printable
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.figures.legends import Key
 from anchor_lens.figures.lines import draw_lines
-from anchor_lens.figures.panels import COLOURS, RC, Source, UserAxes, add_legend, panels, parts_of, plain, points_of
+from anchor_lens.figures.panels import COLOURS, Source, UserAxes, parts_of, plain, points_of, titled_panels
+from anchor_lens.figures.sheet import Sheet, drawing, set_paper_type
+from anchor_lens.figures.sizes import Shape, Size, Width, size_of
+from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import BUILT_IN_CHARTS, Chart, Series, chart_of
 from anchor_lens.results.tables import concatenate
 
 
-def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes = None) -> Figure:
+def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:
     """Draw any measure, also that of your own experiment, as the experiment described it.
 
     Args:
@@ -24,6 +32,8 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
         measure: Its name in the `curves` table. An experiment's measure has the name of its function.
         controls: Whether to draw the thin lines of the controls.
         axes: Your own matplotlib axes, one for each panel.
+        width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
+            figure is sized for a screen. Your own `axes` keep their size, and take only the paper's type and lines.
 
     Returns:
         A matplotlib figure with a panel for each model, or for each model and dataset.
@@ -34,18 +44,18 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
         raise AnchorLensError(f"The chart of {measure} needs a column {missing.pop()!r}, which its curves lack.")
     if not controls:
         points = points[~points["series"].isin([name for name, own in described.series.items() if own.control])]
-    with matplotlib.rc_context(RC):
-        return {"lines": draw_lines, "heads": _draw_heads, "heat": _draw_heat}[described.kind](described, points, axes)
+    draw = {"lines": draw_lines, "heads": _draw_heads, "heat": _draw_heat}[described.kind]
+    return draw(measure, described, points, axes, size_of(width))
 
 
 def figure_of(measure: str, caption: str | None = None, optional_controls: bool = True) -> Callable[..., Figure]:
     """`chart` for one measure, as a function with that measure's name."""
 
-    def with_choice(source: Source, *, controls: bool = True, axes: UserAxes = None) -> Figure:
-        return chart(source, measure, controls=controls, axes=axes)
+    def with_choice(source: Source, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:
+        return chart(source, measure, controls=controls, axes=axes, width=width)
 
-    def whole(source: Source, *, axes: UserAxes = None) -> Figure:
-        return chart(source, measure, axes=axes)
+    def whole(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
+        return chart(source, measure, axes=axes, width=width)
 
     draw: Callable[..., Figure] = with_choice if optional_controls else whole
     absent = ("measure:", *(() if optional_controls else ("controls:",)))
@@ -56,42 +66,68 @@ def figure_of(measure: str, caption: str | None = None, optional_controls: bool 
     return draw
 
 
-def _draw_heads(chart: Chart, points: pd.DataFrame, axes: UserAxes) -> Figure:
-    figure, filled = panels(points, True, axes, chart.probe_role, stretch=2.2)
-    for ax, own in filled:
-        layers, n_heads = sorted(set(own["patched_layer"])), int(own["head"].max()) + 1
-        own = own.assign(place=np.searchsorted(layers, own["patched_layer"]) * (n_heads + 2) + own["head"])
-        handles = []
-        for number, (name, dots) in enumerate(own.groupby("series", sort=False)):
-            series, colour = chart.series.get(str(name), Series(str(name))), COLOURS[number % len(COLOURS)]
-            ax.vlines(dots["place"], dots["low"], dots["high"], color=colour, alpha=0.4)
-            handles.append(
-                (series.label, ax.scatter(dots["place"], dots["value"], 12, colour, marker="ox"[series.control]))
-            )
-        ticked = dots[dots["head"] % max(1, n_heads // 7) == 0]
-        ax.set_xticks(ticked["place"], ticked["head"].astype(int).astype(str), fontsize=7)
-        centres = np.arange(len(layers)) * (n_heads + 2) + (n_heads - 1) / 2 + 0.01
-        ax.set_xticks(centres, [f"\nLayer {layer:.0f}" for layer in layers], minor=True)
-        ax.tick_params(axis="x", which="minor", length=0, pad=8)
-        ax.axhline(0, color="#999999", linewidth=0.7, zorder=1)
-        ax.set(xlabel=plain(chart.x_label), ylabel=plain(chart.label))
-    add_legend(figure, filled[-1][0], handles, own_figure=axes is None)
-    return figure
+def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
+    panels, names = titled_panels(points, True, chart.probe_role), list(points["series"].unique())
+    series = {name: chart.series.get(name, Series(name)) for name in names}
+    colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(names)}
+    dot = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
+    styles = {name: dot | {"marker": "ox"[own.control]} for name, own in series.items()}
+    with drawing(measure, len(panels), axes, size, Shape(stretch=2.2, narrowest=3.3, share_y=True)) as sheet:
+        for ax, (title, own) in zip(sheet.axes, panels, strict=True):
+            layers, n_heads = sorted(set(own["patched_layer"])), int(own["head"].max()) + 1
+            own = own.assign(place=np.searchsorted(layers, own["patched_layer"]) * (n_heads + 2) + own["head"])
+            for name, dots in own.groupby("series", sort=False):
+                ax.vlines(dots["place"], dots["low"], dots["high"], color=colours[name], alpha=0.4)
+                ax.plot(dots["place"], dots["value"], color=colours[name], **styles[name])
+            ax.axhline(0, color="#999999", linewidth=0.7, zorder=1)
+            sheet.title(ax, title)
+            in_words = _tick_heads(sheet, ax, layers, n_heads)
+            sheet.label(ax, chart.x_label if in_words else f"{chart.x_label}, by layer", chart.label)
+        sheet.keys = [Key(own.label, [colours[name]], styles[name]) for name, own in series.items() if own.label]
+    return sheet.figure
 
 
-def _draw_heat(chart: Chart, points: pd.DataFrame, axes: UserAxes) -> Figure:
-    height = max(2.1, 0.2 * points["series"].nunique())
-    figure, filled = panels(points, True, axes, "", stretch=1.6, share_y=False, height=height)
+def _tick_heads(sheet: Sheet, ax: Axes, layers: list[float], n_heads: int) -> bool:
+    """Number as many heads as fit, above their layer. Returns whether there was room for the word "Layer"."""
+    starts, font = np.arange(len(layers)) * (n_heads + 2), FontProperties()
+    per_layer = 0.78 * sheet.panel_width(ax) / len(layers)
+    in_words = text_width(f"Layer {layers[-1]:.0f} ", font) < per_layer
+    step = max(n_heads // 7, math.ceil(0.14 * (n_heads + 2) / per_layer))
+    heads = range(0, n_heads + 3 - step, step)[: n_heads * in_words]
+    ticks = {start + head: str(head) for start in starts for head in heads if head < n_heads}
+    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=7)
+    every = 1 if in_words else math.ceil(1.4 * text_width(f"{layers[-1]:.0f}", font) / per_layer)
+    names = [f"Layer {layer:.0f}" if in_words else f"{layer:.0f}" for layer in layers]
+    ax.set_xticks((starts + (n_heads - 1) / 2 + 0.01)[::every], names[::every], minor=True)
+    ax.tick_params(axis="x", which="minor", length=0 if in_words else 2.5, pad=(14 if sheet.size.for_paper else 19) if in_words else 2)
+    ax.xaxis.remove_overlapping_locs = False
+    return in_words
+
+
+def _draw_heat(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
+    points = points.assign(row=points["series"] + np.where(points["pathway"] == "all", "", ", " + points["pathway"]))
+    panels, font = titled_panels(points, True, ""), FontProperties(size=size.rc["font.size"])
+    room = 1.1 if size.for_paper else 2.2
+    names = {row: wrap(printable(row).replace("\n", "\\n"), room, font) for row in points["row"].unique()}
+    rows = max(own["row"].nunique() for _, own in panels)
+    lowest = rows * max(text_height(name, font) for name in names.values())
+    shape = Shape(stretch=1.6, screen_height=max(2.1, 0.2 * rows), narrowest=3.3, lowest=lowest)
     reach = np.nan_to_num(points["value"].abs().max()) or 1.0
     colours = matplotlib.colormaps["RdBu"].with_extremes(bad="#BBBBBB")
-    for ax, own in filled:
-        rows = own["series"] + np.where(own["pathway"] == "all", "", ", " + own["pathway"])
-        cells = own.assign(row=rows).pivot(index="row", columns=chart.x, values="value").reindex(rows.unique())
-        image = ax.imshow(cells, colours, vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
-        ax.set_yticks(range(len(cells)), [plain(printable(row).replace("\n", "\\n")) for row in cells.index])
-        places = MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(0, cells.shape[1])
-        ticks = [int(place) for place in places if 0 <= place < cells.shape[1]]
-        ax.set_xticks(ticks, [f"{cells.columns[tick]:g}" for tick in ticks])
-        ax.set_xlabel(plain(chart.x_label))
-        figure.colorbar(image, ax=ax, label=plain(chart.label))
-    return figure
+    with drawing(measure, len(panels), axes, size, shape) as sheet:
+        for ax, (title, own) in zip(sheet.axes, panels, strict=True):
+            cells = own.pivot(index="row", columns=chart.x, values="value").reindex(own["row"].unique())
+            image = ax.imshow(cells, colours, vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
+            ax.set_yticks(range(len(cells)), [plain(names[row]) for row in cells.index])
+            sheet.named_axes.add(ax.yaxis)
+            places = MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(0, cells.shape[1])
+            ticks = [int(place) for place in places if 0 <= place < cells.shape[1]]
+            ax.set_xticks(ticks, [f"{cells.columns[tick]:g}" for tick in ticks])
+            sheet.title(ax, title)
+            sheet.label(ax, chart.x_label)
+            slim: dict[str, Any] = {"pad": 0.03, "aspect": max(20, 12 * lowest)} if size.for_paper else {}
+            scale = ax.figure.colorbar(image, ax=ax, **slim).ax
+            if size.for_paper:
+                set_paper_type(scale, size)
+            sheet.write(ax, scale.yaxis.label, chart.label)
+    return sheet.figure

@@ -1,26 +1,28 @@
 """The comparison of detectors, and their transfer between datasets."""
 
-import matplotlib
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.font_manager import FontProperties
 
+from anchor_lens.figures.legends import Key
 from anchor_lens.figures.panels import (
     COLOURS,
     NEUTRAL,
-    RC,
     Source,
     UserAxes,
     add_gridlines,
-    add_legend,
-    grid,
     parts_of,
     plain,
     short_names,
     table_of,
 )
+from anchor_lens.figures.sheet import Sheet, drawing
+from anchor_lens.figures.sizes import Shape, Width, size_of
+from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import DASHES
 
 _KINDS = {
@@ -37,14 +39,18 @@ _CURVES = {
     "min_probability": "dash-dotted",
     "shuffled": "dotted",
 }
+_IN_A_ROW, _IN_A_COLUMN = ((0, 1, 2, 3),), ((0, 1), (2, 2), (3, 3))
+_LEAST_ROW_INCHES = 5.4
 
 
-def detection(source: Source, *, axes: UserAxes = None) -> Figure:
+def detection(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
     """Draw the comparison of detectors.
 
     Args:
         source: What `al.analyses.detection` returned, or a run with that experiment, or a list of those.
         axes: Your own matplotlib axes, one for each panel.
+        width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
+            figure is sized for a screen. Your own `axes` keep their size, and take only the paper's type and lines.
 
     Returns:
         A figure with four panels for each model and dataset: AUC, its gain, calibration, and accuracy by coverage.
@@ -53,71 +59,108 @@ def detection(source: Source, *, axes: UserAxes = None) -> Figure:
     table = table_of(source, "detection", ["method"])
     curves = table_of(source, "detection_coverage", ["method", "coverage"], required=False)
     cells, names = list(table.groupby(["model", "dataset"], sort=False)), short_names(list(table["model"].unique()))
-    with matplotlib.rc_context(RC):
-        figure, chosen = grid(4 * len(cells), axes, stretch=0.75, share_y=False, height=3.1)
+    size = size_of(width)
+    in_a_row = size.inches is None or size.inches >= _LEAST_ROW_INCHES
+    lowest = max(len(own) + 0.2 for _, own in cells) * text_height("", FontProperties(size=size.small_type))
+    shape = Shape(stretch=0.75, screen_height=3.1, lowest=lowest, block=_IN_A_ROW if in_a_row else _IN_A_COLUMN)
+    with drawing("detection", 4 * len(cells), axes, size, shape) as sheet:
+        sheet.keys = [Key(kind.capitalize(), [own], {"marker": "o", "linestyle": ""}) for kind, own in _KINDS.items()]
+        hollow = {"marker": "D", "markerfacecolor": "none", "markersize": 4 * size.weight, "linestyle": ""}
+        sheet.keys.append(Key("AUC within relation", [NEUTRAL], hollow))
+        lines: list[Key] = []
         for number, ((model, dataset), own) in enumerate(cells):
-            overall, gain, calibration, coverage = chosen[4 * number : 4 * number + 4]
-            places, colours = -np.arange(len(own)), own["kind"].map(_KINDS).tolist()
-            _dots(overall, own, "auc", places, colours, level=0.5)
-            within = own["auc_within_relation"]
-            overall.scatter(within, places, 16, "none", marker="D", edgecolors=colours, linewidths=0.7)
-            # The control is so far behind that it would squeeze the others together.
-            _dots(gain, own.mask(own["kind"] == "control"), "difference", places, colours, level=0.0)
-            calibration.barh(places, own["calibration_error"], 0.6, color=colours)
-            methods = [f"{method} ({passes})" for method, passes in zip(own["method"], own["passes"], strict=True)]
-            labels = {overall: "AUC", gain: "AUC less the plain probe's", calibration: "Calibration error"}
-            for ax, label in labels.items():
-                ax.set(xlabel=label, ylim=(places[-1] - 0.6, 0.6))
-                ax.set_yticks(places, methods if ax is overall else [], fontsize=8)
-                add_gridlines(ax)
-            overall.set_ylabel("Detector (forward passes)")
-            overall.set_title(plain(f"{names[str(model)]}\non {dataset}"), fontsize=9)
+            overall, gain, calibration, coverage = sheet.axes[4 * number : 4 * number + 4]
+            _compare(sheet, own, overall, gain, calibration, name_twice=not in_a_row and axes is None)
+            if sheet.on_own_screen:
+                sheet.title(overall, f"{names[str(model)]}\non {dataset}", fontsize=9)
+            else:
+                # The panel is narrow, so its title also takes the room above the detectors' names.
+                sheet.title(overall, f"{names[str(model)]} on {dataset}", x=1, horizontalalignment="right")
             if not curves.empty:
-                _coverage(coverage, curves[(curves["model"] == model) & (curves["dataset"] == dataset)], own)
-        keys = [(kind.capitalize(), Line2D([], [], color=c, marker="o", linestyle="")) for kind, c in _KINDS.items()]
-        hollow = Line2D([], [], color=NEUTRAL, marker="D", markerfacecolor="none", markersize=4, linestyle="")
-        add_legend(figure, chosen[-2], [*keys, ("AUC within relation", hollow)], own_figure=axes is None)
-    return figure
+                kept = curves[(curves["model"] == model) & (curves["dataset"] == dataset)]
+                lines = _coverage(sheet, coverage, kept, own)
+                if sheet.on_own_screen:
+                    sheet.panel_keys[coverage] = lines
+        if not sheet.on_own_screen:
+            sheet.keys += lines
+    return sheet.figure
 
 
-def transfer(source: Source, *, axes: UserAxes = None) -> Figure:
+def transfer(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
     """Draw the AUC of detectors that are fitted on one dataset and tested on another.
 
     Args:
         source: What `al.analyses.detection` returned for several datasets, or such a run, or a list of those.
         axes: Your own matplotlib axes, one for each panel.
+        width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
+            figure is sized for a screen. Your own `axes` keep their size, and take only the paper's type and lines.
 
     Returns:
         A figure with a matrix for each model and detector.
     """
     table = table_of(source, "transfer", ["trained_on", "method"])
     cells, names = list(table.groupby(["model", "method"], sort=False)), short_names(list(table["model"].unique()))
-    with matplotlib.rc_context(RC):
-        figure, chosen = grid(len(cells), axes, stretch=1.1, share_y=False)
-        for ax, ((model, method), own) in zip(chosen, cells, strict=True):
+    size, datasets = size_of(width), list(table["dataset"].unique())
+    font, room = FontProperties(size=size.rc["font.size"]), 1.2 if size.for_paper else 1.6
+    rows = columns = {name: name for name in datasets}
+    # Long names would not fit below the columns, which then take their rows' numbers.
+    if numbered := max(text_width(name, font) for name in datasets) > 0.7 * room:
+        columns = {name: f"({number})" for number, name in enumerate(datasets, 1)}
+        rows = {name: wrap(f"{name} {columns[name]}", room, font) for name in datasets}
+    names_width = max(text_width(row, font) for row in rows.values())
+    narrowest = names_width + 0.4 + len(datasets) * 1.25 * text_width("0.00", font)
+    lowest = len(datasets) * (0.06 + max(text_height(row, font) for row in rows.values()))
+    shape = Shape(stretch=max(1.1, narrowest / 3.5), narrowest=narrowest, lowest=lowest)
+    with drawing("transfer", len(cells), axes, size, shape) as sheet:
+        for ax, ((model, method), own) in zip(sheet.axes, cells, strict=True):
             order = own["dataset"].unique()
             matrix = own.pivot(index="trained_on", columns="dataset", values="auc").reindex(index=order, columns=order)
             ax.imshow(matrix, cmap="Blues", vmin=0.5, vmax=1, aspect="auto")
             for (row, column), value in np.ndenumerate(matrix.to_numpy()):
                 text, colour = "–" if np.isnan(value) else f"{value:.2f}", "white" if value > 0.8 else "black"
                 ax.text(column, row, text, ha="center", va="center", color=colour)
-            ax.set_xticks(range(len(order)), list(map(plain, order)), rotation=30, ha="right")
-            ax.set_yticks(range(len(order)), list(map(plain, order)))
-            ax.set(xlabel="Tested on", ylabel="Trained on", title=plain(f"{names[str(model)]}\nAUC of {method}"))
-    return figure
+            slant: dict[str, Any] = {} if numbered else {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+            ax.set_xticks(range(len(order)), [plain(columns[name]) for name in order], **slant)
+            ax.set_yticks(range(len(order)), [plain(rows[name]) for name in order])
+            sheet.named_axes |= {ax.xaxis, ax.yaxis}
+            sheet.label(ax, "Tested on", "Trained on")
+            sheet.title(ax, f"{names[str(model)]}\nAUC of {method}")
+    return sheet.figure
 
 
-def _dots(ax: Axes, own: pd.DataFrame, name: str, places: np.ndarray, colours: list[str], level: float) -> None:
-    ax.hlines(places, own[f"{name}_low"], own[f"{name}_high"], colours, linewidth=1.2)
-    ax.scatter(own[name], places, 16, colours, zorder=3)
+def _compare(sheet: Sheet, own: pd.DataFrame, overall: Axes, gain: Axes, calibration: Axes, name_twice: bool) -> None:
+    """The three panels with a row for each detector. `name_twice` is for a calibration that lies below the others."""
+    places, colours, weight = -np.arange(len(own)), own["kind"].map(_KINDS).tolist(), sheet.size.weight
+    _dots(overall, own, "auc", colours, weight, level=0.5)
+    within = own["auc_within_relation"]
+    overall.scatter(within, places, 16 * weight**2, "none", marker="D", edgecolors=colours, linewidths=0.7 * weight)
+    # The control is so far behind that it would squeeze the others together.
+    _dots(gain, own.mask(own["kind"] == "control"), "difference", colours, weight, level=0.0)
+    calibration.barh(places, own["calibration_error"], 0.6, color=colours)
+    methods = [plain(f"{method} ({passes})") for method, passes in zip(own["method"], own["passes"], strict=True)]
+    for ax, label in {overall: "AUC", gain: "AUC less the plain probe's", calibration: "Calibration error"}.items():
+        named = ax is overall or (ax is calibration and name_twice)
+        ax.set_ylim(places[-1] - 0.6, 0.6)
+        ax.set_yticks(places, methods if named else [], fontsize=sheet.size.small_type)
+        sheet.named_axes.add(ax.yaxis)
+        sheet.label(ax, label, "Detector (forward passes)" if named else None)
+        add_gridlines(ax)
+
+
+def _dots(ax: Axes, own: pd.DataFrame, name: str, colours: list[str], weight: float, level: float) -> None:
+    places = -np.arange(len(own))
+    ax.hlines(places, own[f"{name}_low"], own[f"{name}_high"], colours, linewidth=1.2 * weight)
+    ax.scatter(own[name], places, 16 * weight**2, colours, zorder=3)
     ax.axvline(level, color="#999999", linewidth=0.7, zorder=1)
 
 
-def _coverage(ax: Axes, curves: pd.DataFrame, table: pd.DataFrame) -> None:
-    kinds = dict(zip(table["method"], table["kind"], strict=True))
+def _coverage(sheet: Sheet, ax: Axes, curves: pd.DataFrame, table: pd.DataFrame) -> list[Key]:
+    kinds, keys = dict(zip(table["method"], table["kind"], strict=True)), []
     for method, dashes in _CURVES.items():
-        own = curves[curves["method"] == method]
-        ax.plot(own["coverage"], own["accuracy"], color=_KINDS[kinds[method]], linestyle=DASHES[dashes], label=method)
-    ax.set(xlabel="Share of answers kept", ylabel="Their accuracy", xlim=(0, 1), ylim=(0, 1.02))
+        own, colour = curves[curves["method"] == method], _KINDS[kinds[method]]
+        ax.plot(own["coverage"], own["accuracy"], color=colour, linestyle=DASHES[dashes], label=method)
+        keys.append(Key(method, [colour], {"linestyle": DASHES[dashes]}))
+    ax.set(xlim=(0, 1), ylim=(0, 1.02))
+    sheet.label(ax, "Share of answers kept", "Their accuracy")
     add_gridlines(ax)
-    ax.legend(fontsize=7, handlelength=2)
+    return keys

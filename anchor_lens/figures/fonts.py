@@ -1,12 +1,16 @@
-"""Fonts for letters that matplotlib's own lacks, such as those of a dataset's name in Japanese."""
+"""Fonts that journals accept, and fonts for letters that matplotlib's own lacks, such as a name in Japanese."""
 
 import unicodedata
 import warnings
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
+import matplotlib
 from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -16,7 +20,22 @@ GLYPH_WARNINGS = r"Glyph \d+ .* missing from|Matplotlib currently does not suppo
 _EAST_ASIAN = ("CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH")
 
 
-def add_fallback_fonts(figure: Figure) -> set[str]:
+def save_with_truetype(figure: Figure) -> None:
+    """Make this one figure's `savefig` embed TrueType. Matplotlib's default is Type 3, which conferences reject."""
+    vars(figure)["savefig"] = partial(_savefig, figure)
+
+
+def _savefig(figure: Figure, fname: Any, **options: Any) -> None:
+    # PdfPages embeds its fonts when it is closed, by the rcParams of that moment. A page that differs is garbled.
+    is_page = isinstance(fname, PdfPages)
+    if is_page and matplotlib.rcParams["pdf.fonttype"] != 42:
+        message = 'PdfPages will embed Type 3 fonts. For TrueType, first set matplotlib.rcParams["pdf.fonttype"] = 42.'
+        warnings.warn(message, AnchorLensWarning, stacklevel=3)
+    with matplotlib.rc_context({} if is_page else {"pdf.fonttype": 42, "ps.fonttype": 42}):
+        type(figure).savefig(figure, fname, **options)
+
+
+def add_fallback_fonts(figure: Artist) -> set[str]:
     """Give each text the installed fonts that its letters need. Returns the letters that none has."""
     missing = set()
     for text in figure.findobj(Text):

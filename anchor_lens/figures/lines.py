@@ -1,81 +1,99 @@
 """Lines over layers, with their bands. A missing value is a gap in the line."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from anchor_lens.figures.panels import COLOURS, MARKERS, NEUTRAL, UserAxes, add_gridlines, add_legend, panels, plain
+from anchor_lens.figures.legends import Key
+from anchor_lens.figures.panels import COLOURS, MARKERS, UserAxes, add_gridlines, titled_panels
+from anchor_lens.figures.sheet import Sheet, drawing
+from anchor_lens.figures.sizes import Shape, Size
 from anchor_lens.results.charts import DASHES, Chart, Series
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
 
 _PATHWAY_DASHES = {Q_ANCHORED: "solid", A_ANCHORED: "dashed"}
 
 
-def draw_lines(chart: Chart, points: pd.DataFrame, axes: UserAxes) -> Figure:
-    figure, filled = panels(points, chart.by_dataset, axes, chart.probe_role * (chart.x != "layer"))
-    for ax, own in filled:
-        for _, line in own.groupby(["dataset", "series", "pathway"], sort=False):
-            first = line.iloc[0]
-            style = _style(chart, points, first["dataset"], first["series"], first["pathway"])
-            _draw_line(ax, line.sort_values(chart.x), chart.x, style, band=not _known(chart, first["series"]).control)
-        _finish(chart, ax, own, own_figure=axes is None)
-    add_legend(figure, filled[-1][0], _legend(chart, points), own_figure=axes is None)
-    return figure
+def draw_lines(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
+    panels = titled_panels(points, chart.by_dataset, chart.probe_role * (chart.x != "layer"))
+    looks = _Looks(chart, points, size.weight)
+    with drawing(measure, len(panels), axes, size, Shape(share_y=True)) as sheet:
+        for ax, (title, own) in zip(sheet.axes, panels, strict=True):
+            for (dataset, series, pathway), line in own.groupby(["dataset", "series", "pathway"], sort=False):
+                style = looks.style(str(series), str(pathway)) | {"color": looks.colour(dataset, str(series))}
+                _draw_line(ax, line.sort_values(chart.x), chart.x, style, band=not looks.series(str(series)).control)
+            sheet.title(ax, title)
+            _finish(chart, sheet, ax, own)
+        sheet.label_all(chart.x_label, chart.label)
+        sheet.keys = looks.keys()
+    return sheet.figure
 
 
-def _known(chart: Chart, series: str) -> Series:
-    return chart.series.get(series, Series(textwrap.fill(series, 60)))
+class _Looks:
+    """The colour and style of each line of a figure, and the keys that explain them."""
+
+    def __init__(self, chart: Chart, points: pd.DataFrame, weight: float) -> None:
+        self._chart, self._points, self._weight = chart, points, weight
+        self._custom = [name for name in points["series"].unique() if name not in chart.series]
+        self._datasets = list(points["dataset"].unique())
+
+    def series(self, name: str) -> Series:
+        return self._chart.series.get(name, Series(name))
+
+    def colour(self, dataset: object, series: str) -> str:
+        if self._chart.by_dataset:
+            number = [*self._chart.series, *self._custom].index(self.series(series).colour_of or series)
+        else:
+            number = self._datasets.index(dataset)
+        return COLOURS[number % len(COLOURS)]
+
+    def style(self, series: str | None, pathway: str) -> dict[str, Any]:
+        """A key that stands for no one series passes None."""
+        known = Series() if series is None else self.series(series)
+        style = {
+            "linestyle": DASHES[_PATHWAY_DASHES.get(pathway, known.dashes)],
+            "linewidth": (0.9 if known.control else 1.7) * self._weight,
+            "alpha": 0.6 if known.control and not self._chart.by_dataset else 1.0,
+        }
+        if series in self._custom:
+            style |= {
+                "marker": MARKERS[self._custom.index(series) % len(MARKERS)],
+                "markersize": 3.5 * self._weight,
+                "markeredgewidth": self._weight,
+                "markerfacecolor": "white",
+                "linewidth": 1.1 * self._weight,
+            }
+        return style
+
+    def keys(self) -> list[Key]:
+        drawn = self._points.dropna(subset="value").drop_duplicates(["dataset", "series", "pathway"])
+
+        def key(label: str, column: str, name: str, style: dict[str, Any]) -> list[Key]:
+            own = drawn[drawn[column] == name]
+            colours = [self.colour(*line) for line in zip(own["dataset"], own["series"], strict=True)]
+            return [Key(label, colours, style)] if label and colours else []
+
+        keys = []
+        for name in () if self._chart.by_dataset else self._datasets:
+            keys += key(name, "dataset", name, self.style(None, EVERYONE))
+        for name in _PATHWAY_DASHES:
+            keys += key(name, "pathway", name, self.style(None, name))
+        for name in (*self._chart.series, *self._custom):
+            keys += key(self.series(name).label, "series", name, self.style(name, EVERYONE))
+        return keys
 
 
-def _style(chart: Chart, points: pd.DataFrame, dataset: str | None, series: str | None, pathway: str) -> dict[str, Any]:
-    """A line's look. The legend passes None for what an entry does not stand for."""
-    known = Series("") if series is None else _known(chart, series)
-    custom = [name for name in points["series"].unique() if name not in chart.series]
-    order = [*chart.series, *custom] if chart.by_dataset else list(points["dataset"].unique())
-    coloured = (known.colour_of or series) if chart.by_dataset else dataset
-    style = {
-        "color": NEUTRAL if coloured is None else COLOURS[order.index(coloured) % len(COLOURS)],
-        "linestyle": DASHES[_PATHWAY_DASHES.get(pathway, known.dashes)],
-        "linewidth": 0.9 if known.control else 1.7,
-        "alpha": 0.6 if known.control and not chart.by_dataset else 1.0,
-    }
-    if series in custom:
-        marker = MARKERS[custom.index(series) % len(MARKERS)]
-        style |= {"marker": marker, "markersize": 3.5, "markerfacecolor": "white", "linewidth": 1.1}
-    return style
-
-
-def _legend(chart: Chart, points: pd.DataFrame) -> list[tuple[str, Artist]]:
-    def entry(label: str, dataset: str | None, series: str | None, pathway: str) -> tuple[str, Artist]:
-        return label, Line2D([], [], **_style(chart, points, dataset, series, pathway))
-
-    drawn = points.dropna(subset="value")
-    names, pathways = set(drawn["series"]), set(points["pathway"])
-    series = [name for name in dict.fromkeys([*chart.series, *points["series"]]) if name in names]
-    return [
-        *(entry(name, name, None, EVERYONE) for name in drawn["dataset"].unique() if not chart.by_dataset),
-        *(entry(name, None, None, name) for name in _PATHWAY_DASHES if name in pathways),
-        *(entry(_known(chart, name).label, None, name, EVERYONE) for name in series if _known(chart, name).label),
-    ]
-
-
-def _finish(chart: Chart, ax: Axes, points: pd.DataFrame, own_figure: bool) -> None:
-    ax.set_xlabel(plain(chart.x_label))
-    place = ax.get_subplotspec()
-    # Only in our own figure is the panel to the left sure to show the same measure.
-    if not own_figure or place is None or place.is_first_col():
-        ax.set_ylabel(plain(chart.label))
+def _finish(chart: Chart, sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
     if chart.x.endswith("layer"):
         ax.set_xlim(points[chart.x].min() - 0.5, points[chart.x].max() + 0.5)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        ax.xaxis.set_major_locator(
+            MaxNLocator(10 if sheet.on_own_screen else "auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+        )
     add_gridlines(ax)
     if chart.reference is not None:
         ax.axhline(chart.reference, color="#999999", linewidth=0.7, zorder=1)
@@ -83,13 +101,14 @@ def _finish(chart: Chart, ax: Axes, points: pd.DataFrame, own_figure: bool) -> N
         ax.set_ylim(*chart.y_limits)
     if points["value"].isna().all():
         message = "Not measured" if points["n"].max() == 0 else "Every group has under 20 examples"
-        ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", color="#666666")
+        sheet.write(ax, ax.text(0.5, 0.5, "", transform=ax.transAxes, ha="center", color="#666666"), message)
     elif chart.log_scale:
         ax.set_yscale("log")
         low, high = ax.get_ylim()
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        decades = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]) if high < 3 * low else decades)
         ax.yaxis.set_major_formatter(EngFormatter(sep=""))
-        ax.yaxis.set_minor_formatter(EngFormatter(sep="") if high < 3 * low else NullFormatter())
+        ax.yaxis.set_minor_formatter(NullFormatter())
 
 
 def isolated(values: Float[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:

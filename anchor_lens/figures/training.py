@@ -4,18 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.figures.legends import Key
 from anchor_lens.figures.lines import isolated
-from anchor_lens.figures.panels import COLOURS, NEUTRAL, RC, UserAxes, add_gridlines, add_legend, grid, plain
+from anchor_lens.figures.panels import COLOURS, UserAxes, add_gridlines
+from anchor_lens.figures.sheet import Sheet, drawing
+from anchor_lens.figures.sizes import Shape, Width, size_of
 from anchor_lens.results.charts import DASHES
 from anchor_lens.results.retention import METRICS, Retention, combine_runs
 
@@ -68,6 +69,7 @@ def retention(
     smoothing: float = SMOOTHING,
     controls: bool = True,
     axes: UserAxes = None,
+    width: Width = None,
 ) -> Figure:
     """Draw retention against training steps.
 
@@ -76,6 +78,8 @@ def retention(
         smoothing: The width of a centred Gaussian, as a share of a run's steps. 0 draws the raw values alone.
         controls: False leaves only the ratio itself and the scalars.
         axes: Your own matplotlib axes, one for each panel.
+        width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
+            figure is sized for a screen. Your own `axes` keep their size, and take only the paper's type and lines.
 
     Returns:
         A figure with a panel for each metric, and then for its further measures and logged scalars.
@@ -89,20 +93,19 @@ def retention(
     results = [combine_runs(part for part in parts if part.metric == metric) for metric in metrics]
     planned = [entry for result in results for entry in _panels(result, controls)]
     runs = list(dict.fromkeys(run for result in results for run in result.steps["run"]))
-    with matplotlib.rc_context(RC):
-        figure, chosen = grid(len(planned), axes, share_y=False)
-        coloured = all(len(panel.lines) == 1 for panel, _ in planned)
-        for ax, (panel, steps) in zip(chosen, planned, strict=True):
-            _draw(ax, panel, steps, runs, smoothing)
+    size = size_of(width)
+    line = {"linewidth": 1.7 * size.weight}
+    with drawing("retention", len(planned), axes, size, Shape(narrowest=1.6)) as sheet:
+        colours: dict[str, list[str]] = {run: [] for run in runs}
+        for ax, (panel, steps) in zip(sheet.axes, planned, strict=True):
+            _draw(sheet, ax, panel, steps, runs, smoothing)
+            for run in steps["run"].unique():
+                colours[run] += _colours(panel, runs.index(run))
             if len(panel.lines) > 1:
-                keys = [Line2D([], [], color=colour, linewidth=1.7) for colour in COLOURS[: len(panel.lines)]]
-                ax.add_artist(ax.legend(keys, list(panel.lines.values()), handlelength=1.2))
-        keys = [
-            Line2D([], [], color=_run_colour(n) if coloured else NEUTRAL, linestyle=_DASHES[n % len(_DASHES)])
-            for n in range(len(runs))
-        ]
-        add_legend(figure, chosen[-1], list(zip(runs, keys, strict=True)), own_figure=axes is None)
-    return figure
+                labels = zip(panel.lines.values(), COLOURS, strict=False)
+                sheet.panel_keys[ax] = [Key(label, [colour], line) for label, colour in labels]
+        sheet.keys = [Key(run, colours[run], line | {"linestyle": _dashes(n)}) for n, run in enumerate(runs)]
+    return sheet.figure
 
 
 def smoothed(values: Float[np.ndarray, " step"], smoothing: float) -> Float[np.ndarray, " step"]:
@@ -133,29 +136,35 @@ def _panels(result: Retention, controls: bool) -> Iterator[tuple[_Panel, pd.Data
             yield replace(panel, lines=lines), steps
     for name, values in result.scalars.groupby("scalar", sort=False) if not result.scalars.empty else ():
         title = "From the trainer's log" + ", each step's mean" * bool(values["n"].max() > 1)
-        yield _Panel(title, plain(str(name)), {"value": ""}, limits=None), values
+        yield _Panel(title, str(name), {"value": ""}, limits=None), values
 
 
-def _run_colour(number: int) -> str:
-    return COLOURS[number % len(COLOURS)]
+def _colours(panel: _Panel, run: int) -> list[str]:
+    """Of a run's lines. Colour tells the panel's measures apart, or the runs where it has only one."""
+    return [COLOURS[run % len(COLOURS)]] if len(panel.lines) == 1 else list(COLOURS[: len(panel.lines)])
 
 
-def _draw(ax: Axes, panel: _Panel, steps: pd.DataFrame, runs: list[str], smoothing: float) -> None:
+def _dashes(run: int) -> Any:
+    return _DASHES[run % len(_DASHES)]
+
+
+def _draw(sheet: Sheet, ax: Axes, panel: _Panel, steps: pd.DataFrame, runs: list[str], smoothing: float) -> None:
+    weight = sheet.size.weight
     for run, own in steps.groupby("run", sort=False):
         number, x = runs.index(str(run)), own["step"].to_numpy()
         for index, name in enumerate(panel.lines):
-            colour, raw = _run_colour(number if len(panel.lines) == 1 else index), own[name].to_numpy(dtype=float)
+            colour, raw = _colours(panel, number)[index], own[name].to_numpy(dtype=float)
             banded, alone = index < panel.banded, isolated(raw)
             ax.plot(x, raw, color=colour, alpha=0.25, linewidth=0.6)
-            dashes = _DASHES[number % len(_DASHES)]
-            ax.plot(x, smoothed(raw, smoothing), color=colour, linestyle=dashes, linewidth=1.7 if banded else 1.1)
-            ax.scatter(x[alone], raw[alone], 9, colour, zorder=3)
+            thickness = (1.7 if banded else 1.1) * weight
+            ax.plot(x, smoothed(raw, smoothing), color=colour, linestyle=_dashes(number), linewidth=thickness)
+            ax.scatter(x[alone], raw[alone], 9 * weight**2, colour, zorder=3)
             if banded and f"{name}_low" in own:
                 low, high = (own[f"{name}_{side}"].to_numpy(dtype=float) for side in ("low", "high"))
                 ax.fill_between(x, low, high, color=colour, alpha=0.1, linewidth=0)
                 ax.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.25, linewidth=3)
-    ax.set(xlabel="Training step", ylabel=panel.y_label)
-    ax.set_title(panel.title, fontsize=9)
+    sheet.label(ax, "Training step", panel.y_label)
+    sheet.title(ax, panel.title, fontsize=sheet.size.small_type + 1)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     add_gridlines(ax)
     if panel.limits:

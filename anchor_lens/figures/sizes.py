@@ -1,0 +1,124 @@
+"""The sizes of a figure, for the screen or for a paper's columns, with the type and the grid of panels of each."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from anchor_lens.errors import AnchorLensError
+
+Width = str | float | None
+"""`single`, `double` or inches for a paper, and None for the screen."""
+
+PAGE_HEIGHT = 9.25
+_COLUMNS = {"single": 3.3, "double": 7.0}
+_LEAST_WIDTH, _GREATEST_WIDTH = 2.5, 50
+_SCREEN_PANEL, _LEAST_SCREEN_WIDTH = 3.5, 5.2
+_ROOMY_PANEL = 2.2
+
+_SCREEN: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 2.8,
+}
+_PAPER = _SCREEN | {
+    **dict.fromkeys(("font.size", "axes.labelsize", "xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 7),
+    "axes.titlesize": 8,
+    "axes.titlepad": 3,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "legend.handlelength": 2.4,
+    "legend.handletextpad": 0.5,
+    "legend.columnspacing": 1.2,
+    "legend.labelspacing": 0.4,
+    "legend.borderpad": 0.1,
+    "legend.borderaxespad": 0.3,
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a kind of figure asks of its panels. Lengths are in inches."""
+
+    stretch: float = 1.0
+    """A panel's width on the screen, as a multiple of the usual."""
+    screen_height: float = 2.7
+    """A panel's height on the screen, with its labels."""
+    narrowest: float = 1.5
+    """The least width of a panel in a paper, with its labels."""
+    lowest: float = 0.0
+    """The least height of a panel's axes, where they have rows to label."""
+    share_y: bool = False
+    block: tuple[tuple[int, ...], ...] | None = None
+    """A fixed arrangement of a few panels, repeated downwards. A panel that is named twice in a row spans both."""
+
+
+@dataclass(frozen=True)
+class Size:
+    inches: float | None
+    """The width in a paper. On the screen it follows from the panels."""
+
+    @property
+    def for_paper(self) -> bool:
+        return self.inches is not None
+
+    @property
+    def rc(self) -> dict[Any, Any]:
+        return _PAPER if self.for_paper else _SCREEN
+
+    @property
+    def weight(self) -> float:
+        """The factor for the widths of lines and markers."""
+        return 0.7 if self.for_paper else 1.0
+
+    @property
+    def dpi(self) -> int:
+        return 300 if self.for_paper else 200
+
+    @property
+    def small_type(self) -> float:
+        """In points, for legends and the names of rows."""
+        return float(self.rc["legend.fontsize"])
+
+    def arrangement(self, count: int, shape: Shape) -> list[list[int]]:
+        """The panels' numbers, row by row."""
+        if shape.block:
+            starts = range(0, count, shape.block[-1][-1] + 1)
+            return [[start + panel for panel in row] for start in starts for row in shape.block]
+        columns = min(count, self._columns(count, shape))
+        return [list(range(start, min(count, start + columns))) for start in range(0, count, columns)]
+
+    def width(self, columns: int, shape: Shape) -> float:
+        return self.inches or max(_LEAST_SCREEN_WIDTH, _SCREEN_PANEL * shape.stretch * columns)
+
+    def axes_height(self, rows: int, columns: int, shape: Shape) -> float:
+        """What a panel's axes get in a paper, and the least that they get on the screen."""
+        aspect = 0.42 if rows > columns == 1 else 0.58
+        usual = min(max(aspect * self.inches / columns, 0.85), 2.1) if self.inches else 0.55 * shape.screen_height
+        return max(usual, shape.lowest)
+
+    def _columns(self, count: int, shape: Shape) -> int:
+        if self.inches is None:
+            return int((2 if count == 4 else 3) / shape.stretch) or 1
+        roomy, tight = (int(self.inches / max(least, shape.narrowest)) or 1 for least in (_ROOMY_PANEL, 0))
+        leaves_fewer_gaps = count > roomy and -count % tight < -count % roomy
+        return tight if leaves_fewer_gaps or math.ceil(count / roomy) > 3 else roomy
+
+
+def size_of(width: object) -> Size:
+    if width is None:
+        return Size(None)
+    if isinstance(width, str) and width in _COLUMNS:
+        return Size(_COLUMNS[width])
+    if isinstance(width, Real) and _LEAST_WIDTH <= float(width) <= _GREATEST_WIDTH:
+        return Size(float(width))
+    named = ", ".join(f"{name!r} ({inches:g} inches)" for name, inches in _COLUMNS.items())
+    raise AnchorLensError(
+        f"A figure's width is {named}, or from {_LEAST_WIDTH} to {_GREATEST_WIDTH} inches, not {width!r}."
+    )
