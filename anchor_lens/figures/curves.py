@@ -14,10 +14,11 @@ from matplotlib.ticker import MaxNLocator
 
 from anchor_lens.display import printable
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.figures.drawing import drawing
 from anchor_lens.figures.legends import Key
 from anchor_lens.figures.lines import draw_lines
 from anchor_lens.figures.panels import COLOURS, Source, UserAxes, parts_of, plain, points_of, titled_panels
-from anchor_lens.figures.sheet import Sheet, drawing, set_paper_type
+from anchor_lens.figures.sheet import Sheet, set_paper_type
 from anchor_lens.figures.sizes import Shape, Size, Width, size_of
 from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import BUILT_IN_CHARTS, Chart, Series, chart_of
@@ -70,11 +71,11 @@ def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes
     panels, names = titled_panels(points, True, chart.probe_role), list(points["series"].unique())
     series = {name: chart.series.get(name, Series(name)) for name in names}
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(names)}
-    dot = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
+    dot: dict[str, Any] = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
     styles = {name: dot | {"marker": "ox"[own.control]} for name, own in series.items()}
     with drawing(measure, len(panels), axes, size, Shape(stretch=2.2, narrowest=3.3, share_y=True)) as sheet:
         for ax, (title, own) in zip(sheet.axes, panels, strict=True):
-            layers, n_heads = sorted(set(own["patched_layer"])), int(own["head"].max()) + 1
+            layers, n_heads = sorted(set(own["patched_layer"].astype(float))), int(own["head"].max()) + 1
             own = own.assign(place=np.searchsorted(layers, own["patched_layer"]) * (n_heads + 2) + own["head"])
             for name, dots in own.groupby("series", sort=False):
                 ax.vlines(dots["place"], dots["low"], dots["high"], color=colours[name], alpha=0.4)
@@ -89,17 +90,22 @@ def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes
 
 def _tick_heads(sheet: Sheet, ax: Axes, layers: list[float], n_heads: int) -> bool:
     """Number as many heads as fit, above their layer. Returns whether there was room for the word "Layer"."""
-    starts, font = np.arange(len(layers)) * (n_heads + 2), FontProperties()
-    per_layer = 0.78 * sheet.panel_width(ax) / len(layers)
+    starts, font = np.arange(len(layers)) * (n_heads + 2), ax.xaxis.get_minor_ticks(1)[0].label1.get_fontproperties()
+    per_layer = 0.8 * sheet.panel_width(ax) / len(layers)
     in_words = text_width(f"Layer {layers[-1]:.0f} ", font) < per_layer
-    step = max(n_heads // 7, math.ceil(0.14 * (n_heads + 2) / per_layer))
+    step = max(n_heads // 7, math.ceil(0.16 * (n_heads + 2) / per_layer))
     heads = range(0, n_heads + 3 - step, step)[: n_heads * in_words]
     ticks = {start + head: str(head) for start in starts for head in heads if head < n_heads}
     ax.set_xticks(list(ticks), list(ticks.values()), fontsize=7)
     every = 1 if in_words else math.ceil(1.4 * text_width(f"{layers[-1]:.0f}", font) / per_layer)
     names = [f"Layer {layer:.0f}" if in_words else f"{layer:.0f}" for layer in layers]
     ax.set_xticks((starts + (n_heads - 1) / 2 + 0.01)[::every], names[::every], minor=True)
-    ax.tick_params(axis="x", which="minor", length=0 if in_words else 2.5, pad=(14 if sheet.size.for_paper else 19) if in_words else 2)
+    ax.tick_params(
+        axis="x",
+        which="minor",
+        length=0 if in_words else 2.5,
+        pad=(14 if sheet.size.for_paper else 19) if in_words else 2,
+    )
     ax.xaxis.remove_overlapping_locs = False
     return in_words
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
+from anchor_lens.figures.drawing import drawing
 from anchor_lens.figures.legends import Key
 from anchor_lens.figures.panels import (
     COLOURS,
@@ -20,7 +21,7 @@ from anchor_lens.figures.panels import (
     short_names,
     table_of,
 )
-from anchor_lens.figures.sheet import Sheet, drawing
+from anchor_lens.figures.sheet import Sheet
 from anchor_lens.figures.sizes import Shape, Width, size_of
 from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import DASHES

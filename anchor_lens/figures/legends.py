@@ -104,9 +104,11 @@ class _StackedLines(HandlerBase):
         colours = list(dict.fromkeys(key.colours))[:_MOST_STACKED]
         lines: list[Artist] = []
         for number, colour in enumerate(colours):
-            y = (height - below) / 2 + 0.27 * size * ((len(colours) - 1) / 2 - number)
+            y = (height - below) / 2 + 0.29 * size * ((len(colours) - 1) / 2 - number)
             line = Line2D(np.linspace(-left, width - left, 3), [y] * 3, **{**key.style, "color": colour})
             line.set(transform=trans, solid_capstyle="butt", markevery=[1] if number == len(colours) // 2 else [])
+            if len(colours) > 1:
+                line.set_linewidth(min(line.get_linewidth(), 0.16 * size))
             line.set_zorder(3 if line.get_markevery() else 2)
             lines.append(line)
         return sorted(lines, key=Artist.get_zorder)

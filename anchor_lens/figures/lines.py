@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from anchor_lens.figures.drawing import drawing
 from anchor_lens.figures.legends import Key
 from anchor_lens.figures.panels import COLOURS, MARKERS, UserAxes, add_gridlines, titled_panels
-from anchor_lens.figures.sheet import Sheet, drawing
+from anchor_lens.figures.sheet import Sheet
 from anchor_lens.figures.sizes import Shape, Size
 from anchor_lens.results.charts import DASHES, Chart, Series
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
@@ -71,10 +72,11 @@ class _Looks:
         return style
 
     def keys(self) -> list[Key]:
-        drawn = self._points.dropna(subset="value").drop_duplicates(["dataset", "series", "pathway"])
+        lines = self._points.groupby(["dataset", "series", "pathway"], sort=False)["value"].count().reset_index()
+        drawn = lines[lines["value"] > 0]
 
-        def key(label: str, column: str, name: str, style: dict[str, Any]) -> list[Key]:
-            own = drawn[drawn[column] == name]
+        def key(label: str, column: str, name: str, style: dict[str, Any], among: pd.DataFrame = drawn) -> list[Key]:
+            own = among[among[column] == name]
             colours = [self.colour(*line) for line in zip(own["dataset"], own["series"], strict=True)]
             return [Key(label, colours, style)] if label and colours else []
 
@@ -82,7 +84,8 @@ class _Looks:
         for name in () if self._chart.by_dataset else self._datasets:
             keys += key(name, "dataset", name, self.style(None, EVERYONE))
         for name in _PATHWAY_DASHES:
-            keys += key(name, "pathway", name, self.style(None, name))
+            style = self.style(None, name)
+            keys += key(name, "pathway", name, style) or key(f"{name} (no values)", "pathway", name, style, lines)
         for name in (*self._chart.series, *self._custom):
             keys += key(self.series(name).label, "series", name, self.style(name, EVERYONE))
         return keys

@@ -7,7 +7,7 @@ from typing import Any
 
 from anchor_lens.errors import AnchorLensError
 
-Width = str | float | None
+Width = str | int | float | None
 """`single`, `double` or inches for a paper, and None for the screen."""
 
 PAGE_HEIGHT = 9.25
