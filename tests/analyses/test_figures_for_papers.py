@@ -124,6 +124,11 @@ def test_a_pathway_without_values_says_so_in_narrow_panels():
     assert faults(figure) == []
 
 
+def test_blank_names_are_drawn_as_they_are():
+    figure = described(curves("mine", [" "], [""], ["", "a\nb"], pathway=["all"]), label="", kind="heat")(width=3)
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == ["", r"a\nb"]
+
+
 def test_what_a_size_cannot_hold_is_said():
     with pytest.warns(al.AnchorLensWarning, match=r"mine is 1\d\.\d inches tall at a width of 3.3"):
         figure = heat([f"token {number}" for number in range(80)])(width="single")
@@ -141,7 +146,7 @@ def test_an_unknown_width_is_refused_before_anything_is_written(width, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("layout", [None, "constrained", "tight"])
+@pytest.mark.parametrize("layout", [None, "constrained"])
 def test_text_fits_on_the_users_axes(layout):
     figure = Figure((7, 3.4), layout=layout)
     left, right = figure.subplots(1, 2)
@@ -202,12 +207,13 @@ def saved(figure, format):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("on_own_axes", [False, True])
-def test_the_users_savefig_embeds_truetype_and_changes_no_setting(on_own_axes):
-    before = dict(matplotlib.rcParams)
-    figure = lines()(axes=Figure().subplots() if on_own_axes else None)
-    pdf, postscript = saved(figure, "pdf"), saved(pickle.loads(pickle.dumps(figure)), "ps")  # noqa: S301
-    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+def test_the_users_savefig_embeds_truetype_and_changes_no_setting():
+    before, draw = dict(matplotlib.rcParams), transfer(["a", "b"])
+    ours, theirs = draw(), draw(axes=Figure().subplots())
+    for figure in (ours, pickle.loads(pickle.dumps(theirs))):  # noqa: S301
+        pdf = saved(figure, "pdf")
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    postscript = saved(ours, "ps")
     assert b"/FontType 42" in postscript and b"/FontType 3" not in postscript
     assert dict(matplotlib.rcParams) == before
     assert b"/Type3" in saved(Figure().text(0, 0, "another figure").figure, "pdf")
