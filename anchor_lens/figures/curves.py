@@ -71,8 +71,8 @@ def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes
     panels, names = titled_panels(points, True, chart.probe_role), list(points["series"].unique())
     series = {name: chart.series.get(name, Series(name)) for name in names}
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(names)}
-    dot: dict[str, Any] = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
-    styles = {name: dot | {"marker": "ox"[own.control]} for name, own in series.items()}
+    dot = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
+    styles: dict[Any, dict[str, Any]] = {name: dot | {"marker": "ox"[own.control]} for name, own in series.items()}
     with drawing(measure, len(panels), axes, size, Shape(stretch=2.2, narrowest=3.3, share_y=True)) as sheet:
         for ax, (title, own) in zip(sheet.axes, panels, strict=True):
             layers, n_heads = sorted(set(own["patched_layer"].astype(float))), int(own["head"].max()) + 1
