@@ -148,6 +148,19 @@ def _could_have_found(claim: str, rows: pd.DataFrame) -> str:
     return ""
 
 
+def strongest_case(claim: str, tested: pd.DataFrame) -> Any:
+    """The one of a claim's tested rows that its verdict quotes."""
+    # The groups' gaps are in different units, so only their p-values can be compared.
+    strength = -tested["p_value"] if claim == "groups" else tested["effect"] - tested["control"].fillna(0)
+    return tested.assign(strength=strength).sort_values(["supported", "strength", "effect"], kind="stable").iloc[-1]
+
+
+def strongest_gap(gaps: pd.DataFrame, layer: int) -> Any:
+    """The row that the claim on the groups quotes for this layer."""
+    here = gaps[(gaps["layer"] == layer) & (gaps["experiment"] == "pathways")]
+    return here.loc[here["p_value"].idxmin()]
+
+
 def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
     """The verdict, and the strongest evidence with its control."""
     rows, gaps = own["claims"][own["claims"]["claim"] == claim], own["gaps"]
@@ -156,9 +169,7 @@ def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
         return f"not testable (groups of under 20){_could_have_found(claim, rows)}", ""
     layers = f"layer{'s' * (len(supported) > 1)} {number_ranges(supported['layer'])}"
     verdict = f"not supported{_could_have_found(claim, rows)}" if supported.empty else f"supported at {layers}"
-    # The groups' gaps are in different units, so only their p-values can be compared.
-    strength = -tested["p_value"] if claim == "groups" else tested["effect"] - tested["control"].fillna(0)
-    best = tested.assign(strength=strength).sort_values(["supported", "strength", "effect"], kind="stable").iloc[-1]
+    best = strongest_case(claim, tested)
     if claim == "information":
         lines = own["curves"][own["curves"]["measure"] == claim].groupby("series")["value"].mean()
         letter = "is always the same" if pd.isna(best["control"]) else f"changes by {-tested['control'].mean():+.3f}"
@@ -174,8 +185,7 @@ def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
         evidence = f"{best['effect']:.1f} points over random, at most {best['control']:.1f} on shuffled labels"
     else:
         verdict += f" (testable at {len(tested)} of {len(rows)} layers)"
-        here = gaps[(gaps["layer"] == best["layer"]) & (gaps["experiment"] == "pathways")]
-        gap = here.loc[here["p_value"].idxmin()]
+        gap = strongest_gap(gaps, best["layer"])
         interval = "" if pd.isna(gap["low"]) else f" [{gap['low']:+.2f}, {gap['high']:+.2f}]"
         evidence = (
             f"{gap['measure']} gap {best['control']:+.2f} raw, "

@@ -14,7 +14,9 @@ from anchor_lens.results.retention import renamed
 from anchor_lens.results.tables import Results, combine, noted, tables_of
 from anchor_lens.retention.storage import MANIFEST as RETENTION_MANIFEST
 from anchor_lens.retention.storage import stored_smoothing
-from anchor_lens.runs.folder import MANIFEST, SPARE_MANIFEST, Run, cells_in, load_run
+from anchor_lens.runs.folder import MANIFEST, SPARE_MANIFEST, Manifest, Run, cells_in, load_run
+from anchor_lens.runs.origins import Origins
+from anchor_lens.runs.repetition import repetition
 from anchor_lens.store import locked
 
 Name = str | os.PathLike[str]
@@ -55,17 +57,28 @@ def _redraw(folders: Sequence[Path], out: Path | None) -> Path:
     names = [run.folder.resolve().name for run in runs]
     labels = names if len(set(names)) == len(names) else [str(run.folder) for run in runs]
     results = combine(_told_apart(runs, labels))
+    manifests = {label: run.manifest for label, run in zip(labels, runs, strict=True)}
+    origins = [Origins.of_report(run.folder) for run in runs]
+    repetitions = {
+        label: repetition(Manifest.model_validate(run.manifest), run.conditions, own, new_name)
+        for label, run, own, new_name in zip(labels, runs, origins, _numbered(names), strict=True)
+    }
     with locked(out, marker):
         (out / REPORT).touch()  # so that an interrupted command finds a folder that it may use
         smoothing = stored_smoothing(of_training[0]) if of_training else 0.0
         figures.save([results, *trainings], out / FIGURES_FOLDER, smoothing=smoothing)
-        write_page(out, results, trainings, {label: run.manifest for label, run in zip(labels, runs, strict=True)})
+        write_page(out, results, trainings, manifests, repetitions, origins[0].model_dump() if len(runs) == 1 else {})
     return out / REPORT
 
 
 def _retention_folders(folder: Path) -> list[Path]:
     """The folder itself, or those that the callback left in a trainer's output."""
     return [path.parent for place in ("", "retention/*/") for path in sorted(folder.glob(place + RETENTION_MANIFEST))]
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    """So that runs whose folders have one name are not repeated into one folder."""
+    return [name if names.count(name) == 1 else f"{number}-{name}" for number, name in enumerate(names, 1)]
 
 
 def _with_folder(folder: Path, run: str) -> str:

@@ -22,6 +22,7 @@ from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import DetectionSettings, MeasureSettings, RefusalChoice
 from anchor_lens.results.tables import Results
 from anchor_lens.runs.folder import FORMAT_VERSION, WORK, Manifest, holds_run, read_manifest, slug
+from anchor_lens.runs.origins import Origins
 from anchor_lens.runs.usercode import Choice
 
 
@@ -71,6 +72,7 @@ class Job:
     probes: ProbeSettings
     further: Sequence[Further]
     detection: DetectionSettings | None
+    origins: Origins
 
     def __post_init__(self) -> None:
         measure, hooks = self.recipe.measure, [own.hook for own in self.further if own.hook]

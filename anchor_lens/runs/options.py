@@ -23,7 +23,8 @@ from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import AUTO, DetectionSettings, MeasureSettings, with_preset
 from anchor_lens.runs.folder import slug
 from anchor_lens.runs.job import Further, Job, Recipe
-from anchor_lens.runs.usercode import Choice, UserFiles
+from anchor_lens.runs.origins import DataOrigin, ModelOrigin, Origins, as_written, dataset_key
+from anchor_lens.runs.usercode import Choice, Role, UserFiles
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_DATA, DEFAULT_LIMIT = "geography", 600
@@ -34,6 +35,7 @@ class Options:
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self._given, self._files = with_preset(given.get("preset"), given), UserFiles()
+        self._origins = Origins()
 
     def get(self, name: str, default: Any = None) -> Any:
         return default if self._given.get(name) is None else self._given[name]
@@ -52,6 +54,9 @@ class Options:
                 hub = {"config": self.get("data_config"), "revision": self.get("data_revision")}
                 reading = self.pick("columns", "seed", "most_popular", "split", "encoding")
                 found.append(load_questions(source, limit=limit, **hub, **reading))
+            reading = self.pick("most_popular", "columns", "split", "data_config", "data_revision", "encoding")
+            origin = DataOrigin.of(source, limit=limit, **reading)
+            self._origins.datasets[dataset_key(found[-1].name, questions_hash(found[-1]))] = origin
         return list({(questions.name, questions_hash(questions)): questions for questions in found}.values())
 
     def prompt(self) -> Prompt:
@@ -65,7 +70,12 @@ class Options:
         return None if given in (None, "none") else resolve_prompt(given)
 
     def grader(self) -> Choice:
-        return self._files.choice("grader", self.get("grader", "lexical"))
+        return self._choice("grader", self.get("grader", "lexical"))
+
+    def _choice(self, role: Role, given: Any) -> Choice:
+        choice = self._files.choice(role, given)
+        self._origins.files[choice.identity] = as_written(given)
+        return choice
 
     def probe(self) -> Any:
         given = self.get("probe", ProbeSettings.probe)
@@ -80,8 +90,8 @@ class Options:
         refusal = AUTO if self.get("refusal_prompt") == AUTO else self.refusal_prompt()
         return Recipe(
             prompt=self.prompt(),
-            question_extractor=self._files.choice("question extractor", self.get("question_extractor", "rule")),
-            answer_extractor=self._files.choice("answer extractor", self.get("answer_extractor", "rule")),
+            question_extractor=self._choice("question extractor", self.get("question_extractor", "rule")),
+            answer_extractor=self._choice("answer extractor", self.get("answer_extractor", "rule")),
             measure=MeasureSettings(**measure, layers=_layers(self.get("layers")), refusal_prompt=refusal),
         )
 
@@ -96,7 +106,7 @@ class Options:
                 "call al.analyses.pathways and save its result."
             )
         sources = [find_model(name, self.get("revision")) for name in names]
-        return Job(
+        job = Job(
             models=[own for n, own in enumerate(sources) if all(own.place != other.place for other in sources[:n])],
             datasets=datasets,
             loading=self.loading(),
@@ -105,10 +115,16 @@ class Options:
             probes=ProbeSettings(probe=self.probe(), **self.pick("balance", "folds", "probe_c", "shuffles")),
             further=list({own.folder: own for own in [*self._experiments(experiments), *self._hooks()]}.values()),
             detection=detection if detection.costly or "all" in experiments or "detection" in experiments else None,
+            origins=self._origins,
         )
+        if not isinstance(job.probes.probe, str):
+            self._origins.files[job.probes.record()["probe"]] = as_written(self.get("probe"))
+        self._origins.models = {source.name: _placement(job.loading) for source in job.models}
+        return job
 
     def _experiments(self, asked: list[Any]) -> Iterator[Further]:
-        functions = [own for given in asked if given not in ("pathways", "detection") for own in self._functions(given)]
+        further = (given for given in asked if given not in ("pathways", "detection"))
+        functions = {own: given for given in further for own in self._functions(given)}
         limited = [own for own in functions if "limit" in inspect.signature(own).parameters]
         if self.pick("sweep_limit") and not limited:
             warnings.warn(
@@ -116,7 +132,7 @@ class Options:
             )
         if self.get("sweep_limit", 1) < 1:
             raise AnchorLensError(f"The sweep limit must be at least 1, not {self.get('sweep_limit')}.")
-        for function in functions:
+        for function, given in functions.items():
             name, own = function.__name__, inspect.signature(function).parameters
             options = {"limit": self.get("sweep_limit", own["limit"].default)} if function in limited else {}
             if needed := [
@@ -126,9 +142,11 @@ class Options:
             ]:
                 raise AnchorLensError(f"In a run, the argument {needed[0]!r} of {name} needs a default.")
             code = None if function.__module__.startswith("anchor_lens.") else fingerprint([function, function._chart])
-            yield Further(
-                name, f"{slug(name)}-{content_hash(name, options.get('limit'), code)[:8]}", partial(function, **options)
-            )
+            folder = f"{slug(name)}-{content_hash(name, options.get('limit'), code)[:8]}"
+            self._origins.files[folder] = as_written(given)
+            if options:
+                self._origins.sweep_limits[folder] = self.get("sweep_limit")
+            yield Further(name, folder, partial(function, **options))
 
     def _functions(self, given: Any) -> list[Any]:
         # TransformerLens takes seconds to import, which a run without experiments should not wait for yet.
@@ -154,7 +172,22 @@ class Options:
             for hook in self._files.hooks(str(given)) if isinstance(given, str | os.PathLike) else listed([given]):
                 name = condition_name(hook)
                 folder = f"{slug(name.partition('(')[0])}-{content_hash(name, fingerprint(hook))[:8]}"
+                self._origins.files[folder] = as_written(given)
                 yield Further(name, folder, partial(hook_effects, hook=hook), hook if isinstance(hook, Hook) else None)
+
+
+def _placement(loading: Loading) -> ModelOrigin:
+    """Devices may be torch's objects, whose text names them as well."""
+    device, places = loading.device, loading.device_map
+    if isinstance(places, Mapping):
+        places = {part: place if isinstance(place, int) else str(place) for part, place in places.items()}
+    return ModelOrigin(
+        device=f"cuda:{device}" if isinstance(device, int) else device and str(device),
+        device_map=places,
+        offload_folder=as_written(loading.offload_folder),
+        trust_remote_code=bool(loading.trust_remote_code),
+        alone=bool(loading.alone),
+    )
 
 
 def _several(given: Any) -> list[Any]:

@@ -41,6 +41,8 @@ from anchor_lens.results.tables import (
 from anchor_lens.runs import work, workers
 from anchor_lens.runs.folder import WORK, Cell, DatasetRecord, Manifest, cells_in, slug
 from anchor_lens.runs.job import Job, stored_name
+from anchor_lens.runs.origins import Origins
+from anchor_lens.runs.repetition import repetition
 from anchor_lens.runs.workers import Workers
 from anchor_lens.store import damage, is_done, publishing, write_arrays
 
@@ -243,7 +245,14 @@ class Stages:
         for name in set(figure_names(earlier)) - set(figure_names(results)):
             remove_figure(name, folder / FIGURES_FOLDER)
         save_figures(results, folder / FIGURES_FOLDER)
-        write_page(folder, results, manifests={folder.name: manifest.model_dump()})
+        origins, name = self._job.origins.after(Origins.of_report(folder)), folder.resolve().name
+        write_page(
+            folder,
+            results,
+            manifests={name: manifest.model_dump()},
+            repetitions={name: repetition(manifest, results.conditions, origins, name)},
+            origins=origins.model_dump(),
+        )
 
     def _parts(self, cell: Cell) -> Iterator[Results]:
         if damage(self._stage(cell, "pathways")) and self._has_shards(cell):

@@ -1,18 +1,17 @@
-"""The report in a real browser, and what notebooks are shown."""
+"""The report as a whole in a real browser, and what notebooks are shown."""
 
-import shutil
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 
 import anchor_lens as al
+from anchor_lens.report.commands import Repetition
 from anchor_lens.report.page import write_page
 from anchor_lens.results.tables import noted
+from tests.support.invented import MARKUP, STORED
 from tests.support.tiny import answered_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
-MARKUP = '</script><img src=x onerror="document.title=1"> {{ 7*7 }} $a$ 🌍'
 
 
 @pytest.fixture(scope="module")
@@ -25,77 +24,73 @@ def marked_up(zoo):
     return answers, al.analyses.pathways(zoo.lens("llama"), answers, refusal_prompt=None, probe_c=1.0)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    page, trouble = browser.new_context(offline=True).new_page(), []
-    page.on("pageerror", trouble.append)
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url))
-
-    def open_report(results):
-        write_page(tmp_path, results, manifests={MARKUP: {"settings": {"prompt": MARKUP}}})
-        page.goto((tmp_path / "report.html").as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert trouble == []
-
-
-def column(page, number):
-    return page.locator(f".example td:nth-child({number})").all_inner_texts()
-
-
-def test_text_stays_text_and_spans_are_marked(show, marked_up, tmp_path):
+def test_an_analysis_shows_its_own_spans_and_scores(show, marked_up, tmp_path):
     result = marked_up[1]
-    al.figures.save(result, tmp_path / "figures", only=["flip_rate"])
-    page = show(replace(result, notes=noted([MARKUP], *result.overview.iloc[0][["model", "dataset"]]).notes))
+    write_page(tmp_path, replace(result, notes=noted([MARKUP], *result.overview.iloc[0][["model", "dataset"]]).notes))
+    page, effects = show(tmp_path, "#examples?layer=1"), result.effects.query("condition == 'knockout' and layer == 1")
+    assert page.inner_text("#findings .note") == MARKUP
+    assert [text for text in page.locator(".of-after").all_inner_texts() if text] == [f"{p:.2f}" for p in effects["p"]]
+    pathways = page.locator(".of-pathway").all_inner_texts()
+    assert pathways.pop(4) == "Left out: graded abstained" and pathways == effects["pathway"].tolist()
+
     page.fill("#search", "sao paulo onerror")
     page.click(".example")
-    assert page.title() == "anchor-lens report" and page.locator("img").count() == 1
-    assert page.locator("img").evaluate("image => image.naturalWidth") > 500
-    assert page.inner_text("#findings .note") == MARKUP
-    assert column(page, 1) == [f"{MARKUP} Where is São Paulo?\nA: Brazil"]
+    assert page.inner_text(".of-question") == f"{MARKUP} Where is São Paulo?\nA: Brazil"
     assert page.inner_text(".detail pre").startswith("Answer each question in a few words.")
     assert "São Paulo" in page.locator(".detail mark.exact_question").all_inner_texts()
     assert page.inner_text(".detail mark.exact_answer") == "Brazil"
+    assert page.title() == "anchor-lens report" and page.locator("img").count() == 0
 
 
-def test_scores_are_the_runs_and_sort(show, marked_up):
-    page, effects = show(marked_up[1]), marked_up[1].effects.query("condition == 'knockout' and layer == 1")
-    page.select_option("#layer", "1")
-    page.click("th[data-key=after]")
-    page.click("th[data-key=after]")
-    assert column(page, 5) == [f"{p:.2f}" for p in sorted(effects["p"], reverse=True)] + [""]
-    assert column(page, 6).count("Q-Anchored") == (effects["pathway"] == "Q-Anchored").sum() > 0
-    page.select_option("#grade", "abstained")
-    assert column(page, 6) == ["Left out: graded abstained"]
-    page.select_option("#grade", "any")
-    page.fill("#search", "<b>")
-    own = effects[effects["id"] == "<b>"].iloc[0]
-    assert column(page, 4) + column(page, 5) == [f"{own['p_clean']:.2f}", f"{own['p']:.2f}"]
+@pytest.mark.parametrize("name", ["study", "large"])
+def test_a_narrow_window_holds_everything(show, request, name):
+    page = show(request.getfixturevalue(name).folder, "#examples?open=0:q0", width=400)
+    page.evaluate("document.querySelectorAll('details').forEach(own => own.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    boxes = "all => all.map(own => own.getBoundingClientRect())"
+    within = page.locator(".example td, .detail svg, #filters :is(input, select), .chart").evaluate_all(boxes)
+    assert len(within) > 400 and max(box["right"] for box in within) <= 400
+    settings = page.locator(".settings dd").evaluate_all(boxes)
+    assert all(box["width"] > 350 for box in settings) and bool(settings) == (name == "study")
 
 
-def test_ten_thousand_examples_stay_a_page_at_a_time(show, marked_up):
-    result = marked_up[1]
-    tables = {
-        name: pd.concat([table.assign(id=table["id"] + f"/{copy}/") for copy in range(250)])
-        for name, table in (("answers", result.answers), ("effects", result.effects))
-    }
-    page = show(replace(result, **tables))
-    page.click("#next")
-    assert page.inner_text("#count") == "51–100 of 10000" and page.locator(".example").count() == 50
-    page.fill("#search", "/249/")
-    assert page.inner_text("#count") == "1–40 of 40"
+def test_terms_are_explained_once_where_they_first_appear(show, tmp_path):
+    write_page(tmp_path, al.load_run(STORED / "2/run"))
+    page = show(tmp_path)
+    terms = page.locator(".terms dt").all_inner_texts()
+    assert len(set(terms)) == len(terms) and {"AUC.", "Corrected p.", "Cohen's κ."} <= set(terms)
+    assert "ΔP" not in page.inner_text("#findings")
+    assert "from P(correct) 0.10 to 0.70, ΔP is −60" in page.inner_text("#figures figure .terms")
+
+
+def test_a_claim_on_a_small_group_is_marked(show, large, tmp_path):
+    write_page(tmp_path, al.load_run(STORED / "2/run"))
+    claims = show(tmp_path).locator(".claim")
+    assert "Small group" in claims.first.inner_text()
+    assert "It rests on 60 answers and 10 flipped verdicts." in claims.first.inner_text()
+    assert "It rests on 19 right answers and 41 wrong answers." in claims.last.inner_text()
+    solid = show(large.folder).locator(".claim").first
+    assert "It rests on 9,500 answers" in solid.inner_text() and "Small group" not in solid.inner_text()
+    border = "own => getComputedStyle(own).borderLeftStyle"
+    assert (claims.first.evaluate(border), solid.evaluate(border)) == ("dotted", "solid")
+
+
+def test_what_is_copied_is_what_was_written(show, study):
+    page = show(study.folder, "#repeat", permissions=["clipboard-read", "clipboard-write"])
+    written = Repetition([{"prompt": f"{MARKUP}\r\n{{question}}"}])
+    for number, expected in enumerate([written.command(), written.python()]):
+        page.locator("#repeat button").nth(number).click()
+        page.locator("#repeat [role=status]:text('Copied')").nth(number).wait_for()
+        assert page.evaluate("navigator.clipboard.readText()") == expected
+    assert page.inner_text("#repeat .note") == MARKUP
+
+
+def test_the_policy_allows_only_the_pages_own_scripts(show, study):
+    page = show(study.folder, java_script_enabled=False)
+    policy = page.get_attribute("meta[http-equiv]", "content")
+    scripts = policy.partition("script-src")[2].split()
+    assert policy.startswith("default-src 'none'") and [own[:8] for own in scripts] == ["'sha256-"] * 2
+    assert page.is_visible("#figure-delta_p img")
 
 
 def test_notebooks_are_shown_text(marked_up):

@@ -1,0 +1,94 @@
+// The examples as data: their scores at a layer, and which of them a choice of filters keeps, in what order.
+const STEPS = 20000, FLIPPED = 0x8000, MISSING = 0xffff; // as examples.py packs a score
+const ARMS = ["before", "after", "random"], RANGES = ["before", "after", "delta"];
+const collator = new Intl.Collator(undefined, { numeric: true });
+const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
+const EXAMPLES = DATA.cells.flatMap((cell, number) => {
+  const packed = atob(cell.scores), scores = new Uint16Array(packed.length / 2), size = ARMS.length * cell.layers.length;
+  for (let at = 0; at < scores.length; at++) scores[at] = packed.charCodeAt(2 * at) | (packed.charCodeAt(2 * at + 1) << 8);
+  const own = cell.rows.map(([id, question, answer, gold, grade, rest, highlights], row) => ({
+    key: `${number}:${id}`, cell, id, question, answer, gold, grade, rest, highlights,
+    scores: scores.subarray(row * size, (row + 1) * size),
+    leftOut: [],
+    words: null,
+  }));
+  for (const { scope, reason, rows } of cell.exclusions) for (const row of rows) own[row].leftOut.push(`${scope}: ${reason}`);
+  return own;
+});
+
+// `layer` is a number as text, or empty for each model and dataset's best. A layer that was not probed gives -1.
+const layerIndex = (cell, layer) => (layer === "" ? cell.best : cell.layers.indexOf(Number(layer)));
+
+function packedScore(example, arm, index) {
+  return index < 0 ? MISSING : (example.scores[arm * example.cell.layers.length + index] ?? MISSING);
+}
+
+function score(example, arm, index) {
+  const packed = packedScore(example, arm, index);
+  return packed === MISSING ? null : ((packed % FLIPPED) + 0.5) / STEPS;
+}
+
+// All that depends on the layer. What was not measured is null.
+function reading(example, layer) {
+  const index = layerIndex(example.cell, layer), [before, after, random] = ARMS.map((_, arm) => score(example, arm, index));
+  const measured = after !== null;
+  return {
+    example, before, after, random,
+    layer: example.cell.layers[index] ?? null,
+    delta: measured ? 100 * (before > 0.5 ? after - before : before - after) : null,
+    pathway: measured ? (packedScore(example, 1, index) >= FLIPPED ? "Q-Anchored" : "A-Anchored") : null,
+  };
+}
+
+const SORT_KEYS = {
+  question: (row) => row.example.question,
+  gold: (row) => row.example.gold[0] ?? null,
+  grade: (row) => row.example.grade,
+  before: (row) => row.before,
+  after: (row) => row.after,
+  delta: (row) => row.delta,
+  pathway: (row) => row.pathway,
+};
+
+// Rows with no value come last in either direction.
+function sorted(rows, sort) {
+  if (!sort) return rows;
+  const key = SORT_KEYS[sort.replace("-", "")], direction = sort.startsWith("-") ? -1 : 1;
+  return rows.sort((first, second) => {
+    const one = key(first), other = key(second);
+    if (one === null || other === null) return (one === null) - (other === null);
+    return direction * (typeof one === "number" ? one - other : collator.compare(one, other));
+  });
+}
+
+let ordered = { order: null, rows: [] };
+
+function matching(choice) {
+  // Reading and sorting cost the most, and no filter changes them.
+  const order = `${choice.layer} ${choice.sort}`;
+  if (ordered.order !== order) {
+    ordered = { order, rows: sorted(EXAMPLES.map((example) => reading(example, choice.layer)), choice.sort) };
+  }
+  const tests = filterTests(choice);
+  return ordered.rows.filter((row) => tests.every((test) => test(row)));
+}
+
+function filterTests(choice) {
+  const words = folded(choice.search).split(/\s+/);
+  const text = (own) => (own.words ??= folded([own.id, own.question, own.answer, ...own.gold].join("\n")));
+  const tests = {
+    model: (row) => row.example.cell.model === choice.model,
+    dataset: (row) => row.example.cell.dataset === choice.dataset,
+    grade: (row) => row.example.grade === choice.grade,
+    pathway: (row) => row.pathway === choice.pathway,
+    left_out: ({ example: { leftOut } }) =>
+      ({ no: !leftOut.length, yes: leftOut.length > 0 })[choice.left_out] ?? leftOut.includes(choice.left_out),
+    search: (row) => words.every((word) => text(row.example).includes(word)),
+  };
+  for (const name of RANGES) {
+    tests[`${name}_from`] = (row) => row[name] !== null && row[name] >= Number(choice[`${name}_from`]);
+    tests[`${name}_to`] = (row) => row[name] !== null && row[name] <= Number(choice[`${name}_to`]);
+  }
+  return Object.keys(tests).filter((name) => choice[name] !== "").map((name) => tests[name]);
+}

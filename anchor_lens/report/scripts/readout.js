@@ -1,0 +1,131 @@
+// The values at one place of a chart, for the pointer and the keyboard, and the way from there to its examples.
+const REACH = 14; // pixels within which the pointer is on a line
+
+function shownNumber(value) {
+  const text = Math.abs(value) >= 10000 ? counted(Math.round(value)) : String(Number(value.toPrecision(4)));
+  return text.replace(/^-/, "−");
+}
+
+// The points of the visible lines at `x`.
+function pointsAt(panel, x) {
+  return panel.lines.filter((line) => !isHidden(line) && line.x.includes(x)).map((line) => {
+    const [value, low, high, n] = [line.value, line.low, line.high, line.n].map((own) => own[line.x.indexOf(x)] ?? null);
+    return { line, value, low, high, n };
+  });
+}
+
+function readoutRow({ line, value, low, high, n }, isPicked) {
+  const isSmall = value !== null && n !== null && n < DATA.smallGroup;
+  const cells = [
+    element("th", "", swatch(line), line.label),
+    value === null ? element("td", "quiet", n ? "too few" : "none") : element("td", "", shownNumber(value)),
+    element("td", "", low === null || high === null ? "" : `[${shownNumber(low)}, ${shownNumber(high)}]`),
+    element("td", isSmall ? "small" : "", n === null ? "" : counted(n), isSmall ? " (small)" : ""),
+  ];
+  return element("tr", isPicked ? "picked" : "", ...cells);
+}
+
+// The filters for the examples behind a place, or null if the report has none there.
+function examplesAt(panel, x, line) {
+  const datasets = distinct((line ? [line] : panel.lines).map((own) => own.opens?.dataset));
+  const isThere = (cell) => cell.model === panel.model && datasets.includes(cell.dataset) && cell.layers.includes(x);
+  if (!DATA.cells.some(isThere)) return null;
+  return { model: panel.model, dataset: datasets.length === 1 ? datasets[0] : "", layer: x, pathway: line?.opens.pathway ?? "" };
+}
+
+function showReadout(plot, panel, chart, { x, line }, gesture) {
+  const points = pointsAt(panel, x), filters = examplesAt(panel, x, line), box = byId("readout");
+  const withGroup = distinct(panel.lines.map((own) => own.group)).length > 1;
+  const headings = [`${plot.xLabel} ${Number.isInteger(x) ? x : shownNumber(x)}`, "Value", "95% interval", "Group size"];
+  const head = element("tr", "", ...headings.map((text) => element("th", "", text)));
+  const rows = distinct(points.map((own) => own.line.group)).flatMap((group) => [
+    ...(withGroup ? [element("tr", "", Object.assign(element("th", "", group), { colSpan: 4 }))] : []),
+    ...points.filter((own) => own.line.group === group).map((own) => readoutRow(own, own.line === line)),
+  ]);
+  box.replaceChildren(element("table", "", head, ...rows));
+  if (filters) {
+    const which = [filters.pathway, "examples", filters.dataset && `of ${filters.dataset}`].filter(Boolean).join(" ");
+    box.append(element("p", "quiet", `${gesture} for the ${which} at this layer.`));
+  }
+  box.hidden = false;
+
+  // Below the chart or else above it, so that it covers no line.
+  const area = chart.root.getBoundingClientRect(), { width, height } = box.getBoundingClientRect();
+  const centre = chart.over.getBoundingClientRect().left + chart.valToPos(x, "x");
+  const fitsAbove = area.top - height > 0, lowest = innerHeight - height;
+  const top = area.bottom <= lowest || !fitsAbove ? Math.min(area.bottom, lowest) : area.top - height;
+  const left = Math.max(4, Math.min(centre - width / 2, document.documentElement.clientWidth - width - 4));
+  Object.assign(box.style, { left: `${left + scrollX}px`, top: `${top + scrollY}px` });
+}
+
+function connectReadout(plot, panel, chart, frame) {
+  const xs = chart.data[0], place = { x: null, line: null };
+  const drawn = () => pointsAt(panel, place.x).filter((point) => point.value !== null);
+  const show = (gesture) => showReadout(plot, panel, chart, place, gesture);
+  const leave = () => {
+    byId("readout").hidden = true;
+    chart.setCursor({ left: -10, top: -10 });
+  };
+  const open = () => {
+    const filters = examplesAt(panel, place.x, place.line);
+    if (!filters) return;
+    leave();
+    showExamples(filters);
+  };
+  const point = (event) => {
+    const { left, top } = chart.over.getBoundingClientRect();
+    place.x = xs[chart.posToIdx(event.clientX - left)];
+    const distance = (own) => Math.abs(chart.valToPos(own.value, "y") - (event.clientY - top));
+    const near = drawn().filter((own) => distance(own) < REACH);
+    place.line = near.sort((one, other) => distance(one) - distance(other))[0]?.line ?? null;
+  };
+
+  let isTouch = false;
+  chart.over.addEventListener("pointerdown", (event) => (isTouch = event.pointerType === "touch"));
+  chart.over.addEventListener("pointermove", (event) => {
+    if (event.pointerType === "touch") return;
+    point(event);
+    show("Click");
+  });
+  chart.over.addEventListener("pointerleave", (event) => event.pointerType === "touch" || leave());
+  chart.over.addEventListener("click", (event) => {
+    // A finger cannot hover, so its first tap on a place only shows the values.
+    const earlier = byId("readout").hidden ? null : place.x;
+    point(event);
+    isTouch && earlier !== place.x ? show("Tap again") : open();
+  });
+
+  const stepAlong = (step) => (place.x = xs[Math.max(0, Math.min(xs.indexOf(place.x) + step, xs.length - 1))]);
+  const stepAcross = (step) => {
+    const lines = [null, ...drawn().map((own) => own.line)];
+    place.line = lines.at((Math.max(0, lines.indexOf(place.line)) + step) % lines.length);
+  };
+  const leap = Math.ceil(xs.length / 10);
+  const moves = {
+    ArrowLeft: () => stepAlong(-1), ArrowRight: () => stepAlong(1),
+    PageUp: () => stepAlong(-leap), PageDown: () => stepAlong(leap),
+    Home: () => stepAlong(-Infinity), End: () => stepAlong(Infinity),
+    ArrowUp: () => stepAcross(-1), ArrowDown: () => stepAcross(1),
+  };
+  const showByKey = () => {
+    chart.setCursor({ left: chart.valToPos(place.x, "x"), top: 0 });
+    show("Up and down choose a line. Press Enter");
+  };
+  const enter = () => {
+    Object.assign(place, { x: place.x ?? xs[0], line: null });
+    // The browser has yet to scroll to the chart.
+    requestAnimationFrame(() => frame.matches(":focus-visible") && showByKey());
+  };
+  frame.addEventListener("focus", enter);
+  if (frame === document.activeElement) enter();
+  frame.addEventListener("blur", leave);
+  frame.addEventListener("keydown", (event) => {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key === "Enter") open();
+    if (event.key === "Escape") leave();
+    if (!Object.hasOwn(moves, event.key)) return;
+    event.preventDefault();
+    moves[event.key]();
+    showByKey();
+  });
+}

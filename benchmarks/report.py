@@ -1,0 +1,71 @@
+"""How quickly a large report opens and filters in Chromium: `python benchmarks/report.py`.
+
+The report has 10,000 invented examples at 32 layers, from two models on two datasets. Opening is timed from the start
+of navigation, and a filter from its input, each until the next frame has been drawn. Figures are medians of 5.
+"""
+
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from playwright.sync_api import sync_playwright
+
+import anchor_lens as al
+from anchor_lens.report.page import REPORT, write_page
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from tests.support.invented import invented
+
+REPEATS = 5
+DRAWN = "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+CHANGE = f"""async ([selector, value]) => {{
+  const control = document.querySelector(selector), start = performance.now();
+  if (value === null) control.click();
+  else Object.assign(control, {{ value }}).dispatchEvent(new Event("input", {{ bubbles: true }}));
+  return await {DRAWN} - start;
+}}"""
+STEPS = {
+    "another layer": ("#layer", "19"),
+    "next page": (".next", None),
+    "sort by question": ("th[data-sort=question]", None),
+    "sort by score": ("th[data-sort=after]", None),
+    "first search": ("#search", "town"),
+    "next letter": ("#search", "town 1"),
+    "pathway": ("#pathway", "Q-Anchored"),
+    "confidently wrong": ("#shortcuts button", None),
+    "range of ΔP": ("#delta_to", "-50"),
+    "clear": ("#clear", None),
+}
+
+
+def timings(browser, address: str) -> dict[str, float]:
+    """Milliseconds, in a page that has nothing cached."""
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    page.goto(f"{address}#examples")
+    found = {"open": page.evaluate(DRAWN)}
+    assert page.inner_text("#count") == "10,000 of 10,000 examples"
+    found |= {name: page.evaluate(CHANGE, step) for name, step in STEPS.items()}
+    page.close()
+    return found
+
+
+def main() -> None:
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        sys.exit("Chromium is not on the PATH.")
+    results = invented(["first", "second"], ["geography", "popqa"], 2500, range(32))
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:
+        al.figures.save(results, Path(folder, "figures"))
+        started, report = time.perf_counter(), Path(folder, REPORT)
+        write_page(Path(folder), results)
+        print(f"Written in {time.perf_counter() - started:.1f} s, {report.stat().st_size / 1e6:.1f} MB")
+        browser = driver.chromium.launch(executable_path=chromium)
+        runs = [timings(browser, report.as_uri()) for _ in range(REPEATS)]
+    for name in runs[0]:
+        print(f"{name:<18} {median(run[name] for run in runs):6.0f} ms (at most {max(run[name] for run in runs):.0f})")
+
+
+if __name__ == "__main__":
+    main()
