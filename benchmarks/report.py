@@ -2,6 +2,7 @@
 
 The report has 10,000 invented examples at 32 layers, from two models on two datasets. Opening is timed from the start
 of navigation, and a filter from its input, each until the next frame has been drawn. Figures are medians of 5.
+Beside the time on the clock stands the processor time of the page's process, which a busy machine changes less.
 """
 
 import shutil
@@ -41,13 +42,22 @@ STEPS = {
 }
 
 
-def timings(browser, address: str) -> dict[str, float]:
-    """Milliseconds, in a page that has nothing cached."""
+def timings(browser, address: str) -> dict[str, tuple[float, float]]:
+    """Milliseconds on the clock and of the processor, in a page that has nothing cached."""
     page = browser.new_page(viewport={"width": 1400, "height": 900})
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable")
+
+    def used() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(own["value"] for own in metrics if own["name"] == "ProcessTime")
+
     page.goto(f"{address}#examples")
-    found = {"open": page.evaluate(DRAWN)}
+    found = {"open": (page.evaluate(DRAWN), used())}
     assert page.inner_text("#count") == "10,000 of 10,000 examples"
-    found |= {name: page.evaluate(CHANGE, step) for name, step in STEPS.items()}
+    for name, step in STEPS.items():
+        before = used()
+        found[name] = (page.evaluate(CHANGE, step), used() - before)
     page.close()
     return found
 
@@ -64,7 +74,8 @@ def main() -> None:
         browser = driver.chromium.launch(executable_path=chromium)
         runs = [timings(browser, report.as_uri()) for _ in range(REPEATS)]
     for name in runs[0]:
-        print(f"{name:<18} {median(run[name] for run in runs):6.0f} ms (at most {max(run[name] for run in runs):.0f})")
+        clock, processor = zip(*(run[name] for run in runs), strict=True)
+        print(f"{name:<18} {median(clock):5.0f} ms, at most {max(clock):5.0f}; processor {median(processor):4.0f} ms")
 
 
 if __name__ == "__main__":

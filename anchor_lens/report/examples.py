@@ -80,17 +80,19 @@ def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataF
     """The rows behind each count of `exclusions`, where the tables tell which they are.
 
     Only the analysis stores a reason with each answer. Elsewhere they are the answers that lack a measurement,
-    provided that there are just as many as were counted.
+    provided that just one reason counts that many.
     """
     for reason in answers["excluded"].dropna().unique():
         rows = np.flatnonzero(answers["excluded"].isin([reason]))
         yield {"scope": _ANALYSIS, "reason": reason, "rows": rows.tolist()}
-    for own in exclusions.to_dict("records"):
+    conditions = effects["condition"].unique()
+    for own in exclusions.drop_duplicates(["scope", "count"], keep=False).to_dict("records"):
         if own["scope"] == _REFUSALS:
             measured = answers["idk_rate"].notna()
         else:
-            condition = "random" if own["scope"] == _CONTROL else own["scope"]
-            measured = answers["id"].isin(effects.loc[effects["condition"] == condition, "id"].unique())
+            wanted = "random" if own["scope"] == _CONTROL else own["scope"]
+            its_own = [name for name in conditions if name == wanted or name.startswith(f"{wanted}: ")]
+            measured = answers["id"].isin(effects.loc[effects["condition"].isin(its_own), "id"].unique())
         rows = np.flatnonzero(answers["excluded"].isna() & ~measured)
         if len(rows) == own["count"] and (measured.any() or own["scope"] in (_CONTROL, _REFUSALS)):
             yield {"scope": own["scope"], "reason": own["reason"], "rows": rows.tolist()}

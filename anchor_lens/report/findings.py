@@ -69,7 +69,7 @@ def _groups(claim: str, cell: dict[Any, Any], own: Tables, answers: pd.DataFrame
         return {}
     best = strongest_case(claim, tested)
     if claim == "groups":
-        gap = strongest_gap(own["gaps"], best["layer"])
+        gap = strongest_gap(own["gaps"], int(best["layer"]))
         return {"Q-Anchored answers": int(gap["n_q_anchored"]), "A-Anchored answers": int(gap["n_a_anchored"])}
     mine = (answers["model"] == cell["model"]) & (answers["dataset"] == cell["dataset"])
     grades = answers.loc[mine & answers["excluded"].isna(), "grade"]

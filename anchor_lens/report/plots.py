@@ -51,6 +51,7 @@ def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
         title = names[first["model"]] + (f" on {first['dataset']}" if chart.by_dataset else "")
         if chart.probe_role and chart.x != "layer":
             title += f", {chart.probe_role} the probe at layer {first['layer']}"
+        lines.sort(key=lambda line: bool(line["thin"]))  # findings come before their controls
         panels.append({"title": title, "model": first["model"] if chart.x == "layer" else None, "lines": lines})
     axes = {"xLabel": chart.x_label, "whole": chart.x.endswith("layer"), "log": chart.log_scale}
     return {"label": chart.label, **axes, "limits": chart.y_limits, "level": chart.reference, "panels": panels}
@@ -85,7 +86,7 @@ def retention_plots(parts: Sequence[Retention]) -> Iterator[Plot]:
                     "marker": None,
                     "thin": index >= panel.banded,
                 }
-                group, own = (run, own or label) if len(panel.lines) > 1 else ("", run)
+                group, own = (str(run), own or label) if len(panel.lines) > 1 else ("", str(run))
                 about = {"key": f"retention/{number}/{run}/{name}", "group": group, "label": own}
                 lines.append({**about, **look, **_values(rows, "step", name, f"{name}_low", f"{name}_high", size)})
         axes = {"xLabel": "Training step", "whole": True, "log": False, "limits": panel.limits, "level": panel.level}
@@ -98,7 +99,7 @@ def _colour(number: int) -> str:
 
 def _dash(style: Any) -> list[float]:
     """A matplotlib line style as a canvas takes it, in line widths."""
-    return [] if isinstance(style, str) else list(style[1])
+    return [] if isinstance(style, str) else [float(length) for length in style[1]]
 
 
 def _values(rows: pd.DataFrame, *columns: str) -> dict[str, list[float | None]]:

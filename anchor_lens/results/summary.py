@@ -158,7 +158,7 @@ def strongest_case(claim: str, tested: pd.DataFrame) -> Any:
 def strongest_gap(gaps: pd.DataFrame, layer: int) -> Any:
     """The row that the claim on the groups quotes for this layer."""
     here = gaps[(gaps["layer"] == layer) & (gaps["experiment"] == "pathways")]
-    return here.loc[here["p_value"].idxmin()]
+    return here.iloc[here["p_value"].argmin()]
 
 
 def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
@@ -185,7 +185,7 @@ def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
         evidence = f"{best['effect']:.1f} points over random, at most {best['control']:.1f} on shuffled labels"
     else:
         verdict += f" (testable at {len(tested)} of {len(rows)} layers)"
-        gap = strongest_gap(gaps, best["layer"])
+        gap = strongest_gap(gaps, int(best["layer"]))
         interval = "" if pd.isna(gap["low"]) else f" [{gap['low']:+.2f}, {gap['high']:+.2f}]"
         evidence = (
             f"{gap['measure']} gap {best['control']:+.2f} raw, "

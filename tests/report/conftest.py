@@ -1,6 +1,7 @@
 import shutil
 import warnings
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -40,23 +41,34 @@ def large(tmp_path_factory):
     return SimpleNamespace(folder=folder, results=results)
 
 
+@pytest.fixture(scope="package")
+def tab(browser):
+    """One for most tests, since starting a tab costs more than most of them do."""
+    return browser.new_page(offline=True, has_touch=True, permissions=["clipboard-read", "clipboard-write"])
+
+
 @pytest.fixture
-def show(browser):
-    """Opens a folder's report. An error, a breach of its policy or a request fails the test."""
-    contexts, trouble = [], []
+def show(tab):
+    """Loads a folder's report afresh. An error, a breach of its policy or a request fails the test."""
+    trouble = []
+    listeners = {
+        "pageerror": lambda error: trouble.append(error),
+        "console": lambda message: trouble.append(message.text),
+        "request": lambda own: own.url.startswith(("file:", "data:", "blob:")) or trouble.append(own.url),
+    }
 
-    def open_report(folder, address="", width=1400, **options):
-        contexts.append(browser.new_context(offline=True, viewport={"width": width, "height": 900}, **options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", trouble.append)
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda own: own.url.startswith(("file:", "data:", "blob:")) or trouble.append(own.url))
-        page.goto((folder / "report.html").as_uri() + address)
-        return page
+    def open_report(folder, address="", width=1100):
+        tab.mouse.move(0, 0)
+        tab.set_viewport_size({"width": width, "height": 900})
+        # Without a query of its own, the browser would only move within the document that it has.
+        tab.goto(f"{(folder / 'report.html').as_uri()}?{uuid4()}{address}")
+        return tab
 
+    for event, listener in listeners.items():
+        tab.on(event, listener)
     yield open_report
-    for context in contexts:
-        context.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert trouble == []
 
 

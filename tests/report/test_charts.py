@@ -78,11 +78,11 @@ def test_lines_have_their_legends_colours_and_can_be_hidden(show, study):
 
     legend.get_by_role("button", name=MARKUP, exact=True).click()
     legend.get_by_role("button", name="geography: A-Anchored").click()
-    for shown in (page, show(study.folder, "#" + page.url.partition("#")[2])):
-        shown.locator(f"{DELTA_P} .u-over").first.hover()
-        own = shown.locator(f"{DELTA_P} canvas").first
-        assert own.evaluate(PIXELS, BLUE) and not own.evaluate(PIXELS, ORANGE)
-        assert len(readout(shown)[1]) == 3 and ("geography", "A-Anchored") not in readout(shown)[1]
+    assert not canvas.evaluate(PIXELS, ORANGE)
+    page.reload()
+    page.locator(f"{DELTA_P} .u-over").first.hover()
+    assert canvas.evaluate(PIXELS, BLUE) and not canvas.evaluate(PIXELS, ORANGE)
+    assert len(readout(page)[1]) == 3 and ("geography", "A-Anchored") not in readout(page)[1]
     page.go_back()
     page.go_back()
     assert canvas.evaluate(PIXELS, ORANGE) and legend.locator("[aria-pressed=false]").count() == 0
@@ -109,7 +109,7 @@ def test_a_click_on_a_line_opens_the_examples_that_it_counts(show, study):
 
 
 def test_a_finger_sees_the_values_before_it_opens_the_examples(show, study):
-    page = show(study.folder, "#figures", width=400, has_touch=True)
+    page = show(study.folder, "#figures", width=400)
     page.locator(f"{DELTA_P} .chart").first.scroll_into_view_if_needed()
     area, place = page.locator(f"{DELTA_P} .u-over").first, {"x": 2, "y": 2}
     area.tap(position=place)

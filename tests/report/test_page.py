@@ -69,14 +69,15 @@ def test_a_claim_on_a_small_group_is_marked(show, large, tmp_path):
     assert "Small group" in claims.first.inner_text()
     assert "It rests on 60 answers and 10 flipped verdicts." in claims.first.inner_text()
     assert "It rests on 19 right answers and 41 wrong answers." in claims.last.inner_text()
+    border = "own => getComputedStyle(own).borderLeftStyle"
+    assert claims.first.evaluate(border) == "dotted"
     solid = show(large.folder).locator(".claim").first
     assert "It rests on 9,500 answers" in solid.inner_text() and "Small group" not in solid.inner_text()
-    border = "own => getComputedStyle(own).borderLeftStyle"
-    assert (claims.first.evaluate(border), solid.evaluate(border)) == ("dotted", "solid")
+    assert solid.evaluate(border) == "solid"
 
 
 def test_what_is_copied_is_what_was_written(show, study):
-    page = show(study.folder, "#repeat", permissions=["clipboard-read", "clipboard-write"])
+    page = show(study.folder, "#repeat")
     written = Repetition([{"prompt": f"{MARKUP}\r\n{{question}}"}])
     for number, expected in enumerate([written.command(), written.python()]):
         page.locator("#repeat button").nth(number).click()
@@ -85,8 +86,9 @@ def test_what_is_copied_is_what_was_written(show, study):
     assert page.inner_text("#repeat .note") == MARKUP
 
 
-def test_the_policy_allows_only_the_pages_own_scripts(show, study):
-    page = show(study.folder, java_script_enabled=False)
+def test_only_the_pages_own_scripts_may_run_and_without_them_there_are_pictures(browser, study):
+    page = browser.new_page(offline=True, java_script_enabled=False)
+    page.goto((study.folder / "report.html").as_uri())
     policy = page.get_attribute("meta[http-equiv]", "content")
     scripts = policy.partition("script-src")[2].split()
     assert policy.startswith("default-src 'none'") and [own[:8] for own in scripts] == ["'sha256-"] * 2

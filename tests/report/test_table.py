@@ -55,6 +55,7 @@ def test_filters_combine_and_the_export_is_what_they_keep(show, download, reques
         act(f"#{control}", value)
         rows = rows.query(condition)
         if control not in ("model", "dataset"):  # those alone keep the answers that have no score
+            # ΔP comes from two packed scores, so an example within 0.005 points of a bound may fall either way.
             assert count(page) == pytest.approx(len(rows), abs=len(rows) // 1000) and len(rows) > 3
     page.click("th[data-sort=after]")
     page.click("th[data-sort=after]")

@@ -48,7 +48,7 @@ def undrawn(monkeypatch, tmp_path):
 def offered(folder):
     """The report's command, Python and cautions."""
     section = re.search(r'<section id="repeat">(.*?)</section>', Path(folder, "report.html").read_text(), re.S)[1]
-    found = {kind: html.unescape(text) for kind, text in re.findall(r'"source (\w+)">(.*?)</pre>', section, re.S)}
+    found = {kind: html.unescape(text) for kind, text in re.findall(r'"source (\w+)"[^>]*>(.*?)</pre>', section, re.S)}
     return found.get("command"), found.get("python"), html.unescape(" ".join(re.findall('"note">(.*?)<', section)))
 
 

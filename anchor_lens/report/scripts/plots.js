@@ -131,11 +131,13 @@ function chartOptions(plot, panel, width) {
 }
 
 function logTicks(chart, axis, low, high) {
-  const multiples = high < 4 * low ? [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8] : high < 300 * low ? [1, 2, 5] : [1], ticks = [];
+  const multiples = high < 8 * low ? [1, 1.5, 2, 3, 4, 6, 8] : high < 300 * low ? [1, 2, 5] : [1], ticks = [];
   for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power++) {
     ticks.push(...multiples.map((multiple) => multiple * 10 ** power));
   }
-  return ticks.filter((tick) => low <= tick && tick <= high);
+  const within = ticks.filter((tick) => low <= tick && tick <= high);
+  // Over so short a range there may be no round number.
+  return within.length > 1 ? within : [0.1, 0.5, 0.9].map((share) => low + share * (high - low));
 }
 
 function panelElement(plot, panel) {

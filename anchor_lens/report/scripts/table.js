@@ -53,8 +53,8 @@ function whyNoPathway({ example, layer }) {
 
 function exampleRow(row, isOpen, withLayer) {
   const { example } = row, { cell, gold } = example;
-  const source = DATA.cells.length > 1 ? [element("div", "source", `${cell.name} on ${cell.dataset}`)] : [];
-  const where = withLayer && row.pathway ? [element("div", "source", `at layer ${row.layer}`)] : [];
+  const source = DATA.cells.length > 1 ? [element("div", "aside", `${cell.name} on ${cell.dataset}`)] : [];
+  const where = withLayer && row.pathway ? [element("div", "aside", `at layer ${row.layer}`)] : [];
   const columns = {
     question: [...source, ...highlighted(example, example.highlights.question?.[0]?.[0] ?? 0)],
     gold: [gold.slice(0, 2).join(" | "), element("span", "quiet", gold.length > 2 ? ` +${gold.length - 2}` : "")],
