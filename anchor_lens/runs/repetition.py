@@ -156,8 +156,8 @@ def _merged(calls: list[Arguments], name: str) -> list[Arguments]:
 
 def _share(kept: int, total: int) -> float:
     """The shortest decimal with which `most_popular` keeps just that many."""
-    shares = (math.floor(kept / total * 10**digits) / 10.0**digits for digits in range(1, 16))
-    return next(share for share in shares if math.ceil(share * total) == kept)
+    shares = (math.floor(kept / total * 10**digits) / 10**digits for digits in range(1, 16))
+    return float(next(share for share in shares if math.ceil(share * total) == kept))
 
 
 def _prompt(prompt: Prompt, adjustable: bool) -> Arguments:
