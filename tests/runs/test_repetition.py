@@ -124,6 +124,20 @@ def test_an_old_folder_gives_its_settings_and_questions(monkeypatch, stored, exp
     assert ("from anchor-lens 0.1.0" in offered("out")[2]) == (stored == "1")
 
 
+def test_each_hub_model_keeps_its_revision_and_shares_a_call_between_datasets():
+    stored = al.load_run(STORED / "1/run").manifest
+    (model,), (dataset,), (cell,) = stored["models"].values(), stored["datasets"].values(), stored["cells"]
+    models, datasets = {f"org/{name}": model | {"revision": name} for name in "ab"}, ("popqa", "nq")
+    cells = [cell | {"model": own, "dataset": name} for own in models for name in datasets]
+    manifest = Manifest(**stored | {"models": models, "datasets": dict.fromkeys(datasets, dataset), "cells": cells})
+    found = repetition(manifest, pd.DataFrame(), Origins(models={"org/b": {"alone": True}}), "study")
+    assert [(call["models"], call["revision"], call["data"], call.get("alone")) for call in found.calls] == [
+        (["org/a"], "a", ["popqa", "nq"], None),
+        (["org/b"], "b", ["popqa", "nq"], True),
+    ]
+    assert "does not record where popqa was read from" in found.cautions[0]
+
+
 def test_a_saved_result_says_that_no_command_repeats_it():
     al.write_report(STORED / "2/saved", "out")
     assert offered("out")[:2] == (None, None) and "no command repeats them" in offered("out")[2]
