@@ -5,20 +5,27 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSig
 const tickLabels = (_, ticks) => ticks.map((tick) => (tick === null ? "" : compact.format(tick || 0).replace("-", "−")));
 const smoothing = () => SMOOTHINGS.find((own) => own === view.settings.get("smoothing")) ?? USUAL_SMOOTHING;
 
-// A Gaussian mean of the neighbours, as in the PDF. A gap stays a gap.
+// A Gaussian mean of the neighbours, as in the PDF. A gap stays a gap. The cost grows with the square of the length,
+// so a long training is first summed into bins, each narrower than a pixel.
 function smoothed(values, share) {
-  const width = share * values.length, reach = Math.floor(3 * width) + 1;
+  const binSize = Math.ceil(values.length / 2000), bins = Math.ceil(values.length / binSize);
+  const width = (share * values.length) / binSize, reach = Math.floor(3 * width) + 1;
   if (width < 0.25) return values;
-  const kernel = Array.from({ length: reach + 1 }, (_, away) => Math.exp(-0.5 * (away / width) ** 2));
-  return values.map((value, at) => {
-    let total = 0, weight = 0;
-    for (let other = Math.max(0, at - reach); other <= Math.min(values.length - 1, at + reach); other++) {
-      if (values[other] === null) continue;
-      total += kernel[Math.abs(other - at)] * values[other];
-      weight += kernel[Math.abs(other - at)];
-    }
-    return value === null ? null : total / weight;
+  const sums = new Float64Array(bins), counts = new Float64Array(bins), binOf = (at) => Math.floor(at / binSize);
+  values.forEach((value, at) => {
+    sums[binOf(at)] += value ?? 0;
+    counts[binOf(at)] += value !== null;
   });
+  const kernel = Array.from({ length: reach + 1 }, (_, away) => Math.exp(-0.5 * (away / width) ** 2));
+  const means = sums.map((_, bin) => {
+    let total = 0, weight = 0;
+    for (let other = Math.max(0, bin - reach); other <= Math.min(bins - 1, bin + reach); other++) {
+      total += kernel[Math.abs(other - bin)] * sums[other];
+      weight += kernel[Math.abs(other - bin)] * counts[other];
+    }
+    return total / weight;
+  });
+  return values.map((value, at) => (value === null ? null : means[binOf(at)]));
 }
 
 const drawable = (plot, values) => values.map((value) => (plot.log && value <= 0 ? null : value));
@@ -74,7 +81,8 @@ function drawBeneath(chart, plot, panel) {
       const outline = through([...own.map((at) => place(low, at)), ...own.map((at) => place(high, at)).reverse()]);
       own.length > 1 ? ctx.fill(outline) : ctx.stroke(outline);
     }
-    Object.assign(ctx, { globalAlpha: 0.25, lineWidth: 0.8 });
+    // Raw values add up where many share a pixel, and would then hide the smoothed line.
+    Object.assign(ctx, { globalAlpha: Math.max(0.02, Math.min(0.25, 150 / value.length)), lineWidth: 0.8 });
     for (const own of plot.smoothed ? stretches(value) : []) ctx.stroke(through(own.map((at) => place(value, at))));
   });
   if (plot.level === null) return;
