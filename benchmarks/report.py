@@ -52,6 +52,7 @@ def timings(browser, address: str) -> dict[str, tuple[float, float]]:
         metrics = tools.send("Performance.getMetrics")["metrics"]
         return 1000 * next(own["value"] for own in metrics if own["name"] == "ProcessTime")
 
+    page.wait_for_timeout(3000)  # a new window is still starting, which is not the report's time
     page.goto(f"{address}#examples")
     found = {"open": (page.evaluate(DRAWN), used())}
     assert page.inner_text("#count") == "10,000 of 10,000 examples"
