@@ -9,6 +9,7 @@ from pathlib import Path
 from anchor_lens import figures, retention
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.figures.files import FIGURES_FOLDER
+from anchor_lens.figures.sizes import Width, size_of
 from anchor_lens.report.page import REPORT, write_page
 from anchor_lens.results.retention import renamed
 from anchor_lens.results.tables import Results, combine, noted, tables_of
@@ -24,21 +25,23 @@ _MARKERS = (MANIFEST, SPARE_MANIFEST, RETENTION_MANIFEST)
 _UNSAID = {"probe": "logistic", "balance": False}
 
 
-def write_report(runs: Name | Iterable[Name], out: Name | None = None) -> Path:
+def write_report(runs: Name | Iterable[Name], out: Name | None = None, *, width: Width = None) -> Path:
     """Draw the figures and the HTML report of stored runs. This is what `anchor-lens report` calls. It needs no model.
 
     Args:
         runs: One or several folders that `al.run`, a result's `save` or `al.retention` wrote.
         out: Where to write; by default the run's own folder, or runs/report for several.
+        width: The figures' width for a paper, as `al.figures.save` takes it.
 
     Returns:
         The path of the report.
     """
     given = (Path(name).expanduser() for name in ([runs] if isinstance(runs, str | os.PathLike) else runs))
-    return _redraw(list({folder.resolve(): folder for folder in given}.values()), Path(out) if out else None)
+    return _redraw(list({folder.resolve(): folder for folder in given}.values()), Path(out) if out else None, width)
 
 
-def _redraw(folders: Sequence[Path], out: Path | None) -> Path:
+def _redraw(folders: Sequence[Path], out: Path | None, width: Width) -> Path:
+    size_of(width)  # a bad one should be refused before anything is written
     in_place = len(folders) == 1 and any((folders[0] / name).exists() for name in _MARKERS)
     out = out.expanduser() if out else (folders[0] if in_place else Path("runs/report"))
     marker = next((name for name in _MARKERS if (out / name).exists()), REPORT)
@@ -66,7 +69,7 @@ def _redraw(folders: Sequence[Path], out: Path | None) -> Path:
     with locked(out, marker):
         (out / REPORT).touch()  # so that an interrupted command finds a folder that it may use
         smoothing = stored_smoothing(of_training[0]) if of_training else 0.0
-        figures.save([results, *trainings], out / FIGURES_FOLDER, smoothing=smoothing)
+        figures.save([results, *trainings], out / FIGURES_FOLDER, smoothing=smoothing, width=width)
         write_page(out, results, trainings, manifests, repetitions, origins[0].model_dump() if len(runs) == 1 else {})
     return out / REPORT
 

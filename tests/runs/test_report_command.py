@@ -24,5 +24,7 @@ def test_runs_are_redrawn_and_combined_without_a_model(run, command, tmp_path):
     shutil.copytree(tmp_path / "training", tmp_path / "output/retention/replay")
     assert command("report", tmp_path / "training", tmp_path / "output", "--out", tmp_path / "both").code == 0
     assert pd.read_csv(tmp_path / "both/figures/retention.csv")["run"].nunique() == 2
-    assert command("report", tmp_path / "training").code == 0
+    assert "width is" in command("report", tmp_path / "training", "--width", "wide").err
+    assert command("report", tmp_path / "training", "--width", "3.5").code == 0
+    assert b"/MediaBox [ 0 0 252 " in (tmp_path / "training/figures/retention.pdf").read_bytes()
     assert al.retention.load(tmp_path / "training").steps["value"].tolist() == [1]

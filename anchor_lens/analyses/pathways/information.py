@@ -52,7 +52,7 @@ def refit(
 
 
 def _is_testable(labels: ndarray) -> bool:
-    return len(labels) >= MIN_GROUP and MIN_CLASS <= labels.sum() <= len(labels) - MIN_CLASS
+    return len(labels) >= MIN_GROUP and MIN_CLASS <= int(labels.sum()) <= len(labels) - MIN_CLASS
 
 
 @dataclass(frozen=True)
