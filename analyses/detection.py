@@ -1,13 +1,21 @@
-"""The detectors on the built-in questions and the four benchmarks, with the costly ones on two of them."""
+"""The detectors on the runs of layer_curves.py and sentences.py. Those that run the model again are tried on PopQA."""
 
 import study
 
 import anchor_lens as al
 
 options = study.parse(__doc__, out="figures/detection")
-datasets, runs = options.data or ["geography", *study.BENCHMARKS], []
+short, whole = [], []
 for model in options.model or [study.MEDIUM]:
-    if costly := [name for name in datasets if name in ("geography", "popqa")]:
-        study.run(options, model, costly, costly_detectors="all")
-    runs.append(study.run(options, model, datasets, experiments="detection"))
-al.figures.save(runs, options.out, only=["detection", "transfer"])
+    datasets = options.data or study.BENCHMARKS
+    if "popqa" in datasets:
+        study.run(
+            options, model, ["popqa"], balance=True, costly_detectors="p_true,agreement,semantic_entropy,eigenscore"
+        )
+    short.append(study.run(options, model, datasets, balance=True, experiments="detection"))
+    if not options.model:
+        study.in_sentences(options, model, ["popqa"], costly_detectors="reweighting")
+        whole.append(study.in_sentences(options, model, study.IN_SENTENCES, experiments="detection"))
+al.figures.save(short, options.out, only=["detection", "transfer"])
+if whole:
+    al.figures.save(whole, options.out / "sentences", only="detection")

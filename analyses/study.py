@@ -11,6 +11,7 @@ import pandas as pd
 import anchor_lens as al
 
 BENCHMARKS = ["popqa", "triviaqa", "hotpotqa", "nq"]
+IN_SENTENCES = ["popqa", "triviaqa"]
 MEDIUM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 LARGE = "allenai/OLMo-2-0425-1B-Instruct"
 PLAN = {MEDIUM: BENCHMARKS, LARGE: BENCHMARKS, "ibm-granite/granite-4.0-350m": ["popqa"]}
@@ -65,6 +66,13 @@ def plan(options: argparse.Namespace) -> dict[str, list[str]]:
 def reference_runs(options: argparse.Namespace) -> list[al.Results]:
     # Few answers are right, so a probe that is not balanced calls nearly all wrong, and few verdicts can flip.
     return [run(options, model, datasets, balance=True) for model, datasets in plan(options).items()]
+
+
+def in_sentences(options: argparse.Namespace, model: str, datasets: list[str], **settings) -> al.Results:
+    """The published setting. Its replies are long and its probe slow, so it has half the questions and fewer layers."""
+    layers = range(1, 32, 3) if model == MEDIUM else None
+    sized = {"limit": options.limit // 2, "layers": layers}
+    return run(options, model, datasets, "-sentences", preset="sentences", **sized | settings)
 
 
 def refitted(
