@@ -9,7 +9,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 import anchor_lens as al
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+STEPS = {"HuggingFaceTB/SmolLM2-135M-Instruct": 30, "HuggingFaceTB/SmolLM2-360M-Instruct": 20}
 # TRL computes the prompt again for every rollout, so one example is all that a processor can afford.
 TEMPLATE = "Q: Who wrote Hamlet?\nA: Shakespeare\n\nQ: {question}\nA:"
 PROMPTS_A_STEP, ROLLOUTS, REPLY_TOKENS = 4, 4, 8
@@ -32,7 +32,7 @@ def train(model: str, folder: Path, options: argparse.Namespace) -> None:
     ]
     settings = GRPOConfig(
         str(folder),
-        max_steps=options.steps,
+        max_steps=options.steps or STEPS.get(model, 30),
         per_device_train_batch_size=PROMPTS_A_STEP * ROLLOUTS,
         num_generations=ROLLOUTS,
         max_completion_length=REPLY_TOKENS,
@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", default="geography", help="the questions, which are split in two")
     parser.add_argument("--model", action="append")
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--every", type=int, default=10)
     parser.add_argument("--questions", type=int, default=200)
     parser.add_argument("--replay-questions", type=int, default=200)
@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("figures/retention"))
     options = parser.parse_args()
 
-    folders = {model: options.work / Path(model).name for model in options.model or MODELS}
+    folders = {model: options.work / Path(model).name for model in options.model or STEPS}
     for model, folder in folders.items():
         if not (folder / "trainer_state.json").exists():
             train(model, folder, options)

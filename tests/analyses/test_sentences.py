@@ -108,7 +108,7 @@ def test_the_preset_is_the_same_from_python_and_from_a_run(zoo, lens, tmp_path, 
         al.run(zoo.folder("llama"), questions, preset="paper")
 
 
-def test_the_refusal_prompt_that_divides_the_questions_most_evenly_is_chosen(monkeypatch):
+def test_the_refusal_prompt_that_divides_the_questions_most_evenly_is_chosen(lens, monkeypatch):
     rates = dict(zip(REFUSAL_PROMPTS.values(), (0.0, 0.45, 0.9, 0.97, 1.0), strict=True))
 
     def ask_again(lens, questions, prompt):
@@ -116,7 +116,7 @@ def test_the_refusal_prompt_that_divides_the_questions_most_evenly_is_chosen(mon
 
     monkeypatch.setattr(refusals, "ask_again", ask_again)
     questions = list(al.load_questions("geography", limit=300))
-    choice = refusals.choose_refusal(None, questions, seed=0)
+    choice = refusals.choose_refusal(lens, questions, seed=0)
     assert (choice.name, len(choice.set_aside), choice.rates["a refusal last"]) == ("one early refusal", 32, 100)
-    assert refusals.choose_refusal(None, questions[::-1], seed=0) == choice
+    assert refusals.choose_refusal(lens, questions[::-1], seed=0) == choice
     assert REFUSAL_PROMPTS["alternating"] == PROMPTS["refusal"]

@@ -43,7 +43,7 @@ _ASIDE = re.compile(r"\b(?:as an? [\w -]{0,30}(?:AI|assistant)\b|according to |a
 _NEAR = 30
 _LONGEST_QUOTE = 10
 
-_Cues = list[tuple[float, float]]
+_Cues = list[tuple[float, int | float]]
 """Each cue's weight, and how far it holds."""
 
 
