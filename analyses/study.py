@@ -81,7 +81,7 @@ def refitted(
     """A finished run's activations under another probe, at every so many of its layers."""
     stored = al.load_run(options.work / (Path(model).name + suffix))
     layers = stored.pathways(dataset=Path(dataset).stem).layers
-    return stored.pathways(dataset=Path(dataset).stem, layers=layers[every // 2 :: every], **probe)
+    return stored.pathways(dataset=Path(dataset).stem, layers=layers[every // 2 :: every] or layers, **probe)
 
 
 def publish(results: list[al.Results], folder: Path, figures: list[str]) -> None:
