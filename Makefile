@@ -5,6 +5,9 @@ BIN := .venv/bin
 # Two test processes with a thread each are faster than one with two.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
+# Packages are compiled when first imported. Were that not kept, every process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run notebooks test test-slow test-tl3 lint manual gpu-check
 
 run: .venv/runnable

@@ -1,3 +1,4 @@
+import gc
 import sys
 import warnings
 from functools import cache
@@ -7,6 +8,12 @@ import pytest
 
 import anchor_lens as al
 from anchor_lens import cli
+
+
+def pytest_runtest_setup():
+    """Each dropped model sets off a collection, which need not walk through all that was there before the test."""
+    gc.collect()
+    gc.freeze()
 
 
 class Zoo:

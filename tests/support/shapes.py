@@ -1,0 +1,52 @@
+"""A pytest plugin that checks jaxtyping's shapes, and all other annotations, while the package runs.
+
+jaxtyping's own plugin checks every call, and compiles a checker whenever an inner function is defined, which can take
+longer than the test itself. Here each test checks the first few calls of each function.
+"""
+
+from collections import Counter
+from dataclasses import is_dataclass
+from functools import cache, wraps
+
+import jaxtyping
+
+CHECKED_CALLS = 5
+
+
+class Calls(Counter):
+    def _fingerprinted(self):
+        """The counts are no part of what a wrapped function computes."""
+
+
+calls, jaxtyped = Calls(), jaxtyping.jaxtyped
+
+
+def checked_at_first(function, typechecker):
+    checked = cache(lambda: jaxtyped(function, typechecker=typechecker))
+
+    @wraps(function)
+    def call(*arguments, **options):
+        __tracebackhide__ = True
+        calls[function.__code__] += 1
+        return (checked() if calls[function.__code__] <= CHECKED_CALLS else function)(*arguments, **options)
+
+    return call
+
+
+def sparingly_jaxtyped(*context, typechecker=None):
+    def decorate(target):
+        if not isinstance(target, type):
+            return checked_at_first(target, typechecker)
+        if is_dataclass(target) and "__init__" in vars(target):
+            target.__init__ = checked_at_first(target.__init__, typechecker)
+        return target
+
+    return jaxtyped(*context) if context else decorate
+
+
+def pytest_runtest_setup():
+    calls.clear()
+
+
+jaxtyping.jaxtyped = sparingly_jaxtyped  # the name that the import hook puts above each function and class
+jaxtyping.install_import_hook("anchor_lens", "beartype.beartype")
