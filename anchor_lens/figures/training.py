@@ -133,8 +133,10 @@ def _panels(result: Retention, controls: bool) -> Iterator[tuple[_Panel, pd.Data
     label = f"{result.metric.capitalize()} retention"
     yield _Panel(METRICS[result.metric].capitalize(), label, lines), steps
     for panel in _FURTHER_KNOWLEDGE:
-        if lines := measured(panel.lines):
-            yield replace(panel, lines=lines), steps
+        if drawn := measured(panel.lines):
+            # A missing line keeps its colour and its place in the legend, or its neighbour would pass for it.
+            lines = {name: drawn.get(name, f"{label} (no value)") for name, label in panel.lines.items()}
+            yield replace(panel, lines=lines), steps.assign(**{name: np.nan for name in lines if name not in steps})
     for name, values in result.scalars.groupby("scalar", sort=False) if not result.scalars.empty else ():
         title = "From the trainer's log" + ", each step's mean" * bool(values["n"].max() > 1)
         yield _Panel(title, str(name), {"value": ""}, limits=None), values

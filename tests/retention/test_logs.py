@@ -245,3 +245,15 @@ def test_the_command_draws_several_runs(command, tmp_path):
     assert "holds replay retention" in command("retention", *paths, "--metric", "groups", "--out", out).err
     assert "only logs" in command("retention", paths[0], "--metric", "replay", "--data", "nq", "--out", out).err
     assert "not empty" in command("retention", paths[0], "--metric", "replay", "--out", tmp_path).err
+
+
+def test_a_pathway_drawn_alone_keeps_its_colour_and_its_name():
+    steps = pd.DataFrame({"run": "r", "step": [0, 1], "value": 1.0, "a_anchored": [1.0, 0.5]})
+
+    def panel(table):
+        ax = al.figures.retention(al.retention.Retention(metric="knowledge", steps=table)).axes[1]
+        (colour,) = {line.get_color() for line in ax.lines if list(line.get_ydata()) == [1.0, 0.5]}
+        return colour, [text.get_text() for text in ax.get_legend().get_texts()]
+
+    colour, _ = panel(steps.assign(q_anchored=0.9))
+    assert panel(steps) == (colour, ["Q-Anchored (no value)", "A-Anchored"])

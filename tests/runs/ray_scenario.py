@@ -25,7 +25,6 @@ def main(out, *flags):
     with socket.socket() as control:
         fcntl.ioctl(control, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP_AND_RUNNING))
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    os.environ["RAY_raylet_start_wait_time_s"] = "120"  # noqa: SIM112 (Ray's spelling; a busy machine needs the time)
     generation.SHARD_TOKENS = 1000
 
     from ray.cluster_utils import Cluster
