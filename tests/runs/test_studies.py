@@ -49,6 +49,14 @@ def test_the_study_under_the_usual_probe_and_in_sentences(script, tmp_path):
     assert (tmp_path / "out/restated_subject.pdf").exists()
 
 
+def test_the_costly_detectors(script, tmp_path, monkeypatch):
+    monkeypatch.setattr("anchor_lens.detection.reweighting.MAX_EPOCHS", 1)
+    pd.DataFrame(answered_rows(40)).to_json(data := tmp_path / "places.jsonl", orient="records", lines=True)
+    script("costly_detectors.py", "--data", data, "--layers", 1, "--refusal-prompt", "none", "--max-new-tokens", 2)
+    for folder, method in (("sentences", "reweighting"), ("rivals", "eigenscore")):
+        assert method in set(pd.read_csv(tmp_path / "out" / folder / "detection.csv")["method"])
+
+
 def test_the_retention_study(script, tmp_path):
     pytest.importorskip("trl")
     pd.DataFrame(answered_rows(20)).drop(columns="prediction").to_csv(data := tmp_path / "places.csv", index=False)
