@@ -3,7 +3,8 @@ PYTHON ?= python3
 ARGS ?=
 BIN := .venv/bin
 # Two test processes with a thread each are faster than one with two.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/pytest -q -n 2
 
 # Packages are compiled when first imported. Were that not kept, every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -18,13 +19,14 @@ notebooks: .venv/ready
 	$(BIN)/jupyter lab analyses $(ARGS)
 
 test: .venv/ready
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) --dist loadfile -m "not slow" $(ARGS)
 
 test-slow: .venv/ready
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) --dist worksteal -m slow $(ARGS)
 
 test-tl3: .venv-tl3/ready
-	.venv-tl3/bin/python -m pytest -q tests/model/test_hooked_transformer.py tests/model/test_parity.py tests/hooks $(ARGS)
+	$(ONE_THREAD) .venv-tl3/bin/python -m pytest -q \
+		tests/model/test_hooked_transformer.py tests/model/test_parity.py tests/hooks $(ARGS)
 
 # Each failure is printed as it comes, and the benchmark runs even after one.
 gpu-check: .venv/ready
