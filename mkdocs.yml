@@ -3,7 +3,9 @@ site_name: anchor-lens
 use_directory_urls: false # so that the site also opens from disk
 theme: { name: readthedocs, highlightjs: false }
 extra_css: [manual.css]
-not_in_nav: README.md
+not_in_nav: |
+  README.md
+  figures/
 hooks: [scripts/manual.py]
 validation: { omitted_files: warn, unrecognized_links: warn, anchors: warn }
 markdown_extensions: [admonition, { pymdownx.highlight: { noclasses: true } }, pymdownx.superfences]
