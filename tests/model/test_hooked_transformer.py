@@ -10,7 +10,7 @@ import anchor_lens as al
 from anchor_lens.analyses import EXPERIMENTS
 from anchor_lens.hooks import knockout, patch_answer, swap_questions
 from tests.support.oracle import Oracle, assert_close, cutting
-from tests.support.tiny import answered_questions
+from tests.support.tiny import answered_questions, answered_rows
 
 pytestmark = [
     pytest.mark.skipif(not version("transformer-lens").startswith("3."), reason="needs TransformerLens 3"),
@@ -79,6 +79,10 @@ def test_every_experiment_runs_and_agrees_with_the_bridge(hooked, bridge, analys
         {"probe_layer": 1, "limit": 2} if name in ("saliency", "activation_patching") or "knockout" in name else {}
     )
     lenses = {**hooked, "bridge": bridge}
+    if name == "restated_subject":
+        rows = [row | {"prediction": f"For {row['subject']} it is {row['prediction']}."} for row in answered_rows(20)]
+        answers = bridge.answer(al.load_questions(rows, name="sentences"), prompt=PROMPT)
+        analysed = {k: al.analyses.pathways(lens, answers, **SETTINGS) for k, lens in lenses.items()}
     effects = {k: getattr(al.analyses, name)(lenses[k], analysed[k], **options).effects for k in lenses}
     numbers = {kind: table.select_dtypes("float") for kind, table in effects.items()}
     np.testing.assert_allclose(numbers["raw"], numbers["bridge"], rtol=1e-2, atol=1e-3)
