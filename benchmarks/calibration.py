@@ -50,7 +50,8 @@ def simulated_answers(correct: np.ndarray, relations: np.ndarray, texts: np.ndar
 def claims_two_groups(knockout: Knockout, seed: int, rows: int = 600, layers: int = 8) -> bool:
     """Every outcome follows the model's knowledge, which the clean logits measure with noise."""
     rng = np.random.default_rng(seed)
-    relations, trait = rng.integers(0, 4, rows), rng.normal(size=rows)
+    relations = rng.integers(0, 4, rows)
+    trait = rng.normal(size=rows)
     knowledge = 2 * rng.normal(size=rows) + relations - 1.5
     clean = knowledge[:, None] + rng.normal(size=(rows, layers))
     correct = rng.random(rows) < expit(1.5 * knowledge)
@@ -76,8 +77,10 @@ def claims_on_activations(
     `kept` of the first and all of the second, and adds noise of `real_size`, where the random cut adds 0.5.
     """
     rng = np.random.default_rng(seed)
-    correct, noise = rng.random(rows) < 0.5, rng.normal(size=(4, layers, rows, 16))
-    early, truth = rng.random(rows) < 0.5, signal * correct[:, None]
+    correct = rng.random(rows) < 0.5
+    noise = rng.normal(size=(4, layers, rows, 16))
+    early = rng.random(rows) < 0.5
+    truth = signal * correct[:, None]
     rest = noise[0] + letter * early[:, None] * (-1) ** np.arange(16)
     arrays = {
         "clean": rest + truth,
@@ -86,7 +89,8 @@ def claims_on_activations(
         "random_0": rest + truth + noise[2] / 2,
     }
     arrays |= {name: np.zeros((layers, rows)) for name in ("knockout.attention", "random_0.attention")}
-    answers, probed = simulated_answers(correct, np.zeros(rows), np.where(early, "a", "z")), tuple(range(layers))
+    answers = simulated_answers(correct, np.zeros(rows), np.where(early, "a", "z"))
+    probed = tuple(range(layers))
     scores = fit_and_score(Measured([Shard(answers, arrays)], probed, MeasureSettings(seed=seed)), ProbeSettings())
     cohort = Cohort(answers, probed, scores.clean, scores.cut[0], seed)
     tests = (

@@ -45,12 +45,15 @@ def scale(flags: list[str], folder: Path, base: int) -> None:
 
 
 def kill(flags: list[str], folder: Path) -> None:
-    unbroken, broken, chance = folder / "unbroken", folder / "broken", random.Random(0)
+    unbroken = folder / "unbroken"
+    broken = folder / "broken"
+    chance = random.Random(0)
     complete(flags, unbroken)
     working = max(p.stat().st_mtime for p in unbroken.rglob("*")) - min(p.stat().st_mtime for p in unbroken.rglob("*"))
     kills = 0
     while kills < KILLS:
-        started, process = time.time(), start(flags, broken)
+        started = time.time()
+        process = start(flags, broken)
         # The clock starts at the first write, or every kill would land in the imports.
         while process.poll() is None and not last_write(broken) > started:
             time.sleep(0.02)
@@ -63,7 +66,8 @@ def kill(flags: list[str], folder: Path) -> None:
         process.wait()
     complete(flags, broken)
 
-    one, other = al.load_run(unbroken), al.load_run(broken)
+    one = al.load_run(unbroken)
+    other = al.load_run(broken)
     keys = ["model", "dataset", "id"]
     same = one.answers[[*keys, "text", "grade"]].equals(other.answers[[*keys, "text", "grade"]])
     same &= one.effects[[*keys, "layer", "condition"]].equals(other.effects[[*keys, "layer", "condition"]])

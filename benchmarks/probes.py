@@ -18,7 +18,8 @@ from anchor_lens.probes.logistic import fit_logistic
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 
-C, LABELLINGS = 0.01, 40
+C = 0.01
+LABELLINGS = 40
 SIZES = [(480, 576), (1600, 4096)]
 
 

@@ -64,12 +64,14 @@ def timings(browser, address: str) -> dict[str, tuple[float, float]]:
 
 
 def main() -> None:
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
         sys.exit("Chromium is not on the PATH.")
     results = invented(["first", "second"], ["geography", "popqa"], 2500, range(32))
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as driver:
         al.figures.save(results, Path(folder, "figures"))
-        started, report = time.perf_counter(), Path(folder, REPORT)
+        started = time.perf_counter()
+        report = Path(folder, REPORT)
         write_page(Path(folder), {}, results)
         print(f"Written in {time.perf_counter() - started:.1f} s, {report.stat().st_size / 1e6:.1f} MB")
         browser = driver.chromium.launch(executable_path=chromium)

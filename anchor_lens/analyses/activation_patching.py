@@ -12,7 +12,9 @@ from anchor_lens import Answer, Lens, experiment, span
 from anchor_lens.analyses import Chart, Findings, PathwayResult, Series
 from anchor_lens.hooks import patch_span, swap_questions
 
-_PROBE, _LOGPROB, _RANDOM = 0, 1, slice(2, None)
+_PROBE = 0
+_LOGPROB = 1
+_RANDOM = slice(2, None)
 _RANDOM_DIRECTIONS = 16
 _PATCHED = {
     "question": Series("Exact question patched"),
@@ -65,17 +67,21 @@ def activation_patching(
         For the question, the answer and the tokens between, the share that each layer reproduces of the effect of
         swapping the question's own tokens: on the probe, on random directions, and on the answer's log-probability.
     """
-    findings = Findings(result := result.at_layer(probe_layer))
-    (layer,), settings = result.layers, result.settings
+    result = result.at_layer(probe_layer)
+    findings = Findings(result)
+    (layer,) = result.layers
+    settings = result.settings
     findings.arguments["probe_layer"] = layer
     # The probe's weights with random signs: as sensitive to each feature, but pointing nowhere.
     weights = result.probes.coefficients(layer)[0][0].numpy()
     directions = weights[:, None] * result.random("directions").choice([-1, 1], (len(weights), _RANDOM_DIRECTIONS))
 
-    keys, answer = span(settings.keys), span("exact_answer").first()
+    keys = span(settings.keys)
+    answer = span("exact_answer").first()
     between = keys.first().after() - keys - answer - answer.after()
     spans = {"question": keys, "between": between, "answer": span("exact_answer")}
-    trusted, donors = result.correct & (result.clean[:, 0] > 0), swap_questions(result.examples, keys, settings.seed)
+    trusted = result.correct & (result.clean[:, 0] > 0)
+    donors = swap_questions(result.examples, keys, settings.seed)
     findings.keep(lambda a: trusted[result.rows([a])[0]], "a wrong answer, or one that the probe calls wrong")
     findings.keep(
         lambda a: a.spans["exact_answer"] and between.positions(a),
@@ -92,7 +98,8 @@ def activation_patching(
     whole = np.full((len(result.examples), 2 + _RANDOM_DIRECTIONS), np.nan)
     changes = {name: np.full((len(earlier), *whole.shape), np.nan) for name in spans}
     for cached, batch in lens.sweep(findings.examples):
-        rows, clean = result.rows(batch), readouts(cached, batch)
+        rows = result.rows(batch)
+        clean = readouts(cached, batch)
         own = [donor for row in rows.tolist() if (donor := donors[row])]
         whole[rows] = readouts(cached, own) - clean
         for at in earlier:

@@ -27,7 +27,8 @@ def answer_only(lens: Lens, result: PathwayResult) -> Findings:
     def without(answer: Answer, name: str) -> Answer:
         return edit_tokens(answer, dict.fromkeys(answer.spans[name], ()))
 
-    findings, probed = Findings(result), span(result.settings.at).names()
+    findings = Findings(result)
+    probed = span(result.settings.at).names()
     findings.with_span("random_0")
     findings.keep(
         lambda a: all(without(a, "question").spans[n] for n in probed), "the probed span lies in the question"

@@ -50,7 +50,8 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
     if len(set(names)) != 2 or len(names) != 2:
         raise AnchorLensError(f"compare needs two different names, not {names}.")
     keyed = [_rows_by_question(result) for result in both]
-    if len(shared := [key for key in keyed[0] if key in keyed[1]]) < MIN_GROUP:
+    shared = [key for key in keyed[0] if key in keyed[1]]
+    if len(shared) < MIN_GROUP:
         raise AnchorLensError(f"The two analyses share {len(shared)} questions, but a comparison needs {MIN_GROUP}.")
     left_out = {f"analysed in {name} alone": len(own) - len(shared) for name, own in zip(names, keyed, strict=True)}
     notes = []
@@ -84,12 +85,14 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
         return [array[np.ix_(*own)] for array, *own in zip(arrays, rows, columns, strict=True)]
 
     correct = [result.correct[own] for result, own in zip(both, rows, strict=True)]
-    split, random = paired([r.q_anchored for r in both]), paired([_random_flips(r) for r in both])
+    split = paired([r.q_anchored for r in both])
+    random = paired([_random_flips(r) for r in both])
     folds = [result.probes._folds[shared_rows] for result, shared_rows in zip(both, rows, strict=True)]
     aucs = [
         resamples.resampled_auc(*side) for side in zip(paired([r.clean for r in both]), correct, folds, strict=True)
     ]
-    controlled, size = ~np.isnan(random[0] + random[1]), np.full(len(depth), len(shared))
+    controlled = ~np.isnan(random[0] + random[1])
+    size = np.full(len(depth), len(shared))
     flip_rates = [resamples.rate(100 * flipped, controlled) for flipped in (*split, *random)]
     flip_difference = resamples.mean(100.0 * split[1] - 100.0 * split[0], controlled)
     lines: dict[str, list[Estimate]] = {
@@ -156,7 +159,8 @@ def _on_questions(result: PathwayResult, rows: Sequence[int]) -> PathwayResult:
 
 def _rows_by_question(result: PathwayResult) -> dict[tuple[str, str | None, int], int]:
     """A question that was asked twice is matched with its own second asking."""
-    rows, seen = {}, Counter[tuple[str, str | None]]()
+    rows = {}
+    seen = Counter[tuple[str, str | None]]()
     for row, answer in enumerate(result.examples):
         seen[key := (answer.question.text.strip(), answer.question.context)] += 1
         rows[*key, seen[key]] = row

@@ -45,8 +45,11 @@ class Findings:
     """A sentence for the summary and the report, if the experiment has one."""
 
     def __init__(self, result: PathwayResult) -> None:
-        self.examples, self.arguments, self.finding = list(result.examples), {}, None
-        self._result, self._cohort = result, result._cohort
+        self.examples = list(result.examples)
+        self.arguments = {}
+        self.finding = None
+        self._result = result
+        self._cohort = result._cohort
         self._left_out: list[tuple[str, int]] = []
         self._effects: list[pd.DataFrame] = []
         self._curves: list[pd.DataFrame] = []
@@ -136,7 +139,8 @@ class Findings:
             percent: Whether the values are rates from 0 to 100, so that a rate of 0 or 100 gets an interval too.
             axes: For a sweep, the coordinates of its points, such as `patched_layer=range(20)`.
         """
-        cohort, values = self._cohort, self._array(values) if axes else self._by_layer(values)
+        cohort = self._cohort
+        values = self._array(values) if axes else self._by_layer(values)
         if axes and (len(cohort.layers) > 1 or any(len(own) != values.shape[1] for own in axes.values())):
             raise AnchorLensError("A sweep needs Findings(result.at_layer()), and a coordinate for each of its points.")
         layers = cohort.layers * values.shape[1] if axes else cohort.layers
@@ -232,20 +236,23 @@ def experiment(*, label: str, caption: str = "", **style: Any) -> Callable[[Call
     chart = Chart(label, caption, **style)
 
     def decorate(function: Callable[..., Any]) -> Experiment:
-        name, signature = _own_name(function.__name__), inspect.signature(function)
+        name = _own_name(function.__name__)
+        signature = inspect.signature(function)
         if len(signature.parameters) < 2:
             raise AnchorLensError(f"Experiment {name!r} must take a lens and the result of pathways().")
 
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Results:
-            (bound := signature.bind(*args, **kwargs)).apply_defaults()
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
             (_, lens), (_, result), *own = bound.arguments.items()
             check_subject(name, lens, result)
             source_hash = None if function.__module__.startswith("anchor_lens.") else fingerprint(function)
             findings = _as_findings(name, function(*args, **kwargs), result)
             for curves in findings._curves:
                 _own_name(curves["measure"].iloc[0])
-            findings.arguments, findings._charts = dict(own) | findings.arguments, {name: chart} | findings._charts
+            findings.arguments = dict(own) | findings.arguments
+            findings._charts = {name: chart} | findings._charts
             return findings._results(name, source_hash)
 
         vars(run).update(_chart=chart, __signature__=signature.replace(return_annotation=Results))

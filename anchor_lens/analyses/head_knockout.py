@@ -40,16 +40,19 @@ def head_knockout(
     Returns:
         ΔP for each head, beside the same cut of random tokens.
     """
-    findings = Findings(result := result.at_layer(probe_layer))
+    result = result.at_layer(probe_layer)
+    findings = Findings(result)
     findings.with_span("random_0")
     findings.sample(limit)
-    settings, earlier = result.settings, range(result.layers[0] + 1)
+    settings = result.settings
+    earlier = range(result.layers[0] + 1)
     if layers is None:
         single = [[knockout(keys=settings.keys, mode=settings.mode, layers=at)] for at in earlier]
         moved = np.abs(result.sweep(lens, findings.examples, single) - result.clean)
         layers = np.argsort(-np.nansum(moved, axis=0), kind="stable")[:_LAYERS].tolist()
     chosen = sorted(knockout(layers=layers).layers or earlier)
-    if unheard := set(chosen) - set(earlier):
+    unheard = set(chosen) - set(earlier)
+    if unheard:
         raise AnchorLensError(f"Heads in layer {unheard.pop()} cannot affect the probe at layer {earlier[-1]}.")
     findings.arguments |= {"layers": chosen, "probe_layer": earlier[-1]}
 

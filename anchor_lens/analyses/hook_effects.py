@@ -29,25 +29,31 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
         Draw them beside the knockout with `al.figures.delta_p([result, this])`.
     """
     (hook,) = listed([hook])
-    check_subject(name := condition_name(hook), lens, result)
+    name = condition_name(hook)
+    check_subject(name, lens, result)
     findings = Findings(result)
     if isinstance(hook, Hook):
         function = hook.function
         arguments = {**hook.arguments, **{key: getattr(hook, key) for key in ("site", "layers", "touches", "donors")}}
         findings.with_span(*sorted(hook.touches.names() if hook.touches else ()))
         hook = hook.matched(findings.examples)
-        if isinstance(donors := hook.donors, Mapping):
+        donors = hook.donors
+        if isinstance(donors, Mapping):
             findings.keep(lambda answer: donors.get(answer.id), NO_DONOR)
     else:
-        function, arguments = hook[1], {"name": hook[0], "function": hook[1]}
+        function = hook[1]
+        arguments = {"name": hook[0], "function": hook[1]}
     findings.arguments = {key: describe_value(value) for key, value in arguments.items()}
 
-    source_hash, after = fingerprint(function), result.logits(lens, findings.examples, [hook])
+    source_hash = fingerprint(function)
+    after = result.logits(lens, findings.examples, [hook])
     controlled = set(result.effects.loc[result.effects["condition"] == "random", "id"])
-    paired, control = np.array([[answer.id in controlled] for answer in result.examples]), None
+    paired = np.array([[answer.id in controlled] for answer in result.examples])
+    control = None
     if isinstance(hook, Hook) and is_knockout(hook):
         control = result.control_logits(lens, hook, findings.examples)
-        paired, reason = ~np.isnan(control), missing_reason(hook.arguments["keys"])
+        paired = ~np.isnan(control)
+        reason = missing_reason(hook.arguments["keys"])
         findings._left_out.append((f"{reason}, so no flip rate", len(findings.examples) - int(paired[:, 0].sum())))
     findings.add_rows(name, after)
     findings.add_curve("delta_p", name, result.delta_p(after))
@@ -56,7 +62,8 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
     )
     findings.add_gap("delta_p", result.delta_p(after))
 
-    rates, finding = findings._curves[-1].dropna(subset="value"), "too few examples for a flip rate"
+    rates = findings._curves[-1].dropna(subset="value")
+    finding = "too few examples for a flip rate"
     if control is not None:
         findings.add_rows(f"random, as {name}", control)
         findings.add_curve("flip_rate", f"random, as {name}", 100 * result.flips(control), split=False, percent=True)

@@ -22,7 +22,8 @@ def logit_lens(lens: Lens, result: PathwayResult) -> Findings:
     Returns:
         The probability of the exact answer's first token, by layer and pathway.
     """
-    findings, probability = Findings(result), np.full(result.clean.shape, np.nan)
+    findings = Findings(result)
+    probability = np.full(result.clean.shape, np.nan)
     findings.with_span("exact_answer")
     for cached, batch in lens.sweep(findings.examples):
         streams = cached.read(batch, "resid_post", "before_answer", layers=[*result.layers, lens.n_layers - 1])

@@ -24,7 +24,8 @@ from anchor_lens.results.charts import Chart, chart_rows
 from anchor_lens.results.tables import Results, concatenate, results_for, tables_of
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
 
-_NAME, _PAIRS_AT_ONCE = "patching_map", 16
+_NAME = "patching_map"
+_PAIRS_AT_ONCE = 16
 _CHART = Chart(
     "Log-probability regained (nats)",
     "How much of the answer's log-probability returns when one layer's activations at one place are restored from "
@@ -103,16 +104,20 @@ def patching_map(
     """
     dataset = clean.dataset if isinstance(clean, Answers) else "texts"
     chosen = check_indices(layers, lens.n_layers, "layer")
-    cleans, others = lens._examples(clean), lens._examples(other)
+    cleans = lens._examples(clean)
+    others = lens._examples(other)
     _check_pairs(cleans, others)
     places, notes = _places(lens, cleans, others, spans)
-    columns, pairs = list(places[0]), list(zip(cleans, others, places, strict=True))
+    columns = list(places[0])
+    pairs = list(zip(cleans, others, places, strict=True))
     for note in notes:
         warnings.warn(note, AnchorLensWarning, stacklevel=2)
 
     by_pair = torch.full((len(pairs), len(chosen), len(columns)), torch.nan)
     for start in track(range(0, len(pairs), _PAIRS_AT_ONCE), "Tracing", "batch"):
-        part, slots, patched = slice(start, start + _PAIRS_AT_ONCE), [], []
+        part = slice(start, start + _PAIRS_AT_ONCE)
+        slots = []
+        patched = []
         for row, stream in enumerate(lens.stream(cleans[part], site, layers=chosen), start):
             for column, (source, target) in enumerate(places[row].values()):
                 if target:
@@ -127,8 +132,10 @@ def patching_map(
             for regained, (row, column) in zip(after - before[:, None], pending, strict=False):
                 by_pair[row, :, column] = regained
 
-    values, total = by_pair.nanmean(dim=0), lens.logprob(cleans, "exact_answer") - lens.logprob(others, "exact_answer")
-    resamples, curves = Bootstrap(related_groups([example.question for example in cleans]), 0), []
+    values = by_pair.nanmean(dim=0)
+    total = lens.logprob(cleans, "exact_answer") - lens.logprob(others, "exact_answer")
+    resamples = Bootstrap(related_groups([example.question for example in cleans]), 0)
+    curves = []
     for column, name in enumerate(columns):
         found = resamples.mean(by_pair[..., column].numpy())
         curves.append(curve(_NAME, name, chosen, Estimate(values[:, column].numpy(), found.low, found.high, found.n)))
@@ -170,7 +177,9 @@ def _places(
     lens: Lens, cleans: Sequence[Example], others: Sequence[Example], spans: Sequence[Span | str] | None
 ) -> tuple[list[_Places], list[str]]:
     """For each pair what to patch, and what the user should know about it."""
-    clean, other, notes = cleans[0], others[0], list[str]()
+    clean = cleans[0]
+    other = others[0]
+    notes = list[str]()
     ends = [example.spans["exact_answer"][0] for example in (clean, other)]
     if spans is None and len(cleans) == 1:
         if ends[0] == ends[1]:
@@ -187,7 +196,8 @@ def _places(
         if spans is None
         else {str(own): span(own) for own in ([spans] if isinstance(spans, str | Span) else spans)}
     )
-    places, uneven = [], Counter[str]()
+    places = []
+    uneven = Counter[str]()
     for pair in zip(cleans, others, strict=True):
         own: _Places = {}
         for name, where in wanted.items():
@@ -214,7 +224,8 @@ def _usual_spans(example: Example) -> Mapping[str, Span]:
     found = [
         name for name, at in example.spans.items() if at and name not in general and not name.startswith("random_")
     ]
-    named, last = {name: span(name) for name in found or ["exact_question"]}, span("before_answer")
+    named = {name: span(name) for name in found or ["exact_question"]}
+    last = span("before_answer")
     rest = (span("question") | span("question").after()) - last - last.after()
     for own in named.values():
         rest -= own

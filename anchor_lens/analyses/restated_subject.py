@@ -30,7 +30,8 @@ def restated_subject(lens: Lens, result: PathwayResult) -> Findings:
         The four flip rates, on the replies that restate the subject and have tokens enough for both controls.
         The rows in `effects` cover every reply that restates it.
     """
-    findings, mode = Findings(result), result.settings.mode
+    findings = Findings(result)
+    mode = result.settings.mode
     findings.keep(lambda a: a.spans.get("restated_subject") and a.spans["exact_question"], "no restated subject")
     if not findings.examples:
         raise UndefinedError("No reply restates the subject before its exact answer.")

@@ -43,7 +43,8 @@ def saliency(lens: Lens, result: PathwayResult, *, probe_layer: int | None = Non
         By pathway, the density of three flows: from the exact question to the exact answer, from it to all later
         tokens, and from the random control's tokens to the exact answer.
     """
-    findings = Findings(result := result.at_layer(probe_layer))
+    result = result.at_layer(probe_layer)
+    findings = Findings(result)
     findings.arguments["probe_layer"] = result.layers[0]
     findings.with_span("random_0", "exact_answer")
     findings.sample(limit)
@@ -51,7 +52,8 @@ def saliency(lens: Lens, result: PathwayResult, *, probe_layer: int | None = Non
     flows = np.full((len(result.examples), len(_FLOWS)), np.nan)
     for answer in tqdm(findings.examples, "Saliency", leave=False, delay=1, disable=None):
         strength = probe_attribution(lens, result, answer).abs().mean(dim=(0, 1))
-        keys, exact = span(result.settings.keys).positions(answer), answer.spans["exact_answer"]
+        keys = span(result.settings.keys).positions(answer)
+        exact = answer.spans["exact_answer"]
         pairs = ((keys, exact), (keys, range(len(answer.ids))), (answer.spans["random_0"], exact))
         flows[result.rows([answer])] = [_mean_flow(strength, *pair) for pair in pairs]
     findings.add_rows("saliency", **{f"saliency_{name}": own for name, own in zip(_FLOWS, flows.T, strict=True)})
@@ -70,7 +72,8 @@ def saliency(lens: Lens, result: PathwayResult, *, probe_layer: int | None = Non
 
 def probe_attribution(lens: Lens, result: PathwayResult, answer: Answer) -> Float[Tensor, "layer head query key"]:
     """The signed attribution for one example, under the probe that never saw it and its true grade."""
-    (layer,), fold = result.layers, result.probes.fold(answer)
+    (layer,) = result.layers
+    fold = result.probes.fold(answer)
     weights, intercepts = result.probes.coefficients(layer)
 
     def loss(activation: Tensor) -> Tensor:

@@ -25,13 +25,16 @@ def token_patching(lens: Lens, result: PathwayResult) -> Findings:
     Returns:
         How often the swap flips the probe, by pathway, beside a swap of as many other tokens of the question.
     """
-    findings, keys = Findings(result), result.settings.keys
+    findings = Findings(result)
+    keys = result.settings.keys
     findings.keep(lambda answer: answer.grade is Grade.CORRECT, "a wrong answer")
     findings.with_span("random_0")
 
-    donors, pairs = choose_donors(result.examples, keys, seed=result.settings.seed), {}
+    donors = choose_donors(result.examples, keys, seed=result.settings.seed)
+    pairs = {}
     for answer, row in zip(findings.examples, result.rows(findings.examples).tolist(), strict=True):
-        if (donor := donors[row]) and (control := _swap_other_tokens(lens, result, answer, donor)):
+        donor = donors[row]
+        if donor and (control := _swap_other_tokens(lens, result, answer, donor)):
             pairs[answer.id] = patch_tokens([answer], [donor], keys)[0], control
     findings.keep(lambda a: a.id in pairs, "no donor of the same relation with another answer")
     findings.keep(lambda a: len(pairs[a.id][0].ids) <= lens.context_length, "longer than the model's context")

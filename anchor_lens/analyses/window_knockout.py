@@ -31,7 +31,8 @@ def window_knockout(
     """
     if width < 1:
         raise AnchorLensError(f"A window must be at least 1 layer wide, not {width}.")
-    findings = Findings(result := result.at_layer(probe_layer))
+    result = result.at_layer(probe_layer)
+    findings = Findings(result)
     findings.arguments["probe_layer"] = result.layers[0]
     findings.with_span("random_0")
     findings.sample(limit)

@@ -17,7 +17,8 @@ def run(**options: Any) -> None:
     try:
         _show(al.run(**flags.arguments(options)))
     except AnchorLensError as error:
-        if stored := getattr(error, "run", None):  # the answers are there, though they allow no probe
+        stored = getattr(error, "run", None)
+        if stored:  # the answers are there, though they allow no probe
             _show(stored)
         raise
 

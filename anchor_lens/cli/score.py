@@ -32,11 +32,13 @@ def score(
     from anchor_lens.results.exports import write_table
     from anchor_lens.runs.request import Request
 
-    if (out := given.get("out")) and out.suffix not in (".csv", ".jsonl", ".parquet"):
+    out = given.get("out")
+    if out and out.suffix not in (".csv", ".jsonl", ".parquet"):
         raise AnchorLensError(f"--out must end in .csv, .jsonl or .parquet, unlike {out}.")
     if out and out.resolve() == Path(data or "").expanduser().resolve():
         raise AnchorLensError("--out would overwrite the questions; choose another file.")
-    questions, detector = _questions(given), _choose(given["folder"], model, trained_on)
+    questions = _questions(given)
+    detector = _choose(given["folder"], model, trained_on)
     if error_rate is not None:
         detector.threshold(error_rate)  # a bad rate should not wait for the model
     origin = detector._origin
@@ -62,7 +64,8 @@ def _questions(given: dict[str, Any]) -> "list[al.Question]":
     texts = given.get("question", [])
     if bool(texts) == ("data" in given):
         raise AnchorLensError("Give either --question TEXT or --data FILE.")
-    if len(subjects := given.get("subject") or [None] * len(texts)) != len(texts):
+    subjects = given.get("subject") or [None] * len(texts)
+    if len(subjects) != len(texts):
         raise AnchorLensError("Give --subject once for each --question, or never.")
     if texts:
         return [al.Question(text, subject=subject) for text, subject in zip(texts, subjects, strict=True)]

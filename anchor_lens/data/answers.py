@@ -27,7 +27,8 @@ from anchor_lens.store import read_versioned
 from anchor_lens.written import damage, recover, replacing
 
 FORMAT_VERSION = 2
-ANSWERS_FILE, _DESCRIPTION = "examples.parquet", "answers.json"
+ANSWERS_FILE = "examples.parquet"
+_DESCRIPTION = "answers.json"
 _COLOURS = {"exact_question": "#cfe6f7", "exact_answer": "#ffe0b0"}
 _HIGHLIGHTED = ("question", "exact_question", "random_0", "exact_answer")
 
@@ -299,9 +300,11 @@ class Answers(Sequence[Answer]):
         Returns:
             The answers as they were.
         """
-        recover(folder := Path(folder).expanduser())
+        folder = Path(folder).expanduser()
+        recover(folder)
         about = read_versioned(folder / _DESCRIPTION, FORMAT_VERSION, "saved answers'")
-        if broken := damage(folder):
+        broken = damage(folder)
+        if broken:
             raise AnchorLensError(f"{folder / broken} is damaged or was edited.")
         answers = read_answers(folder, about["model"], about["dataset"], Methods.under(RULES_OF_RELEASE["0.2.0"]))
         return replace(answers, notes=tuple(about.get("notes", ())))

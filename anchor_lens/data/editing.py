@@ -59,11 +59,13 @@ def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span |
 
 
 def _patched(answer: AnyExample, donor: Example, at: Span) -> AnyExample:
-    own, other = consecutive(at.positions(answer)), consecutive(at.positions(donor))
+    own = consecutive(at.positions(answer))
+    other = consecutive(at.positions(donor))
     if not own or not other:
         raise AnchorLensError(f"Span {at} is empty for {(donor if own else answer).label}.")
     if len(own) != len(other):
-        own, other = [list(at.positions(answer))], [list(at.positions(donor))]
+        own = [list(at.positions(answer))]
+        other = [list(at.positions(donor))]
     edits: dict[int, Sequence[int]] = {}
     for positions, source in zip(own, other, strict=True):
         tokens = [donor.ids[position] for position in source]
@@ -101,7 +103,8 @@ def choose_donors(
         pools[kind(answer)].append((answer, traits(answer)))
     donors = []
     for answer in answers:
-        pool, own = pools[kind(answer)], traits(answer)
+        pool = pools[kind(answer)]
+        own = traits(answer)
         first = random.Random(f"{seed} {answer.id}").randrange(len(pool))
         candidates = (pool[(first + step) % len(pool)] for step in range(len(pool)))
         donors.append(next((donor for donor, theirs in candidates if not own & theirs), None))

@@ -82,7 +82,9 @@ def decoded_offsets(ids: Sequence[int], decode: Callable[[Sequence[int]], str], 
         ends_mid_character = matching < len(fresh)
         offsets.append((start, min(len(whole), finished + 1) if ends_mid_character else finished))
         if fresh and not ends_mid_character and not fresh.endswith("\N{REPLACEMENT CHARACTER}"):
-            window_start, settled_tokens, settled_characters = settled_tokens, count, finished
+            window_start = settled_tokens
+            settled_tokens = count
+            settled_characters = finished
             lead = len(decode(ids[window_start:count]))
     return offsets[first:]
 
@@ -130,7 +132,8 @@ class Encoder:
                 f"answer in {self.prompt.max_new_tokens} tokens are truncated; the thinking prompt allows more."
             )
             return [note] * self._inside_think_block
-        on, off = self._chat("?", thinking=True), self._chat("?", thinking=False)
+        on = self._chat("?", thinking=True)
+        off = self._chat("?", thinking=False)
         if shuts_reasoning(on) or (on == off and not mentions_reasoning(f"{self._chat_template} {on}")):
             raise AnchorLensError("This model's chat template has no think block to switch on; use the chat prompt.")
         note = "This model's chat template ignores the thinking switch, so the model decides whether to reason."
@@ -164,7 +167,8 @@ class Encoder:
     def continuation_ids(self, example: Example, text: str) -> tuple[int, ...]:
         """The ids of `text` as a reply that was written elsewhere."""
         # Left in, the "</s>" of another model could share a token with the answer's last character.
-        prompt_text, text = self._render(example.question)[0], without_end(text)
+        prompt_text = self._render(example.question)[0]
+        text = without_end(text)
         if not self.prompt.chat:
             return self._following(prompt_text, text if prompt_text[-1].isspace() else f" {text}")
         # A reply that has marks of reasoning brings its own channels and blocks.
@@ -188,13 +192,15 @@ class Encoder:
 
     def _following(self, prompt_text: str, reply: str) -> tuple[int, ...]:
         # Encoded alone, a reply would gain a start-of-text space under SentencePiece.
-        alone, joined = self._ids(prompt_text), self._ids(prompt_text + reply)
+        alone = self._ids(prompt_text)
+        joined = self._ids(prompt_text + reply)
         return tuple(joined[len(alone) :] if joined[: len(alone)] == alone else self._ids(reply))
 
     def encode_text(self, text: str, answer: str, pieces: Mapping[str, Pieces]) -> Answer:
         """A text and its continuation exactly as they are typed, with a span for each of the named pieces."""
         ids, offsets = self._tokenise(text)
-        prompt, following = range(len(ids)), self._following(text, answer) if answer else ()
+        prompt = range(len(ids))
+        following = self._following(text, answer) if answer else ()
         ids += following
         whole = text + self.decode(ids)[len(self.decode(ids[: len(prompt)])) :]
         shift = len(self.decode(ids)) - len(whole)
@@ -226,8 +232,10 @@ class Encoder:
         grader: Grader,
     ) -> Answer:
         """Grade a continuation and locate its spans. The gold answers reach the grader alone."""
-        question, start = example.question, len(example.ids)
-        whole, offsets = self.decode(generated), decoded_offsets(generated, self.decode)
+        question = example.question
+        start = len(example.ids)
+        whole = self.decode(generated)
+        offsets = decoded_offsets(generated, self.decode)
         if question.prediction is None:
             reply = self.reply(generated)
         else:
@@ -237,7 +245,8 @@ class Encoder:
             return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)
 
         left, right = reply.answer or (0, 0)
-        text, finished = whole[left:right], reply.answer is not None and (ended or reply.stopped)
+        text = whole[left:right]
+        finished = reply.answer is not None and (ended or reply.stopped)
         given = text if finished else finished_part(question, text)
         exact, reason = locate_in_answer(question, given, self.extractors)
         if not finished and not given:
@@ -251,7 +260,8 @@ class Encoder:
         kept = max((at[-1] + 1 - start for at in spans.values() if at), default=0)
 
         asked, fields = self._render(question)
-        asked_offsets, said = self._tokenise(asked)[1], text[slice(*exact)] if exact else None
+        asked_offsets = self._tokenise(asked)[1]
+        said = text[slice(*exact)] if exact else None
         lead = whole[: left + exact[0]] if exact else ""
         copies = (place for piece in _subjects(example, asked, asked_offsets) for place in occurrences(lead, piece))
         spans["restated_subject"] = Positions(
@@ -280,7 +290,8 @@ class Encoder:
 
     def _tokenise(self, text: str) -> tuple[list[int], list[CharRange]]:
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        ids, offsets = list(encoded["input_ids"]), [(start, end) for start, end in encoded["offset_mapping"]]
+        ids = list(encoded["input_ids"])
+        offsets = [(start, end) for start, end in encoded["offset_mapping"]]
         if not self.prompt.chat and ids[: len(self._opening)] != self._opening:
             return self._opening + ids, [(0, 0)] * len(self._opening) + offsets
         return ids, offsets
@@ -369,7 +380,8 @@ def _dated_chat_template(tokenizer: Any, prompt: Prompt) -> str:
     """The model's template with the prompt's date written in, since `transformers` would give it today's."""
     if not tokenizer.chat_template:
         raise AnchorLensError("This model has no chat template; use the few-shot prompt.")
-    template, day = tokenizer.get_chat_template(), date.fromisoformat(prompt.date)
+    template = tokenizer.get_chat_template()
+    day = date.fromisoformat(prompt.date)
     dated = _DATE_CALL.sub(lambda call: repr(day.strftime(call[2])), template)
     if "strftime_now(" in dated:
         raise AnchorLensError("This model's chat template reads the clock in a way that cannot be pinned.")

@@ -27,7 +27,8 @@ _FEWEST_REFUSED = 20
 
 def _is_foreign(text: str) -> bool:
     words = re.findall(r"[^\W\d_]+", text[:2000])
-    letters, keys = "".join(words), {word.casefold() for word in words}
+    letters = "".join(words)
+    keys = {word.casefold() for word in words}
     if 2 * sum(not unicodedata.name(letter, "").startswith("LATIN") for letter in letters) > max(len(letters), 4):
         return True
     if keys & _ENGLISH:

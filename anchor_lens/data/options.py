@@ -35,7 +35,8 @@ def by_text(gold: str, choices: Sequence[str]) -> int | None:
 
 def by_label(gold: str, choices: Sequence[str], labels: Sequence[str] = LETTERS) -> int | None:
     """The option that "B", "(b)" or "B. Mars" names. A text after the label must be that option's."""
-    names, match = [label.upper() for label in labels[: len(choices)]], _LABELLED.fullmatch(gold.strip())
+    names = [label.upper() for label in labels[: len(choices)]]
+    match = _LABELLED.fullmatch(gold.strip())
     if not match or match[1].upper() not in names:
         return None
     index = names.index(match[1].upper())

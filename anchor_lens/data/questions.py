@@ -74,7 +74,8 @@ class Question:
 
     def _option(self, gold: object) -> str:
         for read in (by_text, by_label, by_number) if isinstance(gold, str) else (by_number,):
-            if (index := read(str(gold), self.choices)) is not None:
+            index = read(str(gold), self.choices)
+            if index is not None:
                 return self.choices[index]
         raise AnchorLensError(f"The gold answer {gold!r} is none of the choices of {self.text!r}.")
 

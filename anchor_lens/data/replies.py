@@ -16,7 +16,8 @@ _CLOSES = (
     r"|<\|channel\|>final.{0,40}?<\|message\|>|assistantfinal"  # the latter when decoded without special tokens
     r"|Here is my response:"  # Granite 3.2
 )
-_OPEN, _CLOSE = re.compile(_OPENS, re.IGNORECASE), re.compile(_CLOSES, re.IGNORECASE)
+_OPEN = re.compile(_OPENS, re.IGNORECASE)
+_CLOSE = re.compile(_CLOSES, re.IGNORECASE)
 _ANSWER_TAG = re.compile(r"<(?:answer|response|final_answer)>|<\|(?:begin_of_solution|start_response)\|>", re.I)
 # A reply may come from another model, so the tokenizer at hand does not know all of its special tokens.
 _TOKEN = (
@@ -51,7 +52,8 @@ def split_reply(text: str, stop: Sequence[str] = (), thinking: bool = False, spe
         thinking: Whether the prompt has already opened the reasoning.
         special: The tokenizer's special tokens, which end the answer too.
     """
-    opened, closes = _OPEN.search(text), list(_CLOSE.finditer(text))
+    opened = _OPEN.search(text)
+    closes = list(_CLOSE.finditer(text))
     opens_first = opened and not thinking and not (closes and closes[0].start() < opened.start())
     before = _answer(text[: opened.start()], 0, stop, special) if opened and opens_first else None
     if before and before.stopped and _says_something(before):
@@ -67,14 +69,18 @@ def split_reply(text: str, stop: Sequence[str] = (), thinking: bool = False, spe
 
 def _answer(text: str, start: int, stop: Sequence[str], special: Sequence[str]) -> Reply:
     def skip(at: int) -> int:
-        return lead.end() if (lead := _LEAD.match(text, at)) else at
+        lead = _LEAD.match(text, at)
+        return lead.end() if lead else at
 
-    first, unmarked = skip(start), None
+    first = skip(start)
+    unmarked = None
     if "\n" in text[start:first] and _NEXT_QUESTION.match(text, first):  # it went on without answering
         return Reply(None, (first, first), stopped=True)
-    if tags := list(_ANSWER_TAG.finditer(text, first)):
+    tags = list(_ANSWER_TAG.finditer(text, first))
+    if tags:
         unmarked = (first, tags[-1].start()) if first < tags[-1].start() else None
-        start, first = tags[-1].end(), skip(tags[-1].end())
+        start = tags[-1].end()
+        first = skip(tags[-1].end())
     ends = [text.find(own, first if own.isspace() else start) for own in stop]
     ends += [text.find(token, first) for token in special]
     ends.append(found.start() if (found := _END.search(text, first)) else -1)

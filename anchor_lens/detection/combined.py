@@ -43,7 +43,8 @@ def token_baselines(answers: Sequence[Answer]) -> dict[str, Float[ndarray, " row
 
 def _token_features(answer: Answer) -> list[float]:
     """Saved detectors weigh these by position, so a change to them is a new format version."""
-    logprobs, logits = on_answer(answer, answer.logprobs), on_answer(answer, answer.logits)
+    logprobs = on_answer(answer, answer.logprobs)
+    logits = on_answer(answer, answer.logits)
     exact = on_answer(answer, answer.logprobs, "exact_answer") or logprobs
     surprises = -np.array([np.mean(logprobs), min(logprobs), exact[0], sum(exact)])
     # The logarithm spreads out the confident answers, which all have a log-probability near 0.
@@ -112,7 +113,8 @@ def training_sets(
         def validation(omitted: frozenset[int]) -> ndarray:
             return np.stack([found[omitted][1][..., labelling] for found in by_layer], axis=-1)
 
-        rows, probes = ~np.isin(folds, list(outer)), [found[outer][0][labelling] for found in by_layer]
+        rows = ~np.isin(folds, list(outer))
+        probes = [found[outer][0][labelling] for found in by_layer]
         nested = {fold: validation(outer | {fold}) for fold in sorted(every - outer)}
         return Training(rows, labels[rows, labelling], folds[rows], probes, validation(outer), nested)
 
@@ -173,7 +175,8 @@ class Combined:
 
     @classmethod
     def fit(cls, evidence: Evidence, training: Training) -> "Combined":
-        labels, tokens = training.labels, evidence.tokens[training.rows]
+        labels = training.labels
+        tokens = evidence.tokens[training.rows]
         tried = np.empty((len(labels), len(DESIGNS)))
         for fold, nested in training.nested.items():
             own = training.folds == fold
@@ -182,7 +185,8 @@ class Combined:
                 tried[own, column] = stacker(_inputs(design, best, training.validation[:, own], tokens[own]))
         quality = auc(tried, labels[:, None], training.folds)
         winner = int(np.nan_to_num(quality).argmax())
-        design, calibration = list(DESIGNS)[winner], Probe.fit(tried[:, [winner]], labels)
+        design = list(DESIGNS)[winner]
+        calibration = Probe.fit(tried[:, [winner]], labels)
         best, stacker = _stack(design, training.validation, tokens, labels, training.folds)
         return cls(
             training.probes, design, best, stacker, calibration, calibration(tried[:, [winner]]), labels, quality
@@ -202,7 +206,8 @@ class Combined:
         One more wrong answer is assumed than was seen, so that a lucky handful promises nothing.
         """
         order = np.argsort(-self.validation_logits, kind="stable")
-        ranked, accepted = self.validation_logits[order], np.arange(1, len(order) + 1)
+        ranked = self.validation_logits[order]
+        accepted = np.arange(1, len(order) + 1)
         meets = (np.cumsum(~self.validation_labels[order]) + 1) / (accepted + 1) <= error_rate
         meets[:-1] &= ranked[1:] < ranked[:-1]  # a threshold cannot part equal scores
         return float(ranked[meets][-1]) if meets.any() else np.inf

@@ -255,7 +255,8 @@ def transfer(tested: Measured, own: pd.DataFrame, others: Sequence[tuple[Answers
 
     A question is left out if it shares its text or its subject with one that the detector was fitted on.
     """
-    answers, columns = tested.answers, ["method", "auc", "auc_low", "auc_high", "n"]
+    answers = tested.answers
+    columns = ["method", "auc", "auc_low", "auc_high", "n"]
     parts = [own[own["method"].isin(_METHODS)][columns].assign(trained_on=answers.dataset, shared=0)]
     for source, detector in others:
         name = source.dataset

@@ -162,7 +162,8 @@ class Detector:
             A row for each question: `id`, `question`, `answer`, `probability`, `pathway`, the `reason` where there is
             no probability, and `reply`, which says whether the answer was `generated` here or `supplied`.
         """
-        origin, extractors = self._origin, extractors or Extractors()
+        origin = self._origin
+        extractors = extractors or Extractors()
         floor = None if error_rate is None else self.threshold(error_rate)
         given = _listed(questions, columns)
         if shareable_names(extractors._names()) != shareable_names(origin.extractors):
@@ -211,9 +212,11 @@ class Detector:
         for answer in shard.answers:
             reason = self._other_rule(answer) or objection(answer, settings, need_grades=False)
             found[answer.question.id] = {"answer": answer.text, "reason": reason}
-        if (measured := Measured([shard], self._origin.layers, settings, need_grades=False)).answers:
+        measured = Measured([shard], self._origin.layers, settings, need_grades=False)
+        if measured.answers:
             evidence = evidence_of(measured)
-            logits, q_anchored = self._combined.logits(evidence), self._probe.q_anchored(evidence)
+            logits = self._combined.logits(evidence)
+            q_anchored = self._probe.q_anchored(evidence)
             for answer, logit, flips in zip(measured.answers, logits, q_anchored, strict=True):
                 if self._other_rule(answer):
                     continue

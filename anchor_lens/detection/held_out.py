@@ -78,7 +78,8 @@ def score_split(
     found: dict[str, ndarray] = {}
     models = []
     for fold, (training, shuffled_training) in enumerate(zip(real, control, strict=True)):
-        tested, chance = evidence.among(folds == fold), random_stream(seed, "ablations", split, fold)
+        tested = evidence.among(folds == fold)
+        chance = random_stream(seed, "ablations", split, fold)
         probe = PlainProbe.fit(evidence, training, settings)
         own = FoldModels(
             probe,
@@ -86,7 +87,8 @@ def score_split(
             Combined.fit(evidence, training),
             Mixture.fit(evidence, training, probe, settings, chance),
         )
-        logits, (gate, score_gate) = own.combined.logits(tested), own.mixture.gates(tested)
+        logits = own.combined.logits(tested)
+        (gate, score_gate) = own.mixture.gates(tested)
         outputs = {
             "combined": expit(logits),
             "probe": expit(probe.logits(tested)),
@@ -129,14 +131,18 @@ _COVERAGES = np.arange(1, 21) / 20
 
 def tabulate(measured: Measured, splits: Sequence[SplitScores], alphas: ndarray | None) -> Results:
     """Each figure is a mean over the splits. An AUC compares only rows of one fold, which one model scored."""
-    n, folds = len(measured.answers), [models for split in splits for models in split.models]
+    n = len(measured.answers)
+    folds = [models for split in splits for models in split.models]
     aucs = [_aucs(measured, split, split.folds) for split in splits]
     within = [
         _aucs(measured, split, split.folds * n + measured.relations) for split in splits if measured.relations.any()
     ]
-    rows, curves, shares = [], [], _COVERAGES[_COVERAGES * n >= MIN_GROUP]
+    rows = []
+    curves = []
+    shares = _COVERAGES[_COVERAGES * n >= MIN_GROUP]
     for method, (kind, passes) in METHODS.items():
-        if not (own := [split for split in splits if method in split.scores]):
+        own = [split for split in splits if method in split.scores]
+        if not own:
             continue
         resampled = {
             "auc": [found[method] for found in aucs[: len(own)]],
@@ -232,5 +238,6 @@ def accuracy_at(
 ) -> Float[ndarray, " share"]:
     """The accuracy of each share of the highest scores. Equal scores are taken in proportion."""
     _, level, sizes = np.unique(-score, return_inverse=True, return_counts=True)
-    taken, right = np.append(0, sizes.cumsum()), np.append(0, np.bincount(level, correct).cumsum())
+    taken = np.append(0, sizes.cumsum())
+    right = np.append(0, np.bincount(level, correct).cumsum())
     return np.asarray(np.interp(coverage * len(score), taken, right) / (coverage * len(score)))

@@ -27,7 +27,8 @@ from anchor_lens.written import damage
 
 FORMAT_VERSION = 2
 DETECTORS_FOLDER = "detectors"
-DESCRIPTION, ARRAYS = "detector.json", "detector.safetensors"
+DESCRIPTION = "detector.json"
+ARRAYS = "detector.safetensors"
 _PLAIN = ("model", "revision", "dtype", "dataset", "extractors", "rules", "had_subjects")
 _MEASURED = ("site", "at", "keys", "mode")
 _CHECKS = (
@@ -116,10 +117,12 @@ def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder
 
 def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
     about = read_versioned(folder / DESCRIPTION, FORMAT_VERSION, "detector")
-    if broken := damage(folder):
+    broken = damage(folder)
+    if broken:
         raise AnchorLensError(f"{folder / broken} is damaged or was edited; a detector holds only as it was fitted.")
     try:
-        arrays, layers = load_file(folder / ARRAYS), tuple(about["layers"])
+        arrays = load_file(folder / ARRAYS)
+        layers = tuple(about["layers"])
         is_format_1 = about["format_version"] == 1
         if is_format_1:
             about["rules"] = RULES_OF_RELEASE[about["anchor_lens"]]

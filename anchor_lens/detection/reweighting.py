@@ -22,8 +22,10 @@ from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.stats.bootstrap import random_stream
 
-BATCH, MAX_EPOCHS = 40, 20
-_ALPHA_RATE, _PROBE_RATE = 0.1, 1e-3
+BATCH = 40
+MAX_EPOCHS = 20
+_ALPHA_RATE = 0.1
+_PROBE_RATE = 1e-3
 _SETTLED = 0.02
 """Training ends when an epoch moves neither α further than this."""
 
@@ -45,9 +47,11 @@ class Start:
 def starting_points(measured: Measured, split: SplitScores, settings: ProbeSettings) -> list[Start]:
     starts = []
     for fold, models in enumerate(split.models):
-        rows, gates = split.folds != fold, split.gates[0].copy()
+        rows = split.folds != fold
+        gates = split.gates[0].copy()
         gates[rows] = models.mixture.training_gates
-        clean, layer = measured.read("clean", models.probe.index)[rows], measured.layers[models.probe.index]
+        clean = measured.read("clean", models.probe.index)[rows]
+        layer = measured.layers[models.probe.index]
         scale = np.where(clean.std(axis=0) > 0, clean.std(axis=0), 1)
         starts.append(
             Start(layer, rows, split.correct[rows], gates, models.probe.model, clean.mean(axis=0), scale, settings)
@@ -57,23 +61,29 @@ def starting_points(measured: Measured, split: SplitScores, settings: ProbeSetti
 
 class Reweighter:
     def __init__(self, start: Start, answers: Sequence[Answer], settings: MeasureSettings) -> None:
-        self.start, self._answers, self._settings = start, answers, settings
+        self.start = start
+        self._answers = answers
+        self._settings = settings
         self.alphas = torch.zeros(2, dtype=torch.float64, requires_grad=True)
-        weights, intercept = start.probe.coefficients[:-1], start.probe.coefficients[-1]
+        weights = start.probe.coefficients[:-1]
+        intercept = start.probe.coefficients[-1]
         # The probe is trained on standardised features, as it was fitted.
         self._probe = torch.tensor(np.append(weights * start.scale, intercept + start.mean @ weights)).requires_grad_()
         rates = [{"params": [self.alphas], "lr": _ALPHA_RATE}, {"params": [self._probe], "lr": _PROBE_RATE}]
         self._optimiser = torch.optim.Adam(rates)
         self._labels = np.zeros(len(answers))
         self._labels[start.trained_on] = start.labels
-        self._last, self._heading = np.zeros(2), np.zeros(2)
+        self._last = np.zeros(2)
+        self._heading = np.zeros(2)
         self.is_settled = False
 
     def activations(self, workspace: Workspace, rows: Int[ndarray, " row"]) -> Float[Tensor, "row feature"]:
-        gates, answers = torch.tensor(self.start.gates[rows]), [self._answers[row] for row in rows.tolist()]
+        gates = torch.tensor(self.start.gates[rows])
+        answers = [self._answers[row] for row in rows.tolist()]
         factors = 1 + gates * self.alphas[0] - (1 - gates) * self.alphas[1]
         by_id = {answer.id: factor for answer, factor in zip(answers, factors, strict=True)}
-        hook, at = scale_answer_attention(factors=by_id, keys=self._settings.keys), span(self._settings.at).last()
+        hook = scale_answer_attention(factors=by_id, keys=self._settings.keys)
+        at = span(self._settings.at).last()
         return workspace.read_with_gradients(answers, self._settings.site, at, self.start.layer, hook)
 
     def loss(self, workspace: Workspace, rows: Int[ndarray, " row"]) -> Float[Tensor, ""]:
@@ -81,12 +91,14 @@ class Reweighter:
         standard = (self.activations(workspace, rows) - torch.tensor(self.start.mean)) / torch.tensor(self.start.scale)
         logits = standard.double() @ self._probe[:-1] + self._probe[-1]
         penalty = self._probe[:-1].square().sum() / (2 * self.start.settings.probe_c * len(self.start.labels))
-        labels, share = torch.tensor(self._labels[rows]), self.start.labels.mean()
+        labels = torch.tensor(self._labels[rows])
+        share = self.start.labels.mean()
         weights = 0.5 / (labels * share + (1 - labels) * (1 - share)) if self.start.settings.balance else None
         return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, weights) + penalty
 
     def step(self, workspace: Workspace, batch: Int[ndarray, " row"]) -> None:
-        if len(rows := batch[self.start.trained_on[batch]]):
+        rows = batch[self.start.trained_on[batch]]
+        if len(rows):
             self._optimiser.zero_grad()
             with torch.enable_grad():
                 self.loss(workspace, rows).backward(inputs=[self.alphas, self._probe])  # the model gets no gradients
@@ -99,7 +111,9 @@ class Reweighter:
         if (moved * self._heading < 0).any():
             for group in self._optimiser.param_groups:
                 group["lr"] /= 2
-        self._last, self._heading, self.is_settled = self._last + moved, moved, bool(np.abs(moved).max() < _SETTLED)
+        self._last = self._last + moved
+        self._heading = moved
+        self.is_settled = bool(np.abs(moved).max() < _SETTLED)
 
 
 def reweight(
@@ -115,13 +129,15 @@ def reweight(
 
     def batches(order: ndarray, description: str) -> Iterator[tuple[int, Workspace, ndarray]]:
         for batch in track(np.array_split(order, -(-len(order) // BATCH)), description, "batch"):
-            workspace, asked = lens._workspace(), [answers[row] for row in batch.tolist()]
+            workspace = lens._workspace()
+            asked = [answers[row] for row in batch.tolist()]
             workspace.read(asked, settings.site, span("prompt").last(), starts[turns[0]].layer)
             yield from ((fold, workspace, batch) for fold in turns)
 
     stream = random_stream(settings.seed, "reweighting")
     for epoch in range(MAX_EPOCHS):
-        if not (learning := [trainer for trainer in trainers if not trainer.is_settled]):
+        learning = [trainer for trainer in trainers if not trainer.is_settled]
+        if not learning:
             break
         for fold, workspace, batch in batches(stream.permutation(len(answers)), f"Reweighting, epoch {epoch + 1}"):
             if trainers[fold] in learning:

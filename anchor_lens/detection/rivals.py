@@ -33,7 +33,8 @@ from anchor_lens.model.lens import Lens
 from anchor_lens.probes.crossfit import flipped, out_of_fold
 from anchor_lens.probes.probe import Probe, ProbeSettings
 
-SAMPLES, SPREAD_SAMPLES = 5, 10
+SAMPLES = 5
+SPREAD_SAMPLES = 10
 _RIDGE = 1e-3
 """What Chen et al. add to the covariance, so that equal samples have a logarithm."""
 
@@ -109,7 +110,8 @@ class Mixture:
         return np.asarray(expit([self.gate(features), self.score_gate(_score_terms(self.probe.model(features)))]))
 
     def probabilities(self, evidence: Evidence, chance: np.random.Generator) -> dict[str, Float[ndarray, " row"]]:
-        features, (gate, score_gate) = evidence.read("clean", self.probe.index), self.gates(evidence)
+        features = evidence.read("clean", self.probe.index)
+        (gate, score_gate) = self.gates(evidence)
 
         def mixed(share: ndarray, experts: tuple[Probe, Probe]) -> ndarray:
             return np.asarray(share * expit(experts[0](features)) + (1 - share) * expit(experts[1](features)))
@@ -164,7 +166,8 @@ def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) 
         exact = lens.tokenizer.decode([answer.ids[at] for at in answer.spans["exact_answer"]]).strip()
         own = [answer.text, *([exact] if exact else [])]
         same = (t == answer.text or grade(t, own, answer.question.text) is Grade.CORRECT for t in texts if t)
-        if letter := chosen_letter(answer.text, answer.question):
+        letter = chosen_letter(answer.text, answer.question)
+        if letter:
             same = (chosen_letter(t, answer.question) == letter for t in texts if t)
         shares.append(sum(same) / SAMPLES)
     return (np.array(shares),)
@@ -172,13 +175,15 @@ def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) 
 
 def spread(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[ndarray, ndarray]:
     """Semantic entropy and EigenScore from the same samples at temperature 1, negated so that more means right."""
-    encoder, scores = Encoder(lens.tokenizer, prompt), []
+    encoder = Encoder(lens.tokenizer, prompt)
+    scores = []
     size = max(1, len(shard_questions([answer.question for answer in answers], prompt)[0]) // SPREAD_SAMPLES)
     for first in track(range(0, len(answers), size), "Sampling", "batch"):
         asked = [encoder.encode(replace(a.question, prediction=None)) for a in answers[first : first + size]]
         tries = [(example, sample) for example in asked for sample in range(SPREAD_SAMPLES)]
         draws = [sampling(1.0, (seed, "spread"), example.question.id, sample) for example, sample in tries]
-        workspace, examples = lens._workspace(), [example for example, _ in tries]
+        workspace = lens._workspace()
+        examples = [example for example, _ in tries]
         samples = [
             encoder.answer(example, own.ids, own.logprobs, own.logits, own.ended, lambda *_: False)
             for example, own in zip(examples, generate(workspace, encoder, examples, draws=draws), strict=True)
@@ -193,7 +198,8 @@ def spread(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> 
 
 def semantic_entropy(samples: Sequence[Answer]) -> float:
     """Of the shares of samples that mean the same (Kuhn et al. 2023), where each exact answer passes for the other."""
-    question, meanings = samples[0].question, Counter[str]()
+    question = samples[0].question
+    meanings = Counter[str]()
 
     def is_same(one: str, other: str) -> bool:
         return one == other or {grade(one, other, question.text), grade(other, one, question.text)} == {Grade.CORRECT}

@@ -38,8 +38,10 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
         A matplotlib figure with a panel for each model, or for each model and dataset.
     """
     parts = parts_of(source)
-    points, described = points_of(parts, measure), chart_of(measure, concatenate(part.charts for part in parts))
-    if missing := {described.x, *(("head", "patched_layer") if described.kind == "heads" else ())} - set(points):
+    points = points_of(parts, measure)
+    described = chart_of(measure, concatenate(part.charts for part in parts))
+    missing = {described.x, *(("head", "patched_layer") if described.kind == "heads" else ())} - set(points)
+    if missing:
         raise AnchorLensError(f"The chart of {measure} needs a column {missing.pop()!r}, which its curves lack.")
     if not controls:
         points = points[~points["series"].isin([name for name, own in described.series.items() if own.control])]
@@ -66,14 +68,16 @@ def figure_of(measure: str, caption: str | None = None, optional_controls: bool 
 
 
 def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
-    panels, names = titled_panels(points, True, chart.probe_role), list(points["series"].unique())
+    panels = titled_panels(points, True, chart.probe_role)
+    names = list(points["series"].unique())
     series = {name: chart.series.get(name, Series(name)) for name in names}
     colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(names)}
     dot = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
     styles: dict[Any, dict[str, Any]] = {name: dot | {"marker": "ox"[own.control]} for name, own in series.items()}
     with drawing(measure, len(panels), axes, size, Shape(stretch=2.2, narrowest=3.3, share_y=True)) as sheet:
         for ax, (title, own) in zip(sheet.axes, panels, strict=True):
-            layers, n_heads = sorted(set(own["patched_layer"].astype(float))), int(own["head"].max()) + 1
+            layers = sorted(set(own["patched_layer"].astype(float)))
+            n_heads = int(own["head"].max()) + 1
             own = own.assign(place=np.searchsorted(layers, own["patched_layer"]) * (n_heads + 2) + own["head"])
             for name, dots in own.groupby("series", sort=False):
                 ax.vlines(dots["place"], dots["low"], dots["high"], color=colours[name], alpha=0.4)
@@ -88,7 +92,8 @@ def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes
 
 def _tick_heads(sheet: Sheet, ax: Axes, layers: list[float], n_heads: int) -> bool:
     """Number as many heads as fit, above their layer. Returns whether there was room for the word "Layer"."""
-    starts, font = np.arange(len(layers)) * (n_heads + 2), ax.xaxis.get_minor_ticks(1)[0].label1.get_fontproperties()
+    starts = np.arange(len(layers)) * (n_heads + 2)
+    font = ax.xaxis.get_minor_ticks(1)[0].label1.get_fontproperties()
     per_layer = 0.8 * sheet.panel_width(ax) / len(layers)
     in_words = text_width(f"Layer {layers[-1]:.0f} ", font) < per_layer
     step = max(n_heads // 7, math.ceil(0.16 * (n_heads + 2) / per_layer))
@@ -110,7 +115,8 @@ def _tick_heads(sheet: Sheet, ax: Axes, layers: list[float], n_heads: int) -> bo
 
 def _draw_heat(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
     points = points.assign(row=points["series"] + np.where(points["pathway"] == "all", "", ", " + points["pathway"]))
-    panels, font = titled_panels(points, True, ""), FontProperties(size=size.rc["font.size"])
+    panels = titled_panels(points, True, "")
+    font = FontProperties(size=size.rc["font.size"])
     room = 1.1 if size.for_paper else 2.2
     names = {row: wrap(printable(row).replace("\n", "\\n"), room, font) for row in points["row"].unique()}
     rows = max(own["row"].nunique() for _, own in panels)

@@ -38,7 +38,8 @@ _CURVES = {
     "min_probability": "dash-dotted",
     "shuffled": "dotted",
 }
-_IN_A_ROW, _IN_A_COLUMN = ((0, 1, 2, 3),), ((0, 1), (2, 2), (3, 3))
+_IN_A_ROW = ((0, 1, 2, 3),)
+_IN_A_COLUMN = ((0, 1), (2, 2), (3, 3))
 _LEAST_ROW_INCHES = 5.4
 
 
@@ -57,7 +58,8 @@ def detection(source: Source, *, axes: UserAxes = None, width: Width = None) -> 
     source = parts_of(source)
     table = table_of(source, "detection", ["method"])
     curves = table_of(source, "detection_coverage", ["method", "coverage"], required=False)
-    cells, names = list(table.groupby(["model", "dataset"], sort=False)), short_names(list(table["model"].unique()))
+    cells = list(table.groupby(["model", "dataset"], sort=False))
+    names = short_names(list(table["model"].unique()))
     size = size_of(width)
     in_a_row = size.inches is None or size.inches >= _LEAST_ROW_INCHES
     lowest = max(len(own) + 0.2 for _, own in cells) * text_height("", FontProperties(size=size.small_type))
@@ -98,12 +100,16 @@ def transfer(source: Source, *, axes: UserAxes = None, width: Width = None) -> F
         A figure with a matrix for each model and detector.
     """
     table = table_of(source, "transfer", ["trained_on", "method"])
-    cells, names = list(table.groupby(["model", "method"], sort=False)), short_names(list(table["model"].unique()))
-    size, datasets = size_of(width), list(table["dataset"].unique())
-    font, room = FontProperties(size=size.rc["font.size"]), 1.2 if size.for_paper else 1.6
+    cells = list(table.groupby(["model", "method"], sort=False))
+    names = short_names(list(table["model"].unique()))
+    size = size_of(width)
+    datasets = list(table["dataset"].unique())
+    font = FontProperties(size=size.rc["font.size"])
+    room = 1.2 if size.for_paper else 1.6
     rows = columns = {name: name for name in datasets}
     # Long names would not fit below the columns, which then take their rows' numbers.
-    if numbered := max(text_width(name, font) for name in datasets) > 0.7 * room:
+    numbered = max(text_width(name, font) for name in datasets) > 0.7 * room
+    if numbered:
         columns = {name: f"({number})" for number, name in enumerate(datasets, 1)}
         rows = {name: wrap(f"{name} {columns[name]}", room, font) for name in datasets}
     names_width = max(text_width(row, font) for row in rows.values())
@@ -116,7 +122,8 @@ def transfer(source: Source, *, axes: UserAxes = None, width: Width = None) -> F
             matrix = own.pivot(index="trained_on", columns="dataset", values="auc").reindex(index=order, columns=order)
             ax.imshow(matrix, cmap="Blues", vmin=0.5, vmax=1, aspect="auto")
             for (row, column), value in np.ndenumerate(matrix.to_numpy()):
-                text, colour = "–" if np.isnan(value) else f"{value:.2f}", "white" if value > 0.8 else "black"
+                text = "–" if np.isnan(value) else f"{value:.2f}"
+                colour = "white" if value > 0.8 else "black"
                 ax.text(column, row, text, ha="center", va="center", color=colour)
             slant: dict[str, Any] = {} if numbered else {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
             ax.set_xticks(range(len(order)), [plain(columns[name]) for name in order], **slant)
@@ -128,7 +135,9 @@ def transfer(source: Source, *, axes: UserAxes = None, width: Width = None) -> F
 
 def _compare(sheet: Sheet, own: pd.DataFrame, overall: Axes, gain: Axes, calibration: Axes, name_twice: bool) -> None:
     """The three panels with a row for each detector. `name_twice` is for a calibration that lies below the others."""
-    places, colours, weight = -np.arange(len(own)), own["kind"].map(_KINDS).tolist(), sheet.size.weight
+    places = -np.arange(len(own))
+    colours = own["kind"].map(_KINDS).tolist()
+    weight = sheet.size.weight
     _dots(overall, own, "auc", colours, weight, level=0.5)
     within = own["auc_within_relation"]
     overall.scatter(within, places, 16 * weight**2, "none", marker="D", edgecolors=colours, linewidths=0.7 * weight)
@@ -152,9 +161,11 @@ def _dots(ax: Axes, own: pd.DataFrame, name: str, colours: list[str], weight: fl
 
 
 def _coverage(sheet: Sheet, ax: Axes, curves: pd.DataFrame, table: pd.DataFrame) -> list[Key]:
-    kinds, keys = dict(zip(table["method"], table["kind"], strict=True)), []
+    kinds = dict(zip(table["method"], table["kind"], strict=True))
+    keys = []
     for method, dashes in _CURVES.items():
-        own, colour = curves[curves["method"] == method], _KINDS[kinds[method]]
+        own = curves[curves["method"] == method]
+        colour = _KINDS[kinds[method]]
         ax.plot(own["coverage"], own["accuracy"], color=colour, linestyle=DASHES[dashes], label=method)
         keys.append(Key(method, [colour], {"linestyle": DASHES[dashes]}))
     ax.set(xlim=(0, 1), ylim=(0, 1.02))

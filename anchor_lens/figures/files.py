@@ -84,23 +84,28 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
     results = combine(part for part in parts if isinstance(part, Results))
     trainings = [part for part in parts if isinstance(part, Retention)]
     known = figure_names(results)
-    if unknown := set(only or ()) - set(known):
+    unknown = set(only or ()) - set(known)
+    if unknown:
         raise AnchorLensError(f"There is no figure {unknown.pop()!r}; choose from {', '.join(known)}.")
     dpi = size_of(width).dpi
     files: dict[str, bytes] = {}
     missing_letters: set[str] = set()
     for name in known if only is None else only:
         if name in set(results.curves.get("measure", ())):
-            figure, table = chart(results, name, width=width), points_of(results, name)
+            figure = chart(results, name, width=width)
+            table = points_of(results, name)
         elif name == "detection" and not results.detection.empty:
-            figure, table = detection(results, width=width), results.detection
+            figure = detection(results, width=width)
+            table = results.detection
             files |= _detection_tables(results)
         elif name == "transfer" and not results.transfer.empty:
-            figure, table = transfer(results, width=width), results.transfer
+            figure = transfer(results, width=width)
+            table = results.transfer
         elif name == "retention" and trainings:
             figure = retention(trainings, smoothing=smoothing, width=width)
             table = concatenate(training.steps for training in trainings)
-            if not (scalars := concatenate(training.scalars for training in trainings)).empty:
+            scalars = concatenate(training.scalars for training in trainings)
+            if not scalars.empty:
                 files[_SCALARS] = to_csv(scalars)
         else:
             if only is not None:
@@ -124,7 +129,8 @@ def _detection_tables(results: Results) -> dict[str, bytes]:
 
 
 def _png_and_pdf(figure: Figure, dpi: int) -> tuple[bytes, bytes]:
-    png, pdf = BytesIO(), BytesIO()
+    png = BytesIO()
+    pdf = BytesIO()
     figure.set_layout_engine("none")  # it is laid out already
     # A user's setting of "tight" would change the width.
     uncropped = matplotlib.rc_context({"savefig.bbox": "standard"})

@@ -37,7 +37,9 @@ class _Looks:
     """The colour and style of each line of a figure, and the keys that explain them."""
 
     def __init__(self, chart: Chart, points: pd.DataFrame, weight: float) -> None:
-        self._chart, self._points, self._weight = chart, points, weight
+        self._chart = chart
+        self._points = points
+        self._weight = weight
         self._custom = [name for name in points["series"].unique() if name not in chart.series]
         self._datasets = list(points["dataset"].unique())
 
@@ -119,10 +121,12 @@ def isolated(values: Float[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:
 
 
 def _draw_line(ax: Axes, line: pd.DataFrame, x: str, style: dict[str, Any], band: bool) -> None:
-    layers, values = line[x].to_numpy(), line["value"].to_numpy()
+    layers = line[x].to_numpy()
+    values = line["value"].to_numpy()
     ax.plot(layers, values, **style)
     alone = isolated(values)
-    colour, hollow = style["color"], style["linestyle"] != "-"
+    colour = style["color"]
+    hollow = style["linestyle"] != "-"
     if alone.any():
         face = "white" if hollow else colour
         size = 3 * style["linewidth"] ** 2

@@ -65,7 +65,8 @@ def points_of(source: Source, measure: str) -> pd.DataFrame:
 def parts_of(source: object, kinds: tuple[type, ...] = (Results,)) -> list[Any]:
     """What is to be drawn, with short names in place of paths."""
     parts = list(source) if isinstance(source, Iterable) else [source]
-    if strangers := [type(part).__name__ for part in parts if not isinstance(part, kinds)]:
+    strangers = [type(part).__name__ for part in parts if not isinstance(part, kinds)]
+    if strangers:
         raise AnchorLensError(f"A figure is drawn from the results of analyses or runs, not from a {strangers[0]}.")
     _warn_of_other_rules([part for part in parts if isinstance(part, Results)])
     return shareable(parts)
@@ -89,7 +90,8 @@ def _unmixed(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 
 def titled_panels(points: pd.DataFrame, by_dataset: bool, probe_role: str) -> list[tuple[str, pd.DataFrame]]:
     """The title and the points of a panel for each model, or for each model and dataset."""
-    names, titled = short_names(list(points["model"].unique())), []
+    names = short_names(list(points["model"].unique()))
+    titled = []
     for _, group in points.groupby(["dataset", "model"] if by_dataset else ["model"], sort=False):
         title = names[group["model"].iloc[0]] + (f" on {group['dataset'].iloc[0]}" if by_dataset else "")
         if probe_role:

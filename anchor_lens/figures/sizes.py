@@ -12,8 +12,10 @@ Width = str | int | float | None
 
 PAGE_HEIGHT = 9.25
 _COLUMNS = {"single": 3.3, "double": 7.0}
-_LEAST_WIDTH, _GREATEST_WIDTH = 2.5, 50
-_SCREEN_PANEL, _LEAST_SCREEN_WIDTH = 3.5, 5.2
+_LEAST_WIDTH = 2.5
+_GREATEST_WIDTH = 50
+_SCREEN_PANEL = 3.5
+_LEAST_SCREEN_WIDTH = 5.2
 _ROOMY_PANEL = 2.2
 
 _SCREEN: dict[Any, Any] = {

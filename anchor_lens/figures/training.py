@@ -109,7 +109,8 @@ def retention(
 
 def smoothed(values: Float[np.ndarray, " step"], smoothing: float) -> Float[np.ndarray, " step"]:
     """A Gaussian mean of the neighbouring values. A gap stays a gap, and pulls nothing towards 0."""
-    width, known = smoothing * len(values), ~np.isnan(values)
+    width = smoothing * len(values)
+    known = ~np.isnan(values)
     if width < 0.25:
         return values
     reach = int(3 * width) + 1
@@ -131,7 +132,8 @@ def _panels(result: Retention, controls: bool) -> Iterator[tuple[_Panel, pd.Data
     label = f"{result.metric.capitalize()} retention"
     yield _Panel(METRICS[result.metric].capitalize(), label, lines), steps
     for panel in _FURTHER_KNOWLEDGE:
-        if drawn := measured(panel.lines):
+        drawn = measured(panel.lines)
+        if drawn:
             # A missing line keeps its colour and its place in the legend, or its neighbour would pass for it.
             lines = {name: drawn.get(name, f"{label} (no value)") for name, label in panel.lines.items()}
             yield replace(panel, lines=lines), steps.assign(**{name: np.nan for name in lines if name not in steps})
@@ -152,10 +154,13 @@ def _dashes(run: int) -> Any:
 def _draw(sheet: Sheet, ax: Axes, panel: _Panel, steps: pd.DataFrame, runs: list[str], smoothing: float) -> None:
     weight = sheet.size.weight
     for run, own in steps.groupby("run", sort=False):
-        number, x = runs.index(str(run)), own["step"].to_numpy()
+        number = runs.index(str(run))
+        x = own["step"].to_numpy()
         for index, name in enumerate(panel.lines):
-            colour, raw = _colours(panel, number)[index], own[name].to_numpy(dtype=float)
-            banded, alone = index < panel.banded, isolated(raw)
+            colour = _colours(panel, number)[index]
+            raw = own[name].to_numpy(dtype=float)
+            banded = index < panel.banded
+            alone = isolated(raw)
             ax.plot(x, raw, color=colour, alpha=0.25, linewidth=0.6)
             thickness = (1.7 if banded else 1.1) * weight
             ax.plot(x, smoothed(raw, smoothing), color=colour, linestyle=_dashes(number), linewidth=thickness)

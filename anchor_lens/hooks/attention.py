@@ -103,7 +103,8 @@ def reweight_attention(
     scaled = torch.where(_edges(ctx, keys, queries, heads, x.shape[1]), x * factor, x)
     if not renormalise:
         return scaled
-    before, after = x.sum(dim=-1, keepdim=True), scaled.sum(dim=-1, keepdim=True)
+    before = x.sum(dim=-1, keepdim=True)
+    after = scaled.sum(dim=-1, keepdim=True)
     return scaled * torch.where(after > 0, before / after, 1)
 
 

@@ -47,7 +47,8 @@ class Donation:
 
     def for_position(self, example: Example, position: int, layer: int) -> Float[Tensor, "..."]:
         """Spans line up at their last tokens. A shorter donor's first token covers the rest."""
-        given, own = self.activations[example.id], self.span.positions(example)
+        given = self.activations[example.id]
+        own = self.span.positions(example)
         return given[max(0, len(given) - len(own) + own.index(position)), layer]
 
 

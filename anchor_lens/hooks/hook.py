@@ -98,7 +98,8 @@ class Hook:
 
 def _annotated_shapes(function: HookFunction, annotation: object) -> tuple[type, ...]:
     """Under `from __future__ import annotations` an annotation is only text, which has to be looked up."""
-    holder, names = SimpleNamespace(__annotations__={"x": annotation}), inspect.unwrap(function)
+    holder = SimpleNamespace(__annotations__={"x": annotation})
+    names = inspect.unwrap(function)
     try:
         hint = get_type_hints(holder, getattr(names, "__globals__", {}))["x"]
     except NameError as error:
@@ -127,13 +128,15 @@ class HookFactory:
         parameters = list(inspect.signature(function).parameters.values())
         if len(parameters) < 2:
             raise AnchorLensError(f"Hook {function.__name__!r} must take the activation and a context.")
-        if reserved := set(_SHARED) & {parameter.name for parameter in parameters[2:]}:
+        reserved = set(_SHARED) & {parameter.name for parameter in parameters[2:]}
+        if reserved:
             raise AnchorLensError(f"Hook {function.__name__!r} cannot name an argument {reserved.pop()!r}.")
         self.function = function
         self._own_signature = inspect.Signature(parameters[2:])
         self._site = site if callable(site) else check_site(site)
         self._shapes = _annotated_shapes(function, parameters[0].annotation)
-        self._touches, self._donors = touches, donors
+        self._touches = touches
+        self._donors = donors
         self.span_arguments: tuple[str, ...] | None = None
         functools.update_wrapper(self, function, updated=())
         self.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{_SHARED_ARGUMENTS}".strip()
@@ -160,7 +163,8 @@ class HookFactory:
         bound.apply_defaults()
         # A one-shot iterator would be empty from the second layer on.
         arguments = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in bound.arguments.items()}
-        default_site, touches = _evaluate(self._site, arguments), _evaluate(self._touches, arguments)
+        default_site = _evaluate(self._site, arguments)
+        touches = _evaluate(self._touches, arguments)
         donors = self._donors if donors is None else donors
         if donors is not None and touches is None:
             raise AnchorLensError(f"Hook {self.function.__name__!r} has donors, so it must declare `touches`.")

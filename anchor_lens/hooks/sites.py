@@ -37,7 +37,8 @@ def check_site(site: object) -> str:
 
 
 def check_vector_site(site: object) -> str:
-    if (site := check_site(site)) in ATTENTION_SITES:
+    site = check_site(site)
+    if site in ATTENTION_SITES:
         raise AnchorLensError(f"Site {site!r} holds attention, not a vector a token; use Lens.attention.")
     return site
 

@@ -117,7 +117,8 @@ class Adapter(ABC):
             logits: Tensor = self.model.unembed(self._beside(self.model.unembed, normed))
             if self.logit_scale != 1:
                 logits = logits * self.logit_scale
-            if cap := self.logit_cap():
+            cap = self.logit_cap()
+            if cap:
                 logits = cap * torch.tanh(logits / cap)
         return logits.float()
 
@@ -173,7 +174,8 @@ class Adapter(ABC):
 
     def editing(self, site: str, layer: int, edit: Edit) -> AbstractContextManager[None]:
         """Show `edit` a site's tensor with positions before heads, whichever way the model keeps them."""
-        if (axis := self.token_axes.get((site, layer), 1)) is None:
+        axis = self.token_axes.get((site, layer), 1)
+        if axis is None:
             raise AnchorLensError(f"In layer {layer} this model does not keep {site!r} as one vector for each token.")
         return attached(self.point(site, layer), partial(_positions_first, axis, edit))
 
@@ -214,7 +216,8 @@ class Adapter(ABC):
             libraries: str | tuple[str, ...] = _LIBRARIES
             if isinstance(module, HookPoint):  # it wraps all its hooks alike, also a few that the bridge wires itself
                 given = (getattr(handle, "user_hook", None) for handle in module.fwd_hooks if handle.hook.id == key)
-                function, libraries = next(given, None), "transformer_lens.model_bridge.component_setup"
+                function = next(given, None)
+                libraries = "transformer_lens.model_bridge.component_setup"
             return not (getattr(getattr(function, "func", function), "__module__", None) or "").startswith(libraries)
 
         return [
@@ -247,7 +250,8 @@ def _positions_first(axis: int, edit: Edit, x: Tensor, hook: Any) -> Tensor | No
 
 def _in_place(edit: Edit, x: Tensor) -> None:
     """The bridge's resid_mid is the norm's input. A new tensor would reach the MLP but not the skip connection."""
-    if (edited := edit(x)) is not None and edited is not x:
+    edited = edit(x)
+    if edited is not None and edited is not x:
         x.copy_(edited)
 
 
@@ -282,10 +286,12 @@ class BridgeAdapter(Adapter):
         super().__init__(model)
         config = self._config = model.original_model.config.get_text_config()
         self.context_length = self.reuse_limit = max(self.context_length, _length_under_yarn(config))
-        if window := getattr(config, "sliding_window", None):
+        window = getattr(config, "sliding_window", None)
+        if window:
             kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * self.n_layers
             self.windows = {layer: window for layer, kind in enumerate(kinds) if kind == "sliding_attention"}
-        if chunk := getattr(config, "attention_chunk_size", None):
+        chunk = getattr(config, "attention_chunk_size", None)
+        if chunk:
             self.reuse_limit = min(self.reuse_limit, chunk)
         if getattr(config, "attn_temperature_tuning", False):
             self.reuse_limit = min(self.reuse_limit, config.floor_scale - 1)
@@ -296,7 +302,9 @@ class BridgeAdapter(Adapter):
         for layer, block in enumerate(model.blocks):
             for mixer in filter(None, map(block.original_component._modules.get, _MIXERS)):
                 self.mixers[layer] = [mixer, getattr(mixer, "original_component", mixer)]
-        self._unwrapping, self._is_lean, self._shows_everything = Unwrapping(model), False, False
+        self._unwrapping = Unwrapping(model)
+        self._is_lean = False
+        self._shows_everything = False
 
     def stated_logit_scale(self) -> float:
         factors = [getattr(self._config, name, None) or 1 for name in ("logit_scale", "lm_head_multiplier")]
@@ -321,7 +329,8 @@ class BridgeAdapter(Adapter):
         return self._is_lean and not (self._shows_everything and self.bridge_cuts)
 
     def routes(self) -> Iterator[None]:
-        self._is_lean, route = False, self._unwrapping
+        self._is_lean = False
+        route = self._unwrapping
         processed = getattr(self.model, "compatibility_mode", False) or getattr(self.model, "_weights_processed", False)
         yield
         for own_attention in () if processed else (True, False):
@@ -363,7 +372,8 @@ class BridgeAdapter(Adapter):
 
     @contextmanager
     def editing(self, site: str, layer: int, edit: Edit) -> Iterator[None]:
-        point, ours = self.point(site, layer), self._unwrapping.attention
+        point = self.point(site, layer)
+        ours = self._unwrapping.attention
         if site in ATTENTION_SITES and ours and self._is_ours:
             with ours.editing(site, layer, edit):
                 yield

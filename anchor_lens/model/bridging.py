@@ -106,7 +106,8 @@ class Bridging:
         for weight, data in self._precise:
             weight.data = data
         self._put_fused_layers_back(bridge.original_model)
-        if skipped := self._called - self._called_by(bridge, bridge.original_model):
+        skipped = self._called - self._called_by(bridge, bridge.original_model)
+        if skipped:
             raise AnchorLensError(
                 f"TransformerLens does not run this model's {min(self._special[layer] for layer in skipped)}, which is "
                 "adapted or quantised; load the model unquantised and in float32, where an adapter can be merged."

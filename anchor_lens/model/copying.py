@@ -98,7 +98,8 @@ def _copy(model: Module, device: torch.device | None, dtype: torch.dtype, remedy
             copies[id(weight)] = torch.nn.Parameter(data, requires_grad=False)
         else:  # a quantised weight brings its scales along
             copies[id(weight)] = deepcopy(weight).to(place_of(weight))
-        if scales := getattr(weight, "quant_state", None):
+        scales = getattr(weight, "quant_state", None)
+        if scales:
             copies[id(scales)] = copies[id(weight)].quant_state
     for buffer in model.buffers():
         copies[id(buffer)] = buffer.detach().to(place_of(buffer), copy=True)

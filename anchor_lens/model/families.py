@@ -29,7 +29,8 @@ def for_text() -> Iterator[None]:
     """Let TransformerLens wrap a few more families, and a multimodal model without the libraries for its images."""
     known: dict[str, Any] = SUPPORTED_ARCHITECTURES
     more = {name: known[other] for name, other in _BUILT_LIKE.items() if other in known}
-    if whole := known.get("Gemma3nForConditionalGeneration"):
+    whole = known.get("Gemma3nForConditionalGeneration")
+    if whole:
         more["Gemma3nForCausalLM"] = _text_part(whole)
     with ExitStack() as stack:
         # Where an image processor fails to load, TransformerLens runs pip, which can replace torch.

@@ -52,7 +52,8 @@ def encode_each(
     """For each question its prompt, or why it cannot be asked. There must be room for `reply`, or for its own."""
     for question in questions:
         try:
-            example, text = encoder.encode(question), question.prediction if reply is None else reply
+            example = encoder.encode(question)
+            text = question.prediction if reply is None else reply
         except Unaskable as reason:
             yield str(reason)
             continue
@@ -160,7 +161,8 @@ def score_replies(
     for continuation, reading in zip(
         (c for c in continuations if c.ids), workspace.score(whole, "reply", hooks), strict=True
     ):
-        continuation.logprobs, continuation.logits = reading.logprobs.tolist(), reading.logits.tolist()
+        continuation.logprobs = reading.logprobs.tolist()
+        continuation.logits = reading.logits.tolist()
     return continuations
 
 

@@ -43,7 +43,8 @@ class ModelJudge:
         return self._lens
 
     def __call__(self, prediction: str, gold: Sequence[str], question: str = "") -> Grade:
-        if (lexical := grade(prediction, gold, question)) in (Grade.EMPTY, Grade.ABSTAINED):
+        lexical = grade(prediction, gold, question)
+        if lexical in (Grade.EMPTY, Grade.ABSTAINED):
             return lexical
         case = Question(_case(question, [gold] if isinstance(gold, str) else gold, prediction))
         examples, skipped = encode_all(self._encoder, [case], self._lens.context_length, reply="yes")

@@ -375,7 +375,8 @@ class Lens:
             Each weight times the loss's gradient for it, as [layer, head, query, key], in layers 0 to `layer`.
         """
         self.check()
-        (layer,), (position,) = check_indices(layer, self.n_layers, "layer"), span(at).last().positions(answer)
+        (layer,) = check_indices(layer, self.n_layers, "layer")
+        (position,) = span(at).last().positions(answer)
         return attention_attribution(self._adapter, answer.ids, check_vector_site(site), layer, position, loss)
 
     def sweep(self, answers: Iterable[AnyExample]) -> Iterator[tuple["Lens", list[AnyExample]]]:
@@ -411,13 +412,15 @@ class Lens:
         return _all_of(Example, answers, self.encode, "answers; Lens.answer and Lens.encode make them")
 
     def _read(self, answers: Texts, site: str, at: Span, layers: Layers, hooks: Iterable[AnyHook]) -> Iterator[Tensor]:
-        examples, chosen = self._examples(answers), check_indices(layers, self.n_layers, "layer")
+        examples = self._examples(answers)
+        chosen = check_indices(layers, self.n_layers, "layer")
         for example in examples:  # so that a missing span fails now, not in the last shard
             at.positions(example)
         return self._by_shard(examples, hooks, lambda own, shard, bound: own.read(shard, site, at, chosen, bound))
 
     def _by_shard(self, answers: Texts, hooks: Iterable[AnyHook], work: Callable[..., Sequence[Any]]) -> Iterator[Any]:
-        if not (examples := self._examples(answers)):
+        examples = self._examples(answers)
+        if not examples:
             raise AnchorLensError("There are no answers to read.")
         bound = bind_hooks(hooks, examples)
         for shard in track(shard_examples(examples, self._together), "Reading", "shard"):

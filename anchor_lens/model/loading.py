@@ -35,7 +35,8 @@ _UNCOMPILED = {r"_orig_mod\.": ""}
 @in_turn
 def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
     """The model as a TransformerBridge, and its tokenizer as its authors set it up."""
-    dtype, place = resolve_dtype(loading.dtype), choose_device(loading.device)
+    dtype = resolve_dtype(loading.dtype)
+    place = choose_device(loading.device)
     if loading.device and loading.device_map:
         raise AnchorLensError("Give a device or a device map, not both.")
     if source.base and not find_spec("peft"):
@@ -46,7 +47,8 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
         offload = str(Path(loading.offload_folder).expanduser())
     elif loading.offload_folder:
         warnings.warn("The offload folder is not used without a device map.", AnchorLensWarning, stacklevel=3)
-    whole, words = source.base or source, source.tokenizer or source
+    whole = source.base or source
+    words = source.tokenizer or source
     options: dict[str, Any] = {"revision": whole.commit, "trust_remote_code": loading.trust_remote_code}
     try:
         config = AutoConfig.from_pretrained(whole.name, **options)
@@ -89,7 +91,8 @@ def _load_checked(source: ModelSource, bridging: Bridging, _name: str, text_only
     network, report = kind.from_pretrained(
         whole.name, **options, key_mapping=renamed, ignore_mismatched_sizes=True, output_loading_info=True
     )
-    if misshapen := [name for name, *_ in report["mismatched_keys"]]:
+    misshapen = [name for name, *_ in report["mismatched_keys"]]
+    if misshapen:
         raise AnchorLensError(f"The weights in {whole.name} do not fit its config.json: {_some(misshapen)}.")
     _require_weights(whole.name, report["missing_keys"], report["unexpected_keys"])
     if report["unexpected_keys"] and not text_only:
@@ -115,7 +118,8 @@ def _with_adapter(network: Any, folder: str, offload_folder: str | None) -> Any:
         report = tuned.load_adapter(folder, "default", key_mapping=renamed, offload_folder=offload_folder)
     _require_weights(f"The adapter {folder}", report.missing_keys, report.unexpected_keys)
     # With added tokens, PEFT saves a module that was trained whole a second time, under a name that it never reads.
-    if unused := [key for key in report.unexpected_keys if ".modules_to_save." not in key]:
+    unused = [key for key in report.unexpected_keys if ".modules_to_save." not in key]
+    if unused:
         raise AnchorLensError(f"The adapter {folder} has weights that fit nowhere: {_some(unused)}.")
     network = without_peft_wrapper(tuned)
     add_updates_before_rounding(network)

@@ -71,7 +71,8 @@ class QAExtractor:
     def _most_voted(self, question: str, passage: Passage) -> CharRange:
         scores: dict[CharRange, float] = {}
         for (start, end), logit in self._spans(question, passage.text):
-            if run := [word for word in passage.words if word.start < end and start < word.end]:
+            run = [word for word in passage.words if word.start < end and start < word.end]
+            if run:
                 score = logit - _COST_PER_WORD * len(run)
                 scores[cover(run)] = max(score, scores.get(cover(run), score))
         votes = _shares(scores, _MODEL_TEMPERATURE)

@@ -76,7 +76,9 @@ def find_model(
     name = name.as_posix() if isinstance(name, PurePath) else os.fspath(name)
     if name and folder.is_dir():
         folder = folder.resolve() if folder.name in ("", "..") else folder  # "." names no model
-        name, config_path, commit = str(folder), folder / "config.json", None
+        name = str(folder)
+        config_path = folder / "config.json"
+        commit = None
         if revision:
             raise AnchorLensError(f"A revision applies to a hub model, but {name} is a folder.")
         if (folder / ADAPTER_CONFIG).is_file():

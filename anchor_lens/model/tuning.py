@@ -47,7 +47,8 @@ def without_peft_wrapper(tuned: Any) -> Any:
     for config in tuned.peft_config.values():
         if config.peft_type in _ROUTED_KINDS or getattr(config, "alora_invocation_tokens", None):
             raise AnchorLensError("This adapter switches itself on by what it reads, so it cannot be measured here.")
-    if not (layers := adapter_layers(network)):
+    layers = adapter_layers(network)
+    if not layers:
         raise AnchorLensError("This adapter changes no weights, as in prompt tuning, so it cannot be measured here.")
     _keep_only_modules_in_use(network)
     is_off = all(layer.disable_adapters for layer in layers.values())

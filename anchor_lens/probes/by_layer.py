@@ -69,7 +69,8 @@ class Probes:
         ]
         activations = lens.read(to_read, where.site, _READ, layers=self.layers, hooks=hooks)
         scores = self.scores(activations)
-        if analysed := [row for row, example in enumerate(examples) if example.id in self._rows]:
+        analysed = [row for row, example in enumerate(examples) if example.id in self._rows]
+        if analysed:
             scores[analysed] = self.scores(activations[analysed], [examples[row] for row in analysed])
         return scores
 

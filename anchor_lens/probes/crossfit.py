@@ -45,7 +45,8 @@ def assign_folds(groups: Int[ndarray, " row"], n_folds: int, seed: int, draw: in
             f"Undefined: {n_folds} folds need as many unrelated questions, but there are {len(sizes)}; use fewer folds."
         )
     shuffled = random_stream(seed, "folds", draw).permutation(len(sizes))
-    fold_of_group, filled = np.empty(len(sizes), dtype=int), np.zeros(n_folds, dtype=int)
+    fold_of_group = np.empty(len(sizes), dtype=int)
+    filled = np.zeros(n_folds, dtype=int)
     for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
         fold_of_group[group] = filled.argmin()
         filled[fold_of_group[group]] += sizes[group]
@@ -53,7 +54,8 @@ def assign_folds(groups: Int[ndarray, " row"], n_folds: int, seed: int, draw: in
 
 
 def require_both_classes(correct: Bool[ndarray, " row"], folds: Int[ndarray, " row"] | None = None) -> None:
-    n_correct, total = int(correct.sum()), len(correct)
+    n_correct = int(correct.sum())
+    total = len(correct)
     in_one_fold = folds is not None and any(len(set(folds[correct == label])) < 2 for label in (True, False))
     if min(n_correct, total - n_correct) < MIN_CLASS or in_one_fold:
         easier = f"better-known subjects ({argument('most_popular')}) or a larger model"
@@ -73,7 +75,8 @@ class CrossFit:
 
     def logits(self, features: Float[ndarray, "row feature"]) -> Float[ndarray, "row fit"]:
         """Each row's log-odds by the probes that did not see it. A row that was not measured stays NaN."""
-        logits, known = np.full((len(features), len(self.probes[0])), np.nan), ~np.isnan(features[:, 0])
+        logits = np.full((len(features), len(self.probes[0])), np.nan)
+        known = ~np.isnan(features[:, 0])
         for fold, probes in enumerate(self.probes):
             own = known & (self.folds == fold)
             logits[own] = logits_of(probes, features[own])

@@ -34,14 +34,16 @@ def fit_logistic(
     `c` is the inverse strength of the penalty, as in scikit-learn. The intercept has no penalty.
     `importance` is how much each row counts.
     """
-    device, in_rows = _accelerator() if features.size >= _LARGE else None, len(features) < features.shape[1]
+    device = _accelerator() if features.size >= _LARGE else None
+    in_rows = len(features) < features.shape[1]
     precision = np.float32 if in_rows and features.size >= _LARGE and not device else np.float64
     mean = features.mean(axis=0, dtype=float).astype(np.result_type(precision, features))
     standard = (features - mean).astype(precision, copy=False)
     scale = np.sqrt(_dot(standard, standard) / len(features))
     scale[scale < 1e-12] = 1
     standard /= scale
-    targets, strength = labels * 1.0, np.ones(labels.shape[1]) / c
+    targets = labels * 1.0
+    strength = np.ones(labels.shape[1]) / c
     found = _among_rows(standard, targets, strength, importance, device) if in_rows else None
     if found is None and (found := _newton(_Features(standard, device), targets, strength, importance)) is None:
         raise AnchorLensError("A probe did not converge; use a smaller probe C.")
@@ -54,7 +56,8 @@ def _among_rows(
 ) -> ndarray | None:
     """The faster way for wide features. Many equal rows can defeat it, so its logits are checked by the features."""
     with np.errstate(all="ignore"):
-        if (found := _newton(_Rows(standard, device), labels, strength, importance)) is None:
+        found = _newton(_Rows(standard, device), labels, strength, importance)
+        if found is None:
             return None
         weights = standard.T @ found[: len(standard)].astype(standard.dtype)
         agrees = np.abs(standard @ weights - found[len(standard) : -1]).max() < _AGREEMENT
@@ -84,7 +87,8 @@ class _Features:
     """Probes as columns of weights, with the intercept last."""
 
     def __init__(self, standard: ndarray, device: Any) -> None:
-        self._matrix, self.penalised = _Matrix(standard, device), np.append(np.ones(standard.shape[1]), 0)
+        self._matrix = _Matrix(standard, device)
+        self.penalised = np.append(np.ones(standard.shape[1]), 0)
 
     def logits(self, probes: ndarray) -> ndarray:
         return np.asarray(self._matrix.times(probes[:-1]) + probes[-1])
@@ -110,7 +114,8 @@ class _Rows(_Features):
     def __init__(self, standard: ndarray, device: Any) -> None:
         self._count = len(standard)
         products = _Matrix(standard, device).times(standard.T) if device else standard @ standard.T
-        self._matrix, self.penalised = _Matrix(products, device), np.append(np.ones(2 * len(standard)), 0)
+        self._matrix = _Matrix(products, device)
+        self.penalised = np.append(np.ones(2 * len(standard)), 0)
 
     def logits(self, probes: ndarray) -> ndarray:
         return np.asarray(probes[self._count : -1] + probes[-1])
@@ -131,9 +136,12 @@ def _newton(space: _Features, labels: ndarray, strength: ndarray, importance: nd
         errors = importance * (np.logaddexp(0, logits) - labels * logits)
         return np.asarray(errors.sum(0) + _dot(penalty * probes, space.partner(probes)) / 2)
 
-    leading, penalty = _leading_axes(space, len(labels)), space.penalised[:, None] * strength
-    probes, logits = np.zeros_like(penalty), np.zeros_like(labels)
-    current, goal = loss(logits, probes), _TOLERANCE * len(labels)
+    leading = _leading_axes(space, len(labels))
+    penalty = space.penalised[:, None] * strength
+    probes = np.zeros_like(penalty)
+    logits = np.zeros_like(labels)
+    current = loss(logits, probes)
+    goal = _TOLERANCE * len(labels)
     for _ in range(_MAX_NEWTON_STEPS):
         probability = expit(logits)
         gradient = space.summed(importance * (probability - labels)) + penalty * probes
@@ -147,10 +155,13 @@ def _newton(space: _Features, labels: ndarray, strength: ndarray, importance: nd
         )
         step = np.zeros_like(probes)
         step[:, active] = space.refreshed(_solve(space, leading, *rough).astype(float))
-        moved, length = space.logits(step), np.ones(labels.shape[1])
+        moved = space.logits(step)
+        length = np.ones(labels.shape[1])
         while (worse := (trial := loss(logits + length * moved, probes + length * step)) > current + 1e-9).any():
             length[worse] /= 2
-        probes, logits, current = probes + length * step, logits + length * moved, trial
+        probes = probes + length * step
+        logits = logits + length * moved
+        current = trial
     return None
 
 
@@ -176,8 +187,11 @@ def _solve(
     stiffness = penalty[0] + curvature.mean(axis=0) * sizes
     damping = 1 - stiffness[0] / stiffness
 
-    solution, residual, direction = np.zeros_like(target), target.copy(), np.zeros_like(target)
-    goal, previous = 0.05**2 * _dot(target, space.partner(target)), np.ones(target.shape[1], dtype=np.float32)
+    solution = np.zeros_like(target)
+    residual = target.copy()
+    direction = np.zeros_like(target)
+    goal = 0.05**2 * _dot(target, space.partner(target))
+    previous = np.ones(target.shape[1], dtype=np.float32)
     for _ in range(_MAX_CG_STEPS):
         active = _dot(residual, partner := space.partner(residual)) > goal
         if not active.any():

@@ -14,22 +14,30 @@ from anchor_lens.results.tables import Results
 
 # A score is two bytes: which of these steps it lies in, plus a bit if the verdict flipped. The steps' edges are the
 # multiples of 0.00005, so rounding to four decimals or fewer gives what the full number would.
-_STEPS, _FLIPPED, _MISSING = 20_000, 0x8000, 0xFFFF
-_ANALYSIS, _CONTROL, _REFUSALS = "the analysis", "the random control and its claims", "the I-don't-know rate"
+_STEPS = 20_000
+_FLIPPED = 0x8000
+_MISSING = 0xFFFF
+_ANALYSIS = "the analysis"
+_CONTROL = "the random control and its claims"
+_REFUSALS = "the I-don't-know rate"
 
 
 def example_data(results: Results) -> list[dict[str, Any]]:
     """An entry per model and dataset. The text that all its prompts begin with is stored once."""
     if results.answers.empty:
         return []
-    effects, exclusions = _by_cell(results.effects), _by_cell(results.exclusions)
-    overview, cells = results.overview.set_index(["model", "dataset"]).to_dict("index"), []
+    effects = _by_cell(results.effects)
+    exclusions = _by_cell(results.exclusions)
+    overview = results.overview.set_index(["model", "dataset"]).to_dict("index")
+    cells = []
     names = short_names(list(results.answers["model"].unique()))
     for (model, dataset), answers in _by_cell(results.answers).items():
         own = effects.get((model, dataset), pd.DataFrame(columns=["id", "condition"]))
         layers, scores = _scores(own, answers["id"])
-        first, last = answers["transcript"].min(), answers["transcript"].max()
-        opening, best = first[: Prefix.similarity(first, last)], overview[model, dataset].get("best_layer")
+        first = answers["transcript"].min()
+        last = answers["transcript"].max()
+        opening = first[: Prefix.similarity(first, last)]
+        best = overview[model, dataset].get("best_layer")
         rows = [
             [
                 row["id"],
@@ -64,7 +72,8 @@ def _by_cell(table: pd.DataFrame) -> dict[Any, pd.DataFrame]:
 
 def _scores(effects: pd.DataFrame, ids: "pd.Series") -> tuple[list[int], np.ndarray]:
     """Shaped [example, clean or knockout or first random draw, layer]."""
-    cut, random = effects[effects["condition"] == "knockout"], effects[effects["condition"] == "random"]
+    cut = effects[effects["condition"] == "knockout"]
+    random = effects[effects["condition"] == "random"]
     if cut.empty:
         return [], np.empty(0, "<u2")
     layers = pd.Index(sorted(set(cut["layer"])))

@@ -40,7 +40,9 @@ def exhibits(drawn: Mapping[str, bytes], results: Results, retention: Sequence[R
     """`drawn` has the figures' files by name."""
     measures = set(results.curves.get("measure", ()))
     for name in figure_names(results):
-        chart, picture, plots = chart_of(name, results.charts), f"{name}.png", []
+        chart = chart_of(name, results.charts)
+        picture = f"{name}.png"
+        plots = []
         if name in measures and chart.kind == "lines":
             plots = [curve_plot(name, chart, points_of(results, name))]
         elif name == "retention" and name not in measures:

@@ -28,15 +28,18 @@ _RETENTION_SIZES = {
 
 
 def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
-    names, panels = short_names(list(points["model"].unique())), []
+    names = short_names(list(points["model"].unique()))
+    panels = []
     custom = [name for name in points["series"].unique() if name not in chart.series]
     coloured = [*chart.series, *custom] if chart.by_dataset else list(points["dataset"].unique())
     labels = _labels(chart, points)
     for _, own in points.groupby(["dataset", "model"] if chart.by_dataset else ["model"], sort=False):
-        lines, first = [], own.iloc[0]
+        lines = []
+        first = own.iloc[0]
         for _, rows in own.groupby(["dataset", "series", "pathway"], sort=False):
             dataset, name, pathway = rows.iloc[0][["dataset", "series", "pathway"]]
-            series, group = chart.series.get(name, Series()), "" if chart.by_dataset else dataset
+            series = chart.series.get(name, Series())
+            group = "" if chart.by_dataset else dataset
             look = {
                 "colour": _colour(coloured.index((series.colour_of or name) if chart.by_dataset else dataset)),
                 "dash": _dash(DASHES[_PATHWAY_DASHES.get(pathway, series.dashes)]),
@@ -75,7 +78,8 @@ def retention_plots(parts: Sequence[Retention]) -> Iterator[Plot]:
     runs = list(dict.fromkeys(run for result in results for run in result.steps["run"]))
     planned = [entry for result in results for entry in training._panels(result, True)]
     for number, (panel, steps) in enumerate(planned):
-        lines, label = [], panel.y_label
+        lines = []
+        label = panel.y_label
         for run, rows in steps.groupby("run", sort=False):
             place = runs.index(str(run))
             for index, (name, own) in enumerate(panel.lines.items()):

@@ -68,7 +68,8 @@ class Chart:
     def __post_init__(self) -> None:
         if self.kind not in ("lines", "heads", "heat"):
             raise AnchorLensError(f"Unknown kind of chart {self.kind!r}; choose from lines, heads, heat.")
-        if unknown := {series.dashes for series in self.series.values()} - DASHES.keys():
+        unknown = {series.dashes for series in self.series.values()} - DASHES.keys()
+        if unknown:
             raise AnchorLensError(f"Unknown dashes {unknown.pop()!r}; choose from {', '.join(DASHES)}.")
 
 

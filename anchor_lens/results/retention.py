@@ -105,7 +105,8 @@ def combine_runs(parts: Iterable[Retention]) -> Retention:
     if len({part.metric for part in parts}) != 1:
         raise AnchorLensError("One result holds runs of one metric; save each metric to a folder of its own.")
     names = [name for part in parts for name in part.settings]
-    if twice := next((name for name in names if names.count(name) > 1), None):
+    twice = next((name for name in names if names.count(name) > 1), None)
+    if twice:
         raise AnchorLensError(f"Two runs are both called {twice!r}, so their lines would mix; name them.")
     tables = {name: concatenate(getattr(part, name) for part in parts) for name in TABLES}
     return Retention(metric=parts[0].metric, **tables, settings={k: v for p in parts for k, v in p.settings.items()})

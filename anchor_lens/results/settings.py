@@ -84,7 +84,8 @@ class DetectionSettings:
 
     def __post_init__(self) -> None:
         names = [self.costly] if isinstance(self.costly, str) else list(self.costly)
-        if unknown := set(names) - {*COSTLY, "all"}:
+        unknown = set(names) - {*COSTLY, "all"}
+        if unknown:
             raise AnchorLensError(
                 f"Unknown costly detector {unknown.pop()!r}; choose all, or from {', '.join(COSTLY)}."
             )

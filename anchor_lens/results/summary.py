@@ -102,7 +102,8 @@ def headline(row: dict[Any, Any]) -> list[str]:
         )
     lines += _by_position(row)
     coverage = {"right": row["span_coverage_correct"], "wrong": row["span_coverage_incorrect"]}
-    if shares := [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]:
+    shares = [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]
+    if shares:
         lines.append(f"Spans found for {' and '.join(shares)}")
     if isinstance(row.get("probe"), str):
         lines.append(f"Probe: {row['probe']}")
@@ -142,7 +143,8 @@ def claims_in(own: Tables) -> dict[str, str]:
 
 def _could_have_found(claim: str, rows: pd.DataFrame) -> str:
     """Tells too few examples from an effect that is absent."""
-    if (needed := rows.get("questions_needed", pd.Series()).dropna()).any():
+    needed = rows.get("questions_needed", pd.Series()).dropna()
+    if needed.any():
         likeliest = (
             needed.min() if rows["at_most"].isna().all() else rows["questions_needed"].iloc[rows["at_most"].argmax()]
         )
@@ -167,8 +169,10 @@ def strongest_gap(gaps: pd.DataFrame, layer: int) -> Any:
 
 def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
     """The verdict, and the strongest evidence with its control."""
-    rows, gaps = own["claims"][own["claims"]["claim"] == claim], own["gaps"]
-    tested, supported = rows.dropna(subset="p_value"), rows[rows["supported"]]
+    rows = own["claims"][own["claims"]["claim"] == claim]
+    gaps = own["gaps"]
+    tested = rows.dropna(subset="p_value")
+    supported = rows[rows["supported"]]
     if "beats_chance" in rows and rows["beats_chance"].eq(False).all():
         return "not testable (the probe does not beat chance)", ""
     if tested.empty:

@@ -12,7 +12,9 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.results.summary import summarise
 from anchor_lens.written import damage, is_published, published_names
 
-Q_ANCHORED, A_ANCHORED, EVERYONE = "Q-Anchored", "A-Anchored", "all"
+Q_ANCHORED = "Q-Anchored"
+A_ANCHORED = "A-Anchored"
+EVERYONE = "all"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -145,5 +147,6 @@ def read_results(folder: Path) -> Results:
 def require_tables(folder: Path) -> None:
     if not is_published(folder):
         raise AnchorLensError(f"The run in {folder.parent} has no results yet; repeat its command to finish it.")
-    if broken := damage(folder):
+    broken = damage(folder)
+    if broken:
         raise AnchorLensError(f"{folder / broken} is damaged; repeat the run's command to write it again.")

@@ -95,7 +95,9 @@ class RetentionCallback(TrainerCallback):
             raise AnchorLensError("The trainer has no fast tokenizer; pass one to the callback as tokenizer=...")
         if trainer.is_fsdp_enabled or _shards_weights(trainer):
             raise AnchorLensError("Weights sharded over processes cannot be copied; measure the checkpoints instead.")
-        self._trainer, self._every, self._placement = trainer, every, (device, resolve_dtype(dtype))
+        self._trainer = trainer
+        self._every = every
+        self._placement = (device, resolve_dtype(dtype))
         self._folder = Path(trainer.args.output_dir or ".") / "retention"
         for metric in self._studies:
             refuse_earlier_format(self._folder / metric, "another output_dir, or that folder moved away")
@@ -207,7 +209,8 @@ def _shards_weights(trainer: Trainer) -> bool:
 @contextmanager
 def _same_random_state() -> Iterator[None]:
     """Our own sampling draws on no global state, but a user's grader or a library might."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
             yield

@@ -110,18 +110,21 @@ def _step_of(folder: Path) -> int | None:
 
 
 def _checkpoint(name: str, revision: str | None, base: ModelSource | None) -> ModelSource | str:
-    if not (given := Path(name)).is_dir():
+    given = Path(name)
+    if not given.is_dir():
         try:
             return find_model(name, revision)
         except MissingRevision as error:
             return str(error)
-    if (folder := _model_in(given)) is None:
+    folder = _model_in(given)
+    if folder is None:
         return _unmerged(given) or f"{given.name} holds no configuration and weights that transformers can load."
     try:
         model = find_model(folder, base=base)
     except AnchorLensError as error:
         return str(error)
     nearby = (ModelSource(str(folder / place), None) for place in _TOKENIZER_PLACES if has_tokenizer(folder / place))
-    if (words := next(nearby, model.base or base)) is None:
+    words = next(nearby, model.base or base)
+    if words is None:
         raise AnchorLensError(f"{folder} has no tokenizer; name the model before training with {argument('base')}.")
     return replace(model, tokenizer=None if has_tokenizer(folder) else words)

@@ -34,7 +34,8 @@ _FROM_GRADES = r"value|low|high|(learned|accuracy|[qa]_anchored|gap|adjusted_gap
 def measure_knowledge(lens: Lens, study: Study, is_reference: bool) -> pd.DataFrame:
     """A row per question that could be asked. Only the reference step needs the knockout."""
     (layer,) = check_indices(lens.n_layers // 2 if study.layer is None else study.layer, lens.n_layers, "layer")
-    encoder, settings = Encoder(lens.tokenizer, study.prompt), MeasureSettings(layers=(layer,), refusal_prompt=None)
+    encoder = Encoder(lens.tokenizer, study.prompt)
+    settings = MeasureSettings(layers=(layer,), refusal_prompt=None)
     rows: dict[str, dict[str, object]] = {}
     for questions in shard_questions(study.questions, study.prompt):
         shard = answer_and_measure(
@@ -58,7 +59,8 @@ class KnowledgeSeries:
     """Takes each step's rows, the reference's first, and keeps only verdicts and summaries."""
 
     def __init__(self, study: Study) -> None:
-        self._study, self._ids = study, [question.id for question in study.questions]
+        self._study = study
+        self._ids = [question.id for question in study.questions]
         self._groups = related_groups(study.questions)
         self._relations = relation_numbers(study.questions)
         self._verdicts: dict[int, ndarray] = {}
@@ -71,7 +73,8 @@ class KnowledgeSeries:
     def add(self, step: int, rows: pd.DataFrame) -> None:
         rows = rows.set_index("id").reindex(self._ids).reset_index()
         right = (rows["grade"] == Grade.CORRECT.value).to_numpy(dtype=bool)
-        probed, refused = rows["clean"].notna().to_numpy(), rows["refused"].dropna()
+        probed = rows["clean"].notna().to_numpy()
+        refused = rows["refused"].dropna()
         if not self._verdicts:
             self._begin(rows, right, probed)
         self._verdicts[step] = np.select(
@@ -92,16 +95,19 @@ class KnowledgeSeries:
         reference = next(iter(self._verdicts))
         steps, questions, notes = knowledge_tables(self._verdicts, self._ids, reference)
         steps = steps.join(pd.DataFrame([self._further[step] for step in steps["step"]]))
-        if ungradable := steps["n_truncated"].sum() + steps["n_ungraded"].sum():
+        ungradable = steps["n_truncated"].sum() + steps["n_ungraded"].sum()
+        if ungradable:
             notes.append(f"Over all steps, {ungradable} replies {UNGRADABLE_REPLIES}.")
         for step in sorted(self._verdicts):
-            if reason := self._why_a_gap(step):
+            reason = self._why_a_gap(step)
+            if reason:
                 steps.loc[steps["step"] == step, steps.columns.str.fullmatch(_FROM_GRADES)] = np.nan
                 notes.append(f"Step {step} is a gap: {reason} could not be graded.")
         return steps.assign(reference=reference), questions.join(self._start), notes + self._notes
 
     def _why_a_gap(self, step: int) -> str | None:
-        first, now = next(iter(self._verdicts.values())), self._verdicts[step]
+        first = next(iter(self._verdicts.values()))
+        now = self._verdicts[step]
         asked = now != UNASKED
         for among, what in ((asked, "replies"), (asked & (first == RIGHT), "replies to what the reference knew")):
             ungradable = int((now[among] == NOT_GRADED).sum())
@@ -129,7 +135,8 @@ class KnowledgeSeries:
         if min(sizes.values()) < MIN_GROUP:
             counts = " and ".join(f"{count} are {name}" for name, count in sizes.items())
             self._notes.append(f"Of the reference's right answers, {counts}; under {MIN_GROUP} are not shown.")
-        if unprobed := int((right & ~probed).sum()):
+        unprobed = int((right & ~probed).sum())
+        if unprobed:
             self._notes.append(f"{unprobed} right answers at the reference lack a span, and so a pathway.")
 
     def _fit(self, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> CrossFit:
@@ -144,7 +151,8 @@ class KnowledgeSeries:
     def _probe_aucs(self, frozen: CrossFit, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> StepRow:
         if probed.sum() < MIN_GROUP:
             return {}
-        clean, labels = _stacked(rows["clean"]), self._with_shuffled(right[probed])
+        clean = _stacked(rows["clean"])
+        labels = self._with_shuffled(right[probed])
         resamples = Bootstrap(self._groups[probed], self._study.seed)
         scores = replace(frozen, folds=self._folds[probed]).logits(clean)
         found = _named("frozen_auc", resamples.auc(scores[:, :1], labels[:, 0], self._folds[probed]))
@@ -158,9 +166,12 @@ class KnowledgeSeries:
 
     def _by_pathway(self, step: int) -> StepRow:
         """Among the reference's right answers. Q-Anchored ones start more confident, hence the adjustment."""
-        first, now = next(iter(self._verdicts.values())), self._verdicts[step]
+        first = next(iter(self._verdicts.values()))
+        now = self._verdicts[step]
         counted = (first == RIGHT) & np.isin(now, (RIGHT, WRONG)) & self._start["pathway"].notna().to_numpy()
-        start, kept, groups = self._start[counted], (now == RIGHT)[counted] * 1.0, self._groups[counted]
+        start = self._start[counted]
+        kept = (now == RIGHT)[counted] * 1.0
+        groups = self._groups[counted]
         is_q = (start["pathway"] == Q_ANCHORED).to_numpy(dtype=bool)
         found: StepRow = {"n_q_anchored": int(is_q.sum()), "n_a_anchored": int((~is_q).sum())}
         for name, members in (("q_anchored", is_q), ("a_anchored", ~is_q)):
@@ -169,7 +180,8 @@ class KnowledgeSeries:
             return found
         raw = Bootstrap(groups, self._study.seed).difference(kept[:, None], is_q[:, None], ~is_q[:, None])
         basis = covariates(start[["logprob", "probe_logit"]].to_numpy(dtype=float), self._relations[counted])
-        if gap := adjusted_gap(kept, is_q, basis, groups):
+        gap = adjusted_gap(kept, is_q, basis, groups)
+        if gap:
             found |= {"adjusted_gap": gap.value, "adjusted_gap_low": gap.low, "adjusted_gap_high": gap.high}
         return found | _named("gap", raw)
 

@@ -54,11 +54,15 @@ def knowledge_tables(
     verdicts: Verdicts, ids: Sequence[str], reference: int
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """A row per step, a row per question, and notes. A question counts at a step only if it was graded there."""
-    start, latest = verdicts[reference], np.full(len(ids), UNASKED)
-    rows, forgetting = [], np.zeros(len(ids), dtype=int)
+    start = verdicts[reference]
+    latest = np.full(len(ids), UNASKED)
+    rows = []
+    forgetting = np.zeros(len(ids), dtype=int)
     for step, now in sorted(verdicts.items(), key=lambda entry: entry[0]):
-        asked, right = np.isin(now, (RIGHT, WRONG)), now == RIGHT
-        known, unknown = asked & (start == RIGHT), asked & (start == WRONG)
+        asked = np.isin(now, (RIGHT, WRONG))
+        right = now == RIGHT
+        known = asked & (start == RIGHT)
+        unknown = asked & (start == WRONG)
         forgotten = (latest == RIGHT) & (now == WRONG)
         forgetting += forgotten
         latest = np.where(asked, now, latest)
@@ -74,8 +78,10 @@ def knowledge_tables(
     notes = []
     if not (start == RIGHT).any():
         notes.append(f"Nothing is right at the reference step {reference}, so retention is undefined.")
-    if unasked := (start == UNASKED).sum():
+    unasked = (start == UNASKED).sum()
+    if unasked:
         notes.append(f"{unasked} questions have no answer at the reference step, and count only towards accuracy.")
-    if lacking := (steps["n_missing"] > 0).sum():
+    lacking = (steps["n_missing"] > 0).sum()
+    if lacking:
         notes.append(f"{lacking} steps lack some of the reference's questions, which are left out there.")
     return steps, questions, notes

@@ -38,7 +38,8 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
     """A row per question. Those with right and wrong samples get a lesson and three retries."""
     questions = list(study.questions)
     sampled = replies(lens, study.prompt, questions, study.samples, study.temperature, (study.seed, step, "samples"))
-    rows, candidates = [], []
+    rows = []
+    candidates = []
     for question, texts in zip(questions, sampled, strict=True):
         verdicts = [_is_right(study, question, text) for text in texts]
         counts = {"samples": len(texts), "right_samples": verdicts.count(True), "cut_off": verdicts.count(None)}
@@ -103,7 +104,8 @@ class ReplaySeries:
         }
         notes = [f"Over all steps, {count} {what}." for what, count in counts.items() if count]
         for step, rows in self._rows.items():
-            if reason := _why_a_gap(rows):
+            reason = _why_a_gap(rows)
+            if reason:
                 steps.loc[steps["step"] == step, steps.columns.str.fullmatch(_FROM_GRADES)] = float("nan")
                 notes.append(f"Step {step} is a gap: {reason} could not be graded.")
         return steps, examples, notes
@@ -163,7 +165,8 @@ def _retry(
 
 def _borrowed(questions: Sequence[Question], lessons: Sequence[str]) -> list[str | None]:
     """For each question, the lesson of the next one that has another answer, if there is one."""
-    golds, count = [set(map(_words, question.gold)) for question in questions], len(questions)
+    golds = [set(map(_words, question.gold)) for question in questions]
+    count = len(questions)
     return [
         next((lessons[n % count] for n in range(own + 1, own + count) if not golds[n % count] & golds[own]), None)
         for own in range(count)

@@ -74,7 +74,8 @@ def run(
     Returns:
         All the trainings as one result.
     """
-    if unknown := measuring.keys() - {*_MEASURING, "encoding"}:
+    unknown = measuring.keys() - {*_MEASURING, "encoding"}
+    if unknown:
         raise TypeError(f"run() got an unexpected keyword argument {unknown.pop()!r}")
     out = Path(out).expanduser()
     storage.refuse_earlier_format(out)
@@ -83,7 +84,8 @@ def run(
     runs = _runs(
         given, check_metric(metric), bool(set(wishes) - {"trust_remote_code"}), bool(measuring.get("revisions"))
     )
-    if (idle := [name for name in wishes if name != "trust_remote_code"]) and not any(own.checkpoints for own in runs):
+    idle = [name for name in wishes if name != "trust_remote_code"]
+    if idle and not any(own.checkpoints for own in runs):
         raise AnchorLensError(f"{argument(idle[0])} applies to measuring checkpoints, but there are only logs to read.")
     check_reference(metric, reference)
     check_options(metric, group_size, scalars, scalar_logs)
@@ -166,23 +168,27 @@ def _saved_result(path: Path, metric: str) -> Path | None:
 
 
 def _one(run: _Run, name: str | None, log: Path | None, flags: Mapping[str, Any]) -> Retention:
-    scalars, encoding = flags["scalar"] or (), flags.get("encoding")
+    scalars = flags["scalar"] or ()
+    encoding = flags.get("encoding")
     if run.checkpoints:
         return add_scalars(_measure(run, name or run.name, flags), scalars, log or run.path, encoding)
-    if saved := _saved_result(run.path, flags["metric"]):
+    saved = _saved_result(run.path, flags["metric"])
+    if saved:
         return add_scalars(_load(run, saved, name, flags), scalars, log or run.path, encoding)
     options = {key: flags[key] for key in ("metric", "reference", "group_size")}
     return read_log(run.path, name=name, scalars=scalars, scalar_log=log, encoding=encoding, **options)
 
 
 def _load(run: _Run, saved: Path, name: str | None, flags: Mapping[str, Any]) -> Retention:
-    metric, result = flags["metric"], storage.load(saved)
+    metric = flags["metric"]
+    result = storage.load(saved)
     if result.metric != metric or flags["reference"] is not None:
         raise AnchorLensError(
             f"{saved} holds finished {result.metric} retention; to measure checkpoints anew, give {argument('data')}."
         )
     last = result.steps["step"].max()
-    if (saved_up_to := max((step_in(path.name) or 0 for path in saved_steps(run.path)), default=0)) > last:
+    saved_up_to = max((step_in(path.name) or 0 for path in saved_steps(run.path)), default=0)
+    if saved_up_to > last:
         note = (
             f"The callback's results end at step {last}; "
             f"give {argument('data')} to measure checkpoints up to {saved_up_to}."

@@ -36,7 +36,8 @@ def save(
         smoothing: The width of the figure's smoothing, as a share of the steps.
     """
     result = result if isinstance(result, Retention) else combine_runs(result)
-    refuse_earlier_format(folder := Path(folder).expanduser())
+    folder = Path(folder).expanduser()
+    refuse_earlier_format(folder)
     with locked(folder, MANIFEST):
         save_all(result, folder, smoothing)
 

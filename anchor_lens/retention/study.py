@@ -44,7 +44,8 @@ class Study:
     def __post_init__(self) -> None:
         if not self.questions:
             raise AnchorLensError("There are no questions to measure retention on.")
-        if bare := sum(not question.gold for question in self.questions):
+        bare = sum(not question.gold for question in self.questions)
+        if bare:
             raise AnchorLensError(f"{bare} of the questions have no gold answer, so what is retained cannot be graded.")
         if len({question.id for question in self.questions}) < len(self.questions):
             raise AnchorLensError("Two questions share an id, so they could not be followed over the steps.")

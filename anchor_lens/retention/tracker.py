@@ -40,7 +40,8 @@ class Tracker:
             raise AnchorLensError("groups comes from a trainer's rollouts, not from a model; read its logs.")
         if metric != "knowledge" and study.probing != ProbeSettings():
             warnings.warn(f"The probe's kind and balance have no effect on {metric}.", AnchorLensWarning, stacklevel=3)
-        self.metric, self.study = metric, study
+        self.metric = metric
+        self.study = study
         self._series = KnowledgeSeries(study) if metric == "knowledge" else ReplaySeries()
         self._steps_by_weights: defaultdict[str | None, list[int]] = defaultdict(list)
         self._gaps: list[int] = []

@@ -17,7 +17,9 @@ from anchor_lens.runs.manifest import Manifest, slug
 
 Call = dict[str, Any]
 
-_PROMPT, _SPAN, _OBJECT = "$prompt", "$span", "$object"
+_PROMPT = "$prompt"
+_SPAN = "$span"
+_OBJECT = "$object"
 """The only key of a stored value that JSON has no type for. Of an object, only a description is stored."""
 _PLACEMENT = ("out", "ray", "gpus_per_worker")
 _ITS_PATH = "Put its path here. That is in the run's own run.json, and is kept out of this report."

@@ -64,7 +64,8 @@ class _RayWorkers(Workers):
             "max_task_retries": _RETRIES,
         }
         worker = ray.remote(_Worker).options(**options, scheduling_strategy="SPREAD")
-        revision, self.count = source.fingerprint(), sum(counts)
+        revision = source.fingerprint()
+        self.count = sum(counts)
         from_anywhere = replace(source, name=source.location)
         self._actors = [worker.remote(from_anywhere, revision, threads) for _ in range(self.count)]
 

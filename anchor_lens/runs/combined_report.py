@@ -127,7 +127,8 @@ def _told_apart(runs: Sequence[Run], labels: Sequence[str]) -> list[Results]:
     cells = [
         cells_in(run) or list(run.curves.reindex(columns=["model", "dataset"]).value_counts().index) for run in runs
     ]
-    counts, parts = Counter(cell for own in cells for cell in own), []
+    counts = Counter(cell for own in cells for cell in own)
+    parts = []
     for run, label, own in zip(runs, labels, cells, strict=True):
         names = {dataset: f"{dataset} ({label})" for model, dataset in own if counts[model, dataset] > 1}
         tables = {

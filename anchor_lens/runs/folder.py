@@ -68,7 +68,8 @@ class Run(Results):
         named = [c for c in cells if c.model == model] or [
             c for c in cells if not model or slug(model) == slug(c.model)
         ]
-        if len(chosen := [cell for cell in named if dataset in (None, cell.dataset)]) != 1:
+        chosen = [cell for cell in named if dataset in (None, cell.dataset)]
+        if len(chosen) != 1:
             held = "; ".join(f"{cell.model} on {cell.dataset}" for cell in cells) or "none"
             raise AnchorLensError(f"Choose one pathway analysis with model= and dataset=; {self.folder} has {held}.")
         changes = {k: v for k, v in (("probe", probe), ("balance", balance)) if v is not None}

@@ -108,7 +108,8 @@ class Job:
     def _check(self, questions: Questions) -> None:
         if sum(other.name == questions.name for other in self.datasets) > 1:
             raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
-        if len(graded := [q for q in questions if q.gold or q.correct is not None]) < 2 * MIN_CLASS:
+        graded = [q for q in questions if q.gold or q.correct is not None]
+        if len(graded) < 2 * MIN_CLASS:
             raise AnchorLensError(
                 f"{questions.name} gives {len(graded)} questions with a gold answer, but a probe needs at least "
                 f"{MIN_CLASS} right and {MIN_CLASS} wrong answers."

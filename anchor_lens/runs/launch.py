@@ -109,13 +109,16 @@ def check(model: Name = DEFAULT_MODEL, data: Any = None, **options: Any) -> str:
 
     if len(job.datasets) > 1:
         raise AnchorLensError("check tries one dataset at a time.")
-    (source,), (questions,) = job.models, job.datasets
+    (source,) = job.models
+    (questions,) = job.datasets
     lens = Lens.load(source.name, revision=source.commit, **vars(job.loading))
     found = describe_model(lens, job.recipe, "")
-    trial, started = shard_questions(questions.sample(_TRIAL_QUESTIONS), job.recipe.prompt)[0], time.perf_counter()
+    trial = shard_questions(questions.sample(_TRIAL_QUESTIONS), job.recipe.prompt)[0]
+    started = time.perf_counter()
     usual = RefusalChoice("alternating", {}, ()) if job.recipe.measure.refusal_prompt == AUTO else None
     shard = measure_shard(lens, job.recipe.with_choice(usual), trial)
-    seconds, scale = time.perf_counter() - started, len(questions) / len(trial)
+    seconds = time.perf_counter() - started
+    scale = len(questions) / len(trial)
     if not shard.arrays:
         reasons = sorted({*shard.answers.excluded.values(), *(f"graded {answer.grade}" for answer in shard.answers)})
         raise AnchorLensError(f"None of {len(trial)} trial questions gave a usable answer ({'; '.join(reasons)}).")
@@ -138,7 +141,8 @@ def _example(lens: "Lens", answer: Answer) -> Iterator[str]:
     yield f"\nOne prompt and its answer, graded {answer.grade} ({basis}):"
     yield from (f"  | {line}" for line in lens.tokenizer.decode(answer.ids).split("\n"))
     for name in ("subject", "property", "exact_question", "random_0", "exact_answer"):
-        if (positions := answer.spans.get(name)) is not None:
+        positions = answer.spans.get(name)
+        if positions is not None:
             tokens = "".join(f"[{lens.tokenizer.decode([answer.ids[at]])}]" for at in positions)
             yield f"  {name:<15} {tokens or f'none: {positions.reason}'}"
 

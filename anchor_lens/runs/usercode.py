@@ -56,14 +56,16 @@ class UserFiles:
         if callable(given):
             digest, may_change = examine(given)
             return Choice(f"{name_of(given)}@{digest}", given, not may_change)
-        prefix, _, model = (given := str(given)).partition(":")
+        given = str(given)
+        prefix, _, model = given.partition(":")
         if (role, given) == ("answer extractor", "qa"):
             return Choice(given)
         if prefix == _MODEL_PREFIXES.get(role) and model:
             source = find_model(model, decoder=role == "grader")
             return Choice(f"{given}@{source.fingerprint()}")
         if ".py" in given:
-            function, (path, name) = self.named(given), _split(given)
+            function = self.named(given)
+            (path, name) = _split(given)
             if not callable(function):
                 raise AnchorLensError(f"{name} in {path} is not a function.")
             return self.choice(role, function)
@@ -72,7 +74,8 @@ class UserFiles:
 
     def named(self, reference: str) -> Any:
         path, name = _split(reference)
-        if (found := getattr(self._module(path), name, None)) is None:
+        found = getattr(self._module(path), name, None)
+        if found is None:
             raise AnchorLensError(f"{path} has no function {name!r}; name one as {path}:function.")
         return found
 

@@ -29,7 +29,8 @@ class Workers:
     """Runs tasks on one model, which loads when the first task needs it."""
 
     def __init__(self, source: ModelSource, loading: Loading) -> None:
-        self.source, self.loading = source, loading
+        self.source = source
+        self.loading = loading
         self.count = 1
         self._lens: Lens | None = None
 

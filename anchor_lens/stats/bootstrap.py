@@ -92,7 +92,8 @@ class Bootstrap:
         Where all resamples agree, as when nobody has the outcome, there is no interval: one without width would
         claim certainty.
         """
-        (means, n), (others, m) = self._means(values, first), self._means(values, second)
+        (means, n) = self._means(values, first)
+        (others, m) = self._means(values, second)
         return _without_certainty(estimate(means - others, np.minimum(n, m)))
 
     def auc(
@@ -112,10 +113,13 @@ class Bootstrap:
     ) -> Float[ndarray, "resample column"]:
         """`auc` in the sample itself and then in each resample, to combine further before `estimate`."""
         members = [np.arange(len(labels))] if strata is None else [np.flatnonzero(strata == s) for s in set(strata)]
-        wins, pairs = np.zeros((len(self._weights), scores.shape[1])), np.zeros((len(self._weights), 1))
+        wins = np.zeros((len(self._weights), scores.shape[1]))
+        pairs = np.zeros((len(self._weights), 1))
         for rows in members:
-            positives, negatives = rows[labels[rows]], rows[~labels[rows]]
-            up, down = self._weights.T[positives], self._weights.T[negatives]
+            positives = rows[labels[rows]]
+            negatives = rows[~labels[rows]]
+            up = self._weights.T[positives]
+            down = self._weights.T[negatives]
             pairs[:, 0] += up.sum(axis=0) * down.sum(axis=0)
             for column, score in enumerate(scores.T):
                 order = np.argsort(score[negatives])
@@ -127,7 +131,8 @@ class Bootstrap:
 
     def ratio(self, top: Float[ndarray, "row column"], bottom: Float[ndarray, "row #column"]) -> Estimate:
         """The sum of `top` over the sum of `bottom`, leaving out rows where `top` is NaN."""
-        (above, n), (below, _) = self._means(top, None), self._means(bottom, ~np.isnan(top))
+        (above, n) = self._means(top, None)
+        (below, _) = self._means(bottom, ~np.isnan(top))
         return estimate(_ratio(above, below), n)
 
     def kappa(self, first: Bool[ndarray, "row column"], second: Bool[ndarray, "row column"]) -> Estimate:

@@ -41,7 +41,8 @@ def sign_flip_pvalues(
     scale = np.sqrt((sums**2).sum(axis=0))
     sums /= np.where(scale > 0, scale, 1)
     signs = random_stream(seed, "signs").choice([-1.0, 1.0], (SIGN_FLIPS, len(sums)))
-    observed, null = sums.sum(axis=0) / discount, signs @ sums
+    observed = sums.sum(axis=0) / discount
+    null = signs @ sums
     return max_null_pvalues(np.abs(observed), np.abs(null)) if two_sided else max_null_pvalues(observed, null)
 
 
@@ -85,7 +86,8 @@ def adjusted_gap(
     None if the covariates leave nothing to compare. An outcome that never varies gets no interval.
     """
     member_left, outcome_left = (column - basis @ (basis.T @ column) for column in (member * 1.0, outcome))
-    spread, n_groups = member_left @ member_left, len(np.unique(groups))
+    spread = member_left @ member_left
+    n_groups = len(np.unique(groups))
     freedom = len(outcome) - basis.shape[1] - 1
     if spread < 1e-8 or freedom < 1 or n_groups < 2:
         return None
@@ -104,7 +106,8 @@ def adjusted_gap(
         return max(clustered(residuals / freeness), float(spread * (residuals @ residuals) / freedom))
 
     margin = stats.t.ppf(0.975, n_groups - 1) * np.sqrt(variance(outcome_left - gap * member_left)) / spread
-    understatement = (variance(outcome_left) / plain) ** 0.5 if (plain := clustered(outcome_left)) else 1.0
+    plain = clustered(outcome_left)
+    understatement = (variance(outcome_left) / plain) ** 0.5 if plain else 1.0
     margin = margin if np.ptp(outcome) else np.nan
     bounds = float(gap - margin), float(gap + margin)
     return AdjustedGap(float(gap), *bounds, member_left * outcome_left, max(1.0, understatement))
@@ -119,7 +122,8 @@ def reach(
     An effect that is already shown to be below `worth` needs none: NaN.
     """
     one, several, power = stats.norm.ppf([1 - ALPHA, 1 - ALPHA / max(1, len(effect)), 0.8])
-    to_show, to_exclude = effect / (several + power), (worth - effect) / (one + power)
+    to_show = effect / (several + power)
+    to_exclude = (worth - effect) / (one + power)
     needed = count * np.maximum((error / np.maximum(to_show, to_exclude)) ** 2, 1.5)
     digits = 10 ** np.floor(np.log10(needed) - 1)
     high = effect + one * error

@@ -21,7 +21,8 @@ MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Ins
 
 
 def ours(lens: al.Lens, encoder: Encoder, questions: al.Questions) -> tuple[Activations, list[al.Answer]]:
-    found, answers = {}, []
+    found = {}
+    answers = []
     for part in shard_questions(questions, encoder.prompt, lens._together):
         shard = answer_and_measure(lens, encoder, part, SETTINGS, cuts="random")
         answers += shard.answers
@@ -45,7 +46,8 @@ def best_rate(lens: al.Lens) -> float:
 
 def needed_tokens(answers: Sequence[al.Answer]) -> tuple[int, int]:
     """The tokens to compute if only the prompt's prefix is shared, and if every common beginning is."""
-    per_question, distinct = answers[0].spans["question"][0], set()
+    per_question = answers[0].spans["question"][0]
+    distinct = set()
     for answer in answers:
         per_question += len(answer.ids) - answer.spans["question"][0]
         distinct |= {(answer.ids[: at + 1], ()) for at in range(len(answer.ids))}
@@ -72,7 +74,8 @@ def median_time(work: Callable[[], object], repeats: int) -> tuple[object, float
 
 
 def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
-    encoder, n = Encoder(lens.tokenizer, al.Prompt.few_shot()), len(questions)
+    encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
+    n = len(questions)
     (expected, answers), seconds = median_time(lambda: ours(lens, encoder, questions), options.repeats)
     print(f"\n{lens.name} on {n} questions from {questions.name}\n  anchor-lens {1000 * seconds / n:.1f} ms a question")
 
@@ -103,7 +106,8 @@ def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], 
 
 def count(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
     """With as many tokens in a pass, and questions in a batch, as suit a GPU."""
-    encoder, lens._adapter.pass_tokens = Encoder(lens.tokenizer, al.Prompt.few_shot()), 2048
+    encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
+    lens._adapter.pass_tokens = 2048
     print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
     with counting(lens._adapter.network) as counts:
         ours(lens, encoder, questions)
@@ -117,7 +121,8 @@ def count(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], op
 
 def halve(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
     """bfloat16 against float32, on the questions that all three answer alike."""
-    encoder, found = Encoder(lens.tokenizer, al.Prompt.few_shot()), {}
+    encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
+    found = {}
     print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
     for own in (lens, al.Lens.load(lens.name, device=options.device, dtype="bfloat16")):
         own.check()
@@ -126,7 +131,8 @@ def halve(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], op
         found[own.dtype, "said"] = {answer.question.id: answer.ids for answer in answers}
         print(f"  {own.dtype}: {describe(counts)}", flush=True)
     rival = rivals.Batched(lens.name, options.device, options.batch, torch.bfloat16)
-    theirs, exact = rival(encoder, questions), found[torch.float32]
+    theirs = rival(encoder, questions)
+    exact = found[torch.float32]
     said = found[torch.float32, "said"], found[torch.bfloat16, "said"], rival.said
     keys = [key for key in exact if len({own.get(key[0]) for own in said}) == 1]
     for name, rounded in (("anchor-lens", found[torch.bfloat16]), ("batched", theirs)):

@@ -32,12 +32,16 @@ class _Transfers(TorchFunctionMode):
 
     def __init__(self, counts: Counter) -> None:
         super().__init__()
-        self._counts, self.is_deep = counts, False
+        self._counts = counts
+        self.is_deep = False
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        name, given = getattr(func, "__name__", ""), tree_leaves((args, kwargs or {}))
-        tensors, result = [own for own in given if isinstance(own, Tensor)], func(*args, **kwargs or {})
-        placed, resides = any(isinstance(own, torch.device) for own in given), any(map(_resides, tensors))
+        name = getattr(func, "__name__", "")
+        given = tree_leaves((args, kwargs or {}))
+        tensors = [own for own in given if isinstance(own, Tensor)]
+        result = func(*args, **kwargs or {})
+        placed = any(isinstance(own, torch.device) for own in given)
+        resides = any(map(_resides, tensors))
         if name == "to":
             crosses = not _resides(args[0]) and (placed or resides)
         elif name in (

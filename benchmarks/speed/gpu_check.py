@@ -48,7 +48,8 @@ def main() -> None:
     parser.add_argument("--shape", action="append", choices=SHAPES)
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
-    tokenizer, questions = train_tokenizer(), al.load_questions("geography", limit=192)
+    tokenizer = train_tokenizer()
+    questions = al.load_questions("geography", limit=192)
     encoder = FixedLength(tokenizer, replace(al.Prompt.few_shot(), stop=("\0\0",)))
     for name in options.shape or ["SmolLM2-135M", "Llama-3-8B"]:
         sizes, dtype = SHAPES[name]
@@ -58,10 +59,8 @@ def main() -> None:
             model = transformers.AutoModelForCausalLM.from_config(
                 config, dtype=dtype, attn_implementation="sdpa"
             ).eval()
-        lens, rival = (
-            al.Lens(model, tokenizer=tokenizer, name=name),
-            rivals.Batched(model, options.device, len(questions)),
-        )
+        lens = al.Lens(model, tokenizer=tokenizer, name=name)
+        rival = rivals.Batched(model, options.device, len(questions))
         print(f"{name} in {dtype}: {lens.check()}", flush=True)
         (found, answers), ours = compare.median_time(lambda lens=lens: compare.ours(lens, encoder, questions), 3)
         expected, theirs = compare.median_time(lambda rival=rival: rival(encoder, questions), 3)

@@ -58,7 +58,8 @@ def plain(model: str, device: str, questions: list[al.Question], prompt: al.Prom
 
 
 def measure(side, *arguments) -> tuple[float, float]:
-    work, started = side(*arguments), time.perf_counter()
+    work = side(*arguments)
+    started = time.perf_counter()
     work()
     peak = (
         torch.cuda.max_memory_allocated()
@@ -76,7 +77,8 @@ def main() -> None:
     parser.add_argument("--reply", type=int, default=500)
     parser.add_argument("--batch", type=int, default=8)
     options = parser.parse_args()
-    tokenizer, template = AutoTokenizer.from_pretrained(options.model), "Q: {question}\nA:"
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    template = "Q: {question}\nA:"
     with_context = al.Prompt("{context}\n" + template, stop=(), max_new_tokens=NEW_TOKENS)
     cases = {f"a context of {n}": (asked(tokenizer, 1, n), with_context) for n in options.contexts}
     if options.reply:

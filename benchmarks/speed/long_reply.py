@@ -23,7 +23,8 @@ def measure(model: str, n_tokens: int, as_reply: bool) -> tuple[float, float]:
     lens.answer([al.Question(QUESTION, "Lima", prediction="Lima")])
     facts = " ".join(f"{question.text} {question.gold[0]}." for question in al.load_questions("geography"))
     text = lens.tokenizer.decode(lens.tokenizer(facts, verbose=False).input_ids[:n_tokens])
-    process, finished = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    finished = threading.Event()
     sizes = [process.memory_info().rss]
 
     def watch() -> None:

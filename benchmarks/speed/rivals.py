@@ -27,11 +27,13 @@ class Batched:
             AutoModelForCausalLM.from_pretrained(model, dtype=dtype, attn_implementation="sdpa") if is_name else model
         )
         self.said: dict[str, tuple[int, ...]] = {}
-        self.device, self.size = self.model.to(device).device, size
+        self.device = self.model.to(device).device
+        self.size = size
 
     def forward(self, at: Tensor, **inputs: Any) -> tuple[Tensor, Tensor]:
         """The last hidden states, and every layer's MLP output at each row's position `at`."""
-        taken, rows = [], torch.arange(len(at), device=self.device)
+        taken = []
+        rows = torch.arange(len(at), device=self.device)
         with ExitStack() as stack:
             for layer in self.model.model.layers:
                 stack.enter_context(layer.mlp.register_forward_hook(lambda _m, _a, out: taken.append(out[rows, at])))
@@ -44,7 +46,8 @@ class Batched:
         answers = []
         for batch in sorted_batches([encoder.encode(question) for question in questions], self.size):
             for example, ids, ended, steps in self.generate(encoder, batch):
-                if answer := finish(encoder, example, ids, ended):
+                answer = finish(encoder, example, ids, ended)
+                if answer:
                     found[answer.question.id, "clean"] = steps[read_position(answer) - len(example.ids) + 1]
                     answers.append(answer)
                     self.said[answer.question.id] = answer.ids
@@ -60,13 +63,16 @@ class Batched:
         padded = encoder.tokenizer.pad(
             {"input_ids": [list(e.ids) for e in batch]}, padding_side="left", return_tensors="pt"
         ).to(self.device)
-        ids, mask, cache = padded["input_ids"], padded["attention_mask"], DynamicCache()
+        ids = padded["input_ids"]
+        mask = padded["attention_mask"]
+        cache = DynamicCache()
         active = [(example, [], []) for example in batch]
         while active:
             positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
             inputs = {"input_ids": ids, "attention_mask": mask, "position_ids": positions, "past_key_values": cache}
             hidden, taken = self.forward(ids.new_full((len(ids),), -1), **inputs, use_cache=True)
-            tokens, going = self.model.lm_head(hidden[:, -1]).argmax(dim=1), []
+            tokens = self.model.lm_head(hidden[:, -1]).argmax(dim=1)
+            going = []
             for row, ((example, said, steps), token) in enumerate(zip(active, tokens.tolist(), strict=True)):
                 steps.append(taken[row])
                 ended = token == encoder.tokenizer.eos_token_id
@@ -77,7 +83,8 @@ class Batched:
                     going.append(row)
             if len(going) < len(active):
                 cache.batch_select_indices(ids.new_tensor(going))
-            active, ids = [active[row] for row in going], tokens[going, None]
+            active = [active[row] for row in going]
+            ids = tokens[going, None]
             mask = torch.nn.functional.pad(mask[going], (0, 1), value=1)
 
 
@@ -105,14 +112,17 @@ def loop(bridge: Any, encoder: Encoder, questions: Sequence[al.Question]) -> Act
     names = [f"blocks.{layer}.hook_mlp_out" for layer in range(bridge.cfg.n_layers)]
     device = next(bridge.parameters()).device
     for question in questions:
-        example, said, cache = encoder.encode(question), [], DynamicCache()
+        example = encoder.encode(question)
+        said = []
+        cache = DynamicCache()
         new = list(example.ids)
         while not encoder.reply(said).stopped and len(said) <= encoder.prompt.max_new_tokens:
             new = [int(bridge(torch.tensor([new], device=device), past_key_values=cache)[0, -1].argmax())]
             if new[0] == encoder.tokenizer.eos_token_id:
                 break
             said += new
-        if not (answer := finish(encoder, example, said, new[0] == encoder.tokenizer.eos_token_id)):
+        answer = finish(encoder, example, said, new[0] == encoder.tokenizer.eos_token_id)
+        if not answer:
             continue
         ids, _ = masked_batch([answer], "exact_question", device)
         _, clean = bridge.run_with_cache(ids, names_filter=names, stop_at_layer=len(names))
@@ -120,7 +130,8 @@ def loop(bridge: Any, encoder: Encoder, questions: Sequence[al.Question]) -> Act
         for cut, span in CUTS.items():
             if not answer.spans[span]:
                 continue
-            hidden, curve = ~masked_batch([answer], span, device)[1], []
+            hidden = ~masked_batch([answer], span, device)[1]
+            curve = []
             for layer, name in enumerate(names):
                 hooks = [
                     (f"blocks.{earlier}.attn.hook_attn_scores", lambda x, hook, h=hidden: x.masked_fill(h, -torch.inf))

@@ -24,7 +24,8 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    tokenizer, chance = AutoTokenizer.from_pretrained(options.model), random.Random(0)
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    chance = random.Random(0)
     with torch.device(options.device):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(options.model), dtype=torch.float32)
     taught = al.load_questions(options.data)[::2]

@@ -107,7 +107,8 @@ def pathways(
         probe=chosen["probe"], balance=chosen.get("balance"), folds=folds, probe_c=probe_c, shuffles=shuffles
     )
     probed = probed_layers(lens, settings)
-    require_enough(kept := usable(answers, settings))
+    kept = usable(answers, settings)
+    require_enough(kept)
     assign_folds(related_groups([answer.question for answer in kept]), folds, seed)  # too many folds fail now
     # A list of donors follows the answers as given, and the analysis will leave some of those out.
     hooks = [h.matched(answers) if isinstance(h, Hook) and isinstance(h.donors, Sequence) else h for h in listed(hooks)]
@@ -134,13 +135,15 @@ def analyse(
     """Everything after the model: probes, curves, gaps and claims. Activations from an old run bring their `rules`."""
     require_enough(measured.answers)
     made_by = distinct_methods(measured.answers)
-    scores, layers = fit_and_score(measured, probing), measured.layers
+    scores = fit_and_score(measured, probing)
+    layers = measured.layers
     cohort = Cohort(measured.answers, layers, scores.clean, scores.cut[0], measured.seed)
     refusals = {"idk_rate": 100 * measured.read("refusal", 0), "idk_probability": 100 * measured.read("refusal", 1)}
     tables = tabulate(measured, cohort, scores, refusals, probing)
     kind = f"{probing.name}, balanced" if probing.balance else probing.name
     tables = replace(tables, overview=tables.overview.assign(probe=kind))
-    rows, half = {answer.id: row for row, answer in enumerate(cohort.answers)}, len(layers) // 2
+    rows = {answer.id: row for row, answer in enumerate(cohort.answers)}
+    half = len(layers) // 2
     linear = all(probe.linear is not None for own in scores.probes.values() for probe in own)
     signature = Signature.of_answers(
         cohort.answers, measured.reference, measured.settings.site, measured.settings.at, layers

@@ -42,7 +42,8 @@ def truth_claim(
     paired = ~np.isnan(excess[:, 0])
     if paired.sum() < MIN_GROUP:
         return _untestable("truth", cohort, int(paired.sum()))
-    observed, shuffled = 100 * excess[paired].mean(axis=0), 100 * shuffled_excess
+    observed = 100 * excess[paired].mean(axis=0)
+    shuffled = 100 * shuffled_excess
     pvalues = np.where(observed > 0, max_null_pvalues(observed, shuffled), 1.0)
     error = np.maximum(_error(cohort, excess), shuffled.std(axis=0))
     return _rows("truth", cohort, observed, float(shuffled.max()), pvalues, observed - shuffled.mean(axis=0), error)
@@ -61,7 +62,8 @@ def groups_claim(cohort: Cohort, gaps: pd.DataFrame) -> pd.DataFrame:
     accuracy = gaps[(gaps["measure"] == "accuracy") & gaps["p_value"].notna()].dropna(subset="high")
     accuracy = accuracy.sort_values("p_value", kind="stable").drop_duplicates("layer")
     accuracy = accuracy.set_index("layer").reindex(list(cohort.layers))
-    gap, error = accuracy["gap"].abs().to_numpy(), (accuracy["high"] - accuracy["low"]).to_numpy() / _WIDTH
+    gap = accuracy["gap"].abs().to_numpy()
+    error = (accuracy["high"] - accuracy["low"]).to_numpy() / _WIDTH
     tested = (found[name].to_numpy(dtype=float) for name in ("gap", "gap_raw", "p_value"))
     return _rows("groups", cohort, next(tested), next(tested), next(tested), gap, error)
 
@@ -70,7 +72,8 @@ def information_claim(cohort: Cohort, information: Information | None) -> pd.Dat
     """One test for all layers together. If it passes, the layers named are those that lose more than the control."""
     if information is None:
         return _rows("information", cohort)
-    (loss, control), (beyond, error, p_value) = information.losses(), information.evidence()
+    (loss, control) = information.losses()
+    (beyond, error, p_value) = information.evidence()
     rows = _rows("information", cohort, loss, control, p_value, np.array([beyond]), np.array([error]))
     return rows.assign(supported=rows["supported"] & ((loss > np.fmax(control, 0)) | (loss == loss.max())))
 

@@ -111,7 +111,8 @@ def effect_rows(
 ) -> pd.DataFrame:
     """A row for each example and layer at which `after` was measured."""
     rows, columns = np.nonzero(~np.isnan(after))
-    before, after = cohort.clean[rows, columns], after[rows, columns]
+    before = cohort.clean[rows, columns]
+    after = after[rows, columns]
     return pd.DataFrame(
         {
             "id": np.array([answer.id for answer in cohort.answers], dtype=object)[rows],
@@ -142,12 +143,16 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
     The raw gap is taken among all rows. The adjusted ones are taken within each clean verdict, and
     their p-values allow for every layer, verdict and outcome in this call.
     """
-    records, tested, evidence, discounts = [], [], [], []
+    records = []
+    tested = []
+    evidence = []
+    discounts = []
     for measure, outcome in outcomes.items():
         values = np.broadcast_to(outcome.reshape(len(outcome), -1), cohort.clean.shape)
         raw = cohort.bootstrap.difference(values, cohort.q_anchored, ~cohort.q_anchored)
         for column, layer in enumerate(cohort.layers):
-            known, member = ~np.isnan(values[:, column]), cohort.q_anchored[:, column]
+            known = ~np.isnan(values[:, column])
+            member = cohort.q_anchored[:, column]
             if not known.any():
                 continue
             record = {"experiment": experiment, "measure": measure, "layer": layer}
@@ -161,7 +166,8 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
                 if min(sizes.values()) < MIN_GROUP:
                     continue
                 basis = covariates(cohort.clean[rows, column], cohort.relations[rows])
-                if found := adjusted_gap(values[rows, column], member[rows], basis, cohort.groups[rows]):
+                found = adjusted_gap(values[rows, column], member[rows], basis, cohort.groups[rows])
+                if found:
                     records[-1] |= {"gap": found.value, "low": found.low, "high": found.high}
                     tested.append(len(records) - 1)
                     evidence.append(np.zeros(len(rows)))

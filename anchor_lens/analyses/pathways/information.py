@@ -41,7 +41,8 @@ def refit(
     clean_logits: Float[ndarray, " row"],
 ) -> Float[ndarray, "series row"]:
     """Held-out log-odds for each of `SERIES`. All are fitted on the rows with a random cut, and NaN elsewhere."""
-    rows, logits = ~np.isnan(cuts[1][:, 0]), np.full((len(SERIES), len(folds)), np.nan)
+    rows = ~np.isnan(cuts[1][:, 0])
+    logits = np.full((len(SERIES), len(folds)), np.nan)
     if _is_testable(labels[rows, 0]) and len(set(folds[rows])) > 1:
         for features, series in ((cuts[1][rows], [1, 3]), (cuts[0][rows], [2, 4])):
             logits[np.ix_(series, rows)] = cross_fit(features, labels[rows], folds[rows], settings).logits(features).T
@@ -71,10 +72,13 @@ class Information:
         Only answers of one fold are compared, since the folds' intercepts would pull a weak probe below chance. The
         letter is also judged within each grade, so that truth cannot help it.
         """
-        if not (rows := ~np.isnan(logits[0, :, 0])).any():
+        rows = ~np.isnan(logits[0, :, 0])
+        if not rows.any():
             return None
-        bootstrap, correct = Bootstrap(cohort.groups[rows], cohort.seed), cohort.correct[rows]
-        letters, folds = first_letters(cohort.answers)[rows], folds[rows]
+        bootstrap = Bootstrap(cohort.groups[rows], cohort.seed)
+        correct = cohort.correct[rows]
+        letters = first_letters(cohort.answers)[rows]
+        folds = folds[rows]
         aucs = [bootstrap.resampled_auc(own[rows], correct, folds) for own in logits[:3]]
         aucs += [bootstrap.resampled_auc(own[rows], letters, 2 * folds + correct) for own in logits[3:]]
         plain = out_of_fold(surface[rows], correct, folds)[:, None]

@@ -65,22 +65,28 @@ def paired_excess(
 
 
 def fit_and_score(measured: Measured, settings: ProbeSettings) -> Scores:
-    read, correct, seed = measured.read, measured.correct, measured.seed
+    read = measured.read
+    correct = measured.correct
+    seed = measured.seed
     require_both_classes(correct)
     folds, other_folds = (assign_folds(measured.groups, settings.folds, seed, draw) for draw in range(2))
     require_both_classes(correct, folds)
     # One shuffle serves all layers, so that its maximum over layers is comparable with the real one.
-    stream, real = random_stream(seed, "shuffles"), [1, *(OTHER_STRENGTHS if settings.probe == "logistic" else ())]
-    n_real, names = len(real), cut_names(measured.settings)
+    stream = random_stream(seed, "shuffles")
+    real = [1, *(OTHER_STRENGTHS if settings.probe == "logistic" else ())]
+    n_real = len(real)
+    names = cut_names(measured.settings)
     labels = np.column_stack([correct] * n_real + [stream.permutation(correct) for _ in range(settings.shuffles)])
     with_letters = np.column_stack([correct, first_letters(measured.answers)])
 
     def score_layer(index: int) -> tuple[list[Probe], dict[str, ndarray]]:
-        clean, prompt = read("clean", index), read("prompt", index)
+        clean = read("clean", index)
+        prompt = read("prompt", index)
         cuts = [read(name, index) for name in names]
         fit = cross_fit(clean, labels, folds, settings, np.array(real + [1] * settings.shuffles, dtype=float))
         other = cross_fit(clean, correct[:, None], other_folds, settings)
-        before, after = fit.logits(clean), np.stack([fit.logits(cut) for cut in cuts])
+        before = fit.logits(clean)
+        after = np.stack([fit.logits(cut) for cut in cuts])
         excess = paired_excess(before, after)[:, n_real:]
         splits = [flips(before, after[0])[:, 1:n_real], flips(other.logits(clean), other.logits(cuts[0]))]
         lengths = np.maximum(np.linalg.norm(clean, axis=1), np.finfo(np.float32).tiny)
@@ -96,7 +102,8 @@ def fit_and_score(measured: Measured, settings: ProbeSettings) -> Scores:
             "other_splits": np.hstack(splits).T == 1,
             "refitted": refit(clean, cuts, with_letters, folds, settings, before[:, 0]),
         }
-        if (again := measured.rebatched(index)) is not None:
+        again = measured.rebatched(index)
+        if again is not None:
             found["rebatched"] = fit.logits(again)[:, 0]
         # Copies, since a view would keep every shuffle alive.
         return [deepcopy(own[0]) if own[0].linear is not None else own[0] for own in fit.probes], deepcopy(found)
@@ -134,7 +141,8 @@ def probe_quality(cohort: Cohort, scores: Scores) -> tuple[list[pd.DataFrame], d
     chosen = np.nan_to_num(scores.inner_auc).argmax(axis=1)
     picks = chosen[scores.folds][:, None]
     held_out = np.take_along_axis(cohort.clean, picks, axis=1)
-    best, usual = estimate(held_out), int(np.bincount(chosen).argmax())
+    best = estimate(held_out)
+    usual = int(np.bincount(chosen).argmax())
     headline = {
         "best_layer": cohort.layers[usual],
         "auc": float(best.value[0]),
@@ -168,7 +176,8 @@ def on_answer(answer: Answer, scores: Sequence[float], name: str = "answer") -> 
 
 def surface_features(graded: Graded) -> Float[ndarray, "row feature"]:
     """Relation, popularity and lengths: what can be known without looking inside the model."""
-    popularity, relations = graded.log_popularity, graded.relations
+    popularity = graded.log_popularity
+    relations = graded.relations
     lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in graded.answers]
     one_hot = relations[:, None] == np.unique(relations)
     return np.column_stack([one_hot, np.nan_to_num(popularity), np.isnan(popularity), np.log1p(lengths)])

@@ -70,7 +70,8 @@ def measure(
     if workspace is None:
         workspace = lens._workspace()
         answers = _rescored(lens, workspace, answers, settings)
-    layers, at = probed_layers(lens, settings), span(settings.at).last()
+    layers = probed_layers(lens, settings)
+    at = span(settings.at).last()
     rows = [row for row, answer in enumerate(answers) if unmeasurable(answer, settings) is None]
     items = list(answers)
     for row in rows:
@@ -113,13 +114,18 @@ def measure(
     if cuts != "none":
         arrays["knockout"], arrays["knockout.attention"] = knock_out(usable, span(settings.keys), weights)
     for draw in range(settings.draws) if cuts in ("random", "all") else ():
-        name, how = random_name(draw), (settings.keys, lens.tokenizer, lens.context_length, settings.seed, draw)
+        name = random_name(draw)
+        how = (settings.keys, lens.tokenizer, lens.context_length, settings.seed, draw)
         after, removed = knock_out({row: own for row, own in usable.items() if own.spans[name]}, span(name), weights)
-        if longer := {row: edited for row, own in usable.items() if (edited := with_unrelated(own, *how))}:
-            before, own_rows = activations(longer, at), list(longer)
+        longer = {row: edited for row, own in usable.items() if (edited := with_unrelated(own, *how))}
+        if longer:
+            before = activations(longer, at)
+            own_rows = list(longer)
             cut, lost = knock_out(longer, span(INSERTED), attention(longer))
-            after[:, own_rows], removed[:, own_rows] = (arrays["clean"] + cut - before)[:, own_rows], lost[:, own_rows]
-        arrays[name], arrays[f"{name}.attention"] = after, removed
+            after[:, own_rows] = (arrays["clean"] + cut - before)[:, own_rows]
+            removed[:, own_rows] = lost[:, own_rows]
+        arrays[name] = after
+        arrays[f"{name}.attention"] = removed
 
     arrays["refusal"] = np.full((2, len(items)), np.nan)
     if isinstance(settings.refusal_prompt, Prompt):

@@ -46,7 +46,8 @@ def control_pool(example: Example, keys: Span | str, tokenizer: Any) -> list[int
         letters = (c.isalnum() or c == "\N{REPLACEMENT CHARACTER}" for c in tokenizer.decode([token]))
         return any(letters) and token not in special
 
-    special, cut = set(tokenizer.all_special_ids), set(span(keys).positions(example))
+    special = set(tokenizer.all_special_ids)
+    cut = set(span(keys).positions(example))
     lead = [at for at in example.spans.get("answer", ()) if at < min(example.spans.get("exact_answer", ()), default=0)]
     fields = [list(example.spans.get(name, ())) for name in _FIELDS]
     parts: list[Iterable[int]] = [own for own in (*fields, lead) if not cut.isdisjoint(own)]
@@ -58,7 +59,8 @@ def random_span(example: Example, keys: Span | str, tokenizer: Any, seed: int, d
     """A draw that depends on the seed and the question alone, not on its batch or shard."""
     if span(keys) == span("answer_sentence"):  # scattered words would disturb the passage in another way
         return example.named_span("other_sentence")
-    pool, count = control_pool(example, keys, tokenizer), len(span(keys).positions(example))
+    pool = control_pool(example, keys, tokenizer)
+    count = len(span(keys).positions(example))
     if len(pool) < count or _is_whole(example, keys):
         return Positions(reason=TOO_FEW)
     stream = random_stream(seed, "control", example.id, draw)
@@ -66,7 +68,8 @@ def random_span(example: Example, keys: Span | str, tokenizer: Any, seed: int, d
 
 
 def _is_whole(example: Example, keys: Span | str) -> bool:
-    cut, named = set(span(keys).positions(example)), span(keys).names() & {"prompt", *_FIELDS}
+    cut = set(span(keys).positions(example))
+    named = span(keys).names() & {"prompt", *_FIELDS}
     return any(cut.issuperset(example.spans[name]) for name in named)
 
 

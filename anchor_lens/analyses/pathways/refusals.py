@@ -45,10 +45,12 @@ def ask_again(
     unsaid = [(example, REFUSAL) for example, known in zip(examples, said, strict=True) if not known]
     scored = iter(score_replies(workspace, encoder, unsaid))
 
-    spoken, probability = np.full(len(questions), np.nan), np.full(len(questions), np.nan)
+    spoken = np.full(len(questions), np.nan)
+    probability = np.full(len(questions), np.nan)
     for row, reply, phrase, known in zip(rows, replies, phrases, said, strict=True):
         probability[row] = np.exp(sum((reply if known else next(scored)).logprobs[: len(phrase)]))
-        if (answer := encoder.reply(reply.ids).answer) and answer[0] < answer[1]:
+        answer = encoder.reply(reply.ids).answer
+        if answer and answer[0] < answer[1]:
             spoken[row] = is_refusal(encoder.decode(reply.ids)[slice(*answer)])
     return spoken, probability
 

@@ -142,7 +142,8 @@ class PathwayResult(Results):
         Returns:
             The log-odds, shaped like `clean`, with NaN in the rows of the examples that were not given.
         """
-        chosen, logits = list(self.examples if examples is None else examples), np.full(self.clean.shape, np.nan)
+        chosen = list(self.examples if examples is None else examples)
+        logits = np.full(self.clean.shape, np.nan)
         bound = bind_hooks(hooks, chosen)
         for shard in track(shard_examples(chosen), "Probing", "shard"):
             activations = lens.read(shard, self.settings.site, self.settings.at, layers=self.layers, hooks=bound)
@@ -167,7 +168,8 @@ class PathwayResult(Results):
         """
         if not (isinstance(cut, Hook) and is_knockout(cut)):
             raise AnchorLensError("A random control is matched to a cut from al.hooks.knockout, which this is not.")
-        chosen, keys = list(self.examples if examples is None else examples), cut.arguments["keys"]
+        chosen = list(self.examples if examples is None else examples)
+        keys = cut.arguments["keys"]
         same = [knockout(**{**cut.arguments, "keys": INSERTED}, layers=cut.layers)]
         spans = (random_span(own, keys, lens.tokenizer, self.settings.seed) for own in chosen)
         drawn = [own.with_spans(**{INSERTED: at}) for own, at in zip(chosen, spans, strict=True) if at]
@@ -189,7 +191,8 @@ class PathwayResult(Results):
         Returns:
             The log-odds under each intervention, with NaN in the rows of the examples that were not given.
         """
-        one, chosen = self.at_layer(), list(examples)
+        one = self.at_layer()
+        chosen = list(examples)
         bound = [bind_hooks(hooks, chosen) for hooks in interventions]
         logits = np.full((len(self.examples), len(bound)), np.nan)
         for cached, batch in lens.sweep(chosen):

@@ -58,7 +58,8 @@ def unmeasurable(answer: Answer, settings: MeasureSettings) -> str | None:
         return "graded truncated"
     for wanted in (span(settings.keys), span(settings.at)):
         for name in sorted(wanted.names()):
-            if not (found := answer.named_span(name)):
+            found = answer.named_span(name)
+            if not found:
                 return f"no {name}: {found.reason}"
         if not wanted.positions(answer):
             return f"span {wanted} is empty"
@@ -151,7 +152,8 @@ def require_enough(kept: Answers) -> None:
 
 def describe_answers(measured: Measured) -> Results:
     """The tables that hold even when no probe can be fitted."""
-    answers, kept = measured.given, measured.answers
+    answers = measured.given
+    kept = measured.answers
     correct = int(correctness(answers).sum())
     with_key = [answer for answer in answers if _has_key(answer)]
     graded = sum(answer.grade not in UNGRADABLE for answer in with_key)
@@ -168,7 +170,8 @@ def describe_answers(measured: Measured) -> Results:
         overview[f"span_coverage_{grade}"] = 100 * sum(found) / len(found) if found else np.nan
     frame = answers.to_frame()
     frame["excluded"] = pd.Series([kept.excluded.get(answer.id) for answer in answers], dtype="string")
-    if labelled_elsewhere := sum(answer.question.correct is not None for answer in answers):
+    labelled_elsewhere = sum(answer.question.correct is not None for answer in answers)
+    if labelled_elsewhere:
         overview["labelled_elsewhere"] = labelled_elsewhere
     overview |= _by_position(frame)
     return Results(
@@ -185,7 +188,8 @@ def _by_position(answers: pd.DataFrame) -> dict[str, int | float]:
     for letter in LETTERS[: max(map(len, answers.get("choices", ())), default=0)]:
         grades = answers.loc[answers["gold_letter"] == letter, "grade"]
         right = grades[~grades.isin(UNGRADABLE)] == Grade.CORRECT.value
-        columns[f"answered_{letter}"], columns[f"accuracy_{letter}"] = len(right), 100 * right.mean()
+        columns[f"answered_{letter}"] = len(right)
+        columns[f"accuracy_{letter}"] = 100 * right.mean()
         columns[f"chosen_{letter}"] = int((answers["chosen_letter"] == letter).sum())
     return columns
 

@@ -53,14 +53,16 @@ def tabulate(
     refusals: dict[str, ndarray],
     probing: ProbeSettings,
 ) -> Results:
-    described, settings = describe_answers(measured), measured.settings
+    described = describe_answers(measured)
+    settings = measured.settings
 
     def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
 
     outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
     headline: Mapping[str, Any]
-    (aucs, headline), gaps = probe_quality(cohort, scores), pathway_gaps(cohort, outcomes, "pathways")
+    (aucs, headline) = probe_quality(cohort, scores)
+    gaps = pathway_gaps(cohort, outcomes, "pathways")
     refusal_rates = {
         f"{name}_{grade}": pd.Series(values[rows]).mean()
         for name, values in refusals.items()
@@ -103,14 +105,16 @@ def tabulate(
         *stability_curves(cohort, scores),
         *(information.curves() if information else ()),
     ]
-    notes, floor = list(cautions(cohort, settings, probing, refusals["idk_rate"])), []
+    notes = list(cautions(cohort, settings, probing, refusals["idk_rate"]))
+    floor = []
     if choice:
         notes.append(describe_choice(choice))
         headline = {**headline, "refusal_prompt": choice.name}
     if scores.rebatched is not None:
         rates = 100 * flips(cohort.clean, scores.rebatched)
         curves.append(curve("flip_rate", "rebatched", cohort.layers, cohort.bootstrap.rate(rates)))
-        floor, by_layer = [effect_rows(cohort, "rebatched", scores.rebatched)], np.nanmean(rates, axis=0)
+        floor = [effect_rows(cohort, "rebatched", scores.rebatched)]
+        by_layer = np.nanmean(rates, axis=0)
         notes.append(
             f"In this precision, rounding in other batches alone flips {by_layer.mean():.1f}% of verdicts, and at most "
             f"{by_layer.max():.1f}% (layer {cohort.layers[by_layer.argmax()]}). The knockout flips "
@@ -139,7 +143,8 @@ def knockout_curves(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> Ite
             estimate = cohort.bootstrap.mean(delta_p(cohort.clean, after), members)
             yield curve("delta_p", series, cohort.layers, estimate, pathway)
 
-    flipped, excess = flips(cohort.clean, cut), paired_excess(cohort.clean, cut)
+    flipped = flips(cohort.clean, cut)
+    excess = paired_excess(cohort.clean, cut)
     for series, values in (("knockout", flipped[0]), ("random", flipped[1:].mean(axis=0))):
         yield curve("flip_rate", series, cohort.layers, cohort.bootstrap.rate(100 * values, ~np.isnan(excess)))
     yield curve("flip_rate", "difference", cohort.layers, cohort.bootstrap.mean(100 * excess))
@@ -147,7 +152,8 @@ def knockout_curves(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> Ite
 
 def outcome_curves(cohort: Cohort, outcomes: Mapping[str, ndarray]) -> Iterator[pd.DataFrame]:
     """Each outcome by pathway, beside the split that the knockout's shifts give when dealt out at random."""
-    stream, shifts = random_stream(cohort.seed, "shifts"), cohort.knocked_out - cohort.clean
+    stream = random_stream(cohort.seed, "shifts")
+    shifts = cohort.knocked_out - cohort.clean
     chance = np.zeros_like(shifts)
     for _ in range(PERMUTATIONS):
         chance += flips(cohort.clean, cohort.clean + stream.permutation(shifts)) / PERMUTATIONS
@@ -158,7 +164,8 @@ def outcome_curves(cohort: Cohort, outcomes: Mapping[str, ndarray]) -> Iterator[
         for (pathway, members), weights in zip(
             by_pathway(cohort.q_anchored).items(), (chance, 1 - chance), strict=True
         ):
-            real, permuted = average(values, members), _weighted_mean(values, weights)
+            real = average(values, members)
+            permuted = _weighted_mean(values, weights)
             for series, estimate in (("knockout", real), ("permuted", permuted)):
                 if measure == "log_popularity":
                     yield curve("popularity", series, cohort.layers, _geometric(estimate), pathway)
@@ -201,17 +208,20 @@ def cautions(
         yield f"At {settings.at}, the probe has not seen the exact answer in {unseen} of {total} examples."
     if settings.site in ("resid_pre", "q", "k", "v") and 0 in cohort.layers:
         yield f"{settings.site} of layer 0 comes before any attention, so all examples there are A-Anchored."
-    if (rarer := int(min(cohort.correct.sum(), (~cohort.correct).sum()))) < MIN_GROUP:
+    rarer = int(min(cohort.correct.sum(), (~cohort.correct).sum()))
+    if rarer < MIN_GROUP:
         yield f"The rarer grade has only {rarer} answers, so the probes are unreliable."
     later = cohort.q_anchored[:, len(cohort.layers) // 2 :].sum(axis=0)
-    if gaps := int((np.minimum(later, total - later) < MIN_GROUP).sum()):
+    gaps = int((np.minimum(later, total - later) < MIN_GROUP).sum())
+    if gaps:
         advice = "ask more questions" if probing.balance else f"try {argument('balance', True)}, or more questions"
         yield f"A pathway is too small to draw at {gaps} of the last {len(later)} layers; {advice}."
     if span(settings.keys).names() & {"context", "question", "prompt"} and not any(
         a.spans["random_0"] for a in cohort.answers
     ):
         yield f"All of {settings.keys} is cut, so the control puts as many unrelated tokens before it, and cuts those."
-    if restating := sum(answer.restates_subject for answer in cohort.answers):
+    restating = sum(answer.restates_subject for answer in cohort.answers)
+    if restating:
         yield f"{restating} of {total} answers restate the subject, which carries it past the knockout."
     asked = idk_rate[~np.isnan(idk_rate)]
     if len(asked) and not _EXTREME_RATE < asked.mean() < 100 - _EXTREME_RATE:

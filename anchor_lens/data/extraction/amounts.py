@@ -17,7 +17,8 @@ _DIGITS = re.compile(r"(-?(?:[1-9]\d{0,2}(?:,\d{3})+|(?!00)\d+)(?:\.\d+)?)(?:st|
 
 def read_number(keys: Sequence[str]) -> tuple[str, int] | None:
     """The number that `keys` open with, in digits, and how many of them it takes."""
-    if written := _DIGITS.fullmatch(keys[0]):
+    written = _DIGITS.fullmatch(keys[0])
+    if written:
         value = Decimal(written[1].replace(",", ""))
         scale = SCALES.get(keys[1]) if len(keys) > 1 else None
         digits = f"{value * scale if scale else value:f}"
@@ -35,13 +36,18 @@ def _read_words(keys: Sequence[str]) -> tuple[str, int] | None:
         if value is None:
             break
         if value == 100:
-            group, room = (group or 1) * 100, 100
+            group = (group or 1) * 100
+            room = 100
         elif value > 100:
-            total, group, room = total + (group or 1) * value, 0, 100
+            total = total + (group or 1) * value
+            group = 0
+            room = 100
         elif value < room:
-            group, room = group + value, 10 if value >= 20 else 0
+            group = group + value
+            room = 10 if value >= 20 else 0
         elif taken == 1 and 10 < group <= 20 and value >= 10:  # a year: "nineteen eighty-four"
-            group, room = group * 100 + value, 10 if value >= 20 else 0
+            group = group * 100 + value
+            room = 10 if value >= 20 else 0
         else:
             break
         taken = index + 1
@@ -84,7 +90,8 @@ _AMOUNT = re.compile(
 
 def _numbers(text: str, start: int, end: int) -> Iterator[Amount]:
     for match in _AMOUNT.finditer(text, start, end):
-        if (value := _value(match)) is not None:
+        value = _value(match)
+        if value is not None:
             value = (value + Fraction(bool(match["half"]), 2)) * _FACTORS.get((match["scale"] or "").lower().strip(), 1)
             yield Amount(*match.span(), -value if match["sign"] or match["below"] else value)
 
@@ -143,7 +150,8 @@ def amounts(text: str) -> list[Amount]:
 
 def _formulas(text: str) -> Iterator[tuple[int, int]]:
     for run in _RUN.finditer(re.sub(_EQUALS, lambda match: "\n" * len(match[0]), text)):
-        if (inner := _EDGES.match(text, *run.span())) and inner[1] and _OPERATION.search(inner[1]):
+        inner = _EDGES.match(text, *run.span())
+        if inner and inner[1] and _OPERATION.search(inner[1]):
             yield inner.start(1), inner.end(1) - 2 * bool(re.search(r"[\w)}] [aI]\Z", inner[1][-3:]))
 
 

@@ -57,7 +57,10 @@ class _Reply:
     """A reply, read beside its question."""
 
     def __init__(self, sought: Sought, passage: Passage) -> None:
-        self.sought, self.passage, self.words, self.gaps = sought, passage, passage.words, passage.gaps
+        self.sought = sought
+        self.passage = passage
+        self.words = passage.words
+        self.gaps = passage.gaps
         self.known = [sought.knows(word.key) for word in self.words]
         self.roots = [root(word.key) for word in self.words]
         self.body = self._after_heading()
@@ -83,7 +86,8 @@ class _Reply:
         asides = {offset for match in _ASIDE.finditer(self.passage.text) for offset in range(*match.span())}
         earlier: Counter[Kind] = Counter()
         for chunk in sorted(self._chunks(), key=lambda chunk: chunk.first):
-            span, new = cover(self.passage.words_of(chunk)), self._novelty(chunk)
+            span = cover(self.passage.words_of(chunk))
+            new = self._novelty(chunk)
             is_aside = chunk.first < self.body or span[0] in asides
             is_vague = chunk.kind != "quote" and all(
                 word.key in _VAGUE or word.key in STOP_WORDS for word in self.passage.words_of(chunk)
@@ -108,7 +112,8 @@ class _Reply:
 
     def _echoes(self, chunk: Chunk, is_new: bool) -> _Cues:
         """An answer's sentence restates the question, and the word for what is wanted stands in or beside it."""
-        sought, own = self.sought, self.sentence[chunk.first]
+        sought = self.sought
+        own = self.sentence[chunk.first]
         before = [at for at in self._content(chunk.first - _NEAR, chunk.first) if self.sentence[at] == own]
         after = [at for at in self._content(chunk.last + 1, chunk.last + _NEAR) if self.sentence[at] == own]
         inside = range(chunk.first, chunk.last + 1)
@@ -149,7 +154,8 @@ class _Reply:
 
     def _placement(self, chunk: Chunk) -> _Cues:
         """Answers open a sentence or follow "is", "called" or "written by". Other names and asides do not."""
-        sought, at = self.sought, self._lead(chunk)
+        sought = self.sought
+        at = self._lead(chunk)
         lead = "" if at is None else self.words[at].key
         second, previous = (self.words[at - back].text if at and at >= back else "" for back in (2, 1))
         follows_child = any(
@@ -177,10 +183,12 @@ class _Reply:
 
     def _form(self, chunk: Chunk) -> _Cues:
         """Answers close a clause or are full names. Verbs, and words that describe the next, are not."""
-        head, after = self.words[chunk.last].key, self.words[chunk.last + 1 : chunk.last + 2]
+        head = self.words[chunk.last].key
+        after = self.words[chunk.last + 1 : chunk.last + 2]
         gap = self.gaps[chunk.last + 1].strip() if after else "."
         following = after[0].key if gap in ("", "-") else ""
-        is_name, is_phrase = chunk.kind == "name", chunk.kind == "phrase"
+        is_name = chunk.kind == "name"
+        is_phrase = chunk.kind == "phrase"
         return [
             (0.5, not following),
             (0.5, is_name and chunk.last > chunk.first),
@@ -215,12 +223,14 @@ class _Reply:
         return (is_pair or is_title) and not self.known[left.last] and not self.known[right.first]
 
     def _trimmed(self, chunk: Chunk) -> Chunk:
-        first, last = chunk.first, chunk.last
+        first = chunk.first
+        last = chunk.last
         keys = [word.key for word in self.words[first : last + 1]]
         if chunk.kind == "phrase":
             new = [at for at in range(first, last + 1) if not self.known[at] and self.words[at].key not in _VAGUE]
             # What follows a usual answer is no part of it ("tennis player"), nor is a participle ("drama directed").
-            if members := [at for at in new if self.words[at].key in self.sought.members]:
+            members = [at for at in new if self.words[at].key in self.sought.members]
+            if members:
                 new = [at for at in new if at <= members[0]]
             elif new[1:] and self.gaps[new[-1]] != "-" and self.words[new[-1]].key.endswith(("ed", "ly", "written")):
                 new.pop()

@@ -30,7 +30,8 @@ def bare_answer(question: str, answer: Passage) -> CharRange | None:
     found = answer.words
     if found[0].key in ("yes", "no") and found[1:] and found[1].text.islower() and found[1].key in STOP_WORDS:
         return cover(found[:1])
-    asked, opening = words(question), _opening(answer)
+    asked = words(question)
+    opening = _opening(answer)
     if len(opening) < len(found) and _is_preamble(answer, opening):
         return None
     if len(opening) > 1 and (_has_label(asked, answer, opening) or _is_sentence(asked, opening)):
@@ -93,11 +94,14 @@ def _best_candidate(question: str, answer: Passage) -> CharRange:
 def final_span(question: str, answer: str, choose: Callable[[str, Passage], CharRange]) -> CharRange | None:
     """The exact answer within the reply's final part. `choose` is asked only where that part is a sentence."""
     (start, end), _ = final_part(question, answer)
-    if not (passage := Passage(answer[start:end])).words:
-        start, passage = 0, Passage(answer)
+    passage = Passage(answer[start:end])
+    if not passage.words:
+        start = 0
+        passage = Passage(answer)
     if not passage.words:
         return None
-    bare, result = bare_answer(question, passage), final_amount(question, answer)
+    bare = bare_answer(question, passage)
+    result = final_amount(question, answer)
     # A reply that says what a thing "is called" is no calculation, however many numbers it repeats.
     if result and ("=" in answer or not re.search(r'\b(?:is|was) called (?:the )?["“]', passage.text)):
         # A bare "21 days" keeps its unit.
@@ -113,7 +117,8 @@ def with_signs(text: str, span: CharRange) -> CharRange:
     start, end = span
     if text[start].isdigit() and (sign := re.search(r"(?<!\w)[-−$£€¥]{1,2}\Z", text[max(start - 3, 0) : start])):
         start -= len(sign[0])
-    if sign := re.match(r"%|°|[+#]+(?!\w)", text[end:]):
+    sign = re.match(r"%|°|[+#]+(?!\w)", text[end:])
+    if sign:
         end += sign.end()
     if text[end : end + 1] == ")" and text.count("(", start, end) > text.count(")", start, end):
         end += 1

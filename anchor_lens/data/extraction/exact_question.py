@@ -122,7 +122,8 @@ def _subjects(question: Passage) -> list[Chunk]:
     half = _tokens(question.words) / 2
     quotes = [quote for quote in question.quotes() if _tokens(question.words_of(quote)) < half]
     if not names and not quotes:
-        if (framed := framed_subject(question.words)) and _may_be_name(question, framed):
+        framed = framed_subject(question.words)
+        if framed and _may_be_name(question, framed):
             return [framed, *reversed(chunks)]
         names = _after_property(question)
 
@@ -138,7 +139,9 @@ def _subjects(question: Passage) -> list[Chunk]:
 
 def _title(question: Passage, names: list[Chunk]) -> Chunk | None:
     """A short question has one subject, from its first name to its last: "Gone with the Wind"."""
-    found, first, last = question.words, names[0].first, names[-1].last
+    found = question.words
+    first = names[0].first
+    last = names[-1].last
     if len(found) > _SHORT_QUESTION or QUESTION_WORDS.isdisjoint(word.key for word in found[: min(first, 2)]):
         return None
     between = [word.key for word in found[first:last] if word.text.islower()]

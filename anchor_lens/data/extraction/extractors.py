@@ -82,9 +82,11 @@ def locate_in_answer(question: Question, text: str, extractors: Extractors) -> t
         piece: CharRange | str | None = question.exact_answer
         reason = "the given span is not in the answer"
     elif chosen := question.choices and chosen_option(text, question.choices):
-        piece, reason = chosen[1], "the answer chooses no option"
+        piece = chosen[1]
+        reason = "the answer chooses no option"
     else:
-        piece, reason = extractors.answer(question.text, text), "the extractor found nothing in the answer"
+        piece = extractors.answer(question.text, text)
+        reason = "the extractor found nothing in the answer"
     return next(iter(_ranges(text, [piece] if piece else [])), None), reason
 
 
@@ -100,13 +102,15 @@ def sentences_beside(question: Question, answer: str) -> tuple[CharRange | None,
 
     Of several that hold it, the one that shares most words with the question is taken.
     """
-    context, asked = (question.context or "").strip(), {stem(word) for word in words(question.text)}
+    context = (question.context or "").strip()
+    asked = {stem(word) for word in words(question.text)}
     holds = {place: bool(occurrences(context[slice(*place)], answer)) for place in sentences(context)}
 
     def shared(place: CharRange) -> int:
         return len(asked & {stem(word) for word in words(context[slice(*place)]) if word.key not in FUNCTION_WORDS})
 
-    if (own := max(filter(holds.get, holds), key=shared, default=None)) is None:
+    own = max(filter(holds.get, holds), key=shared, default=None)
+    if own is None:
         return None, None
     others = (place for place, found in holds.items() if not found)
     return own, min(others, key=lambda place: abs(place[1] - place[0] - own[1] + own[0]), default=None)

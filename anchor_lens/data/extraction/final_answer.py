@@ -64,7 +64,8 @@ _COMMENTS = STOP_WORDS | word_set(
 
 def own_end(reply: str) -> int:
     """Where the reply ends, and a question that the model made up begins."""
-    closing, opening = re.search(r"####|\\boxed|(?i:final answer)", reply), len(reply) - len(reply.lstrip())
+    closing = re.search(r"####|\\boxed|(?i:final answer)", reply)
+    opening = len(reply) - len(reply.lstrip())
     declared = _DECLARATION.search(reply, opening + 1)
     for match in _NEXT_QUESTION.finditer(reply, opening):
         # A worked solution may ask itself questions on the way to its result.
@@ -78,7 +79,8 @@ def own_end(reply: str) -> int:
 def final_part(question: str, reply: str) -> tuple[CharRange, Literal["declared", "corrected", "whole"]]:
     """What follows the reply's last "The answer is" or its last correction, and which of the two that was."""
     text = reply[: own_end(reply)].rstrip()
-    declared, corrected = max(_declared(text), default=None), max(_corrected(text, question), default=None)
+    declared = max(_declared(text), default=None)
+    corrected = max(_corrected(text, question), default=None)
     if corrected and not (declared and declared[0] >= corrected[0]):
         return corrected, "corrected"
     if declared:
@@ -89,7 +91,8 @@ def final_part(question: str, reply: str) -> tuple[CharRange, Literal["declared"
 
 def _after(text: str, position: int) -> int:
     """Past any punctuation, but not the point of ".5"."""
-    end = lead.end() if (lead := _LEAD.match(text, position)) else position
+    lead = _LEAD.match(text, position)
+    end = lead.end() if lead else position
     return end - bool(end > position + 1 and re.match(r"\s\.\d", text[end - 2 : end + 1]))
 
 
@@ -100,14 +103,16 @@ def _declared(text: str) -> Iterator[CharRange]:
         end = closers.get(start - 1, len(text)) if match["box"] else len(text)
         if match[0].lower() == "<answer>" and (tag := text.find("</answer>", start, start + 25 * NEAR)) >= 0:
             end = tag
-        if inner := re.match(r"\\(?:text\w*|mathrm)\{([^{}]+)\}\Z", text[start : min(end, start + NEAR)]):
+        inner = re.match(r"\\(?:text\w*|mathrm)\{([^{}]+)\}\Z", text[start : min(end, start + NEAR)])
+        if inner:
             start, end = start + inner.start(1), start + inner.end(1)
         if start < end and (match["label"] or match["box"] or _offers_answer(text[start : start + NEAR], True)):
             yield start, end
 
 
 def _closing_braces(text: str) -> dict[int, int]:
-    opened, closers = [], {}
+    opened = []
+    closers = {}
     for brace in re.finditer(r"(?<!\\)[{}]", text):
         if brace[0] == "{":
             opened.append(brace.start())
@@ -118,11 +123,14 @@ def _closing_braces(text: str) -> dict[int, int]:
 
 def _corrected(text: str, question: str) -> Iterator[CharRange]:
     asked = [word.key for word in words(question)]
-    is_polar, known = not AUXILIARIES.isdisjoint(asked[:1]), _COMMENTS.union(asked)
+    is_polar = not AUXILIARIES.isdisjoint(asked[:1])
+    known = _COMMENTS.union(asked)
     for match in _CORRECTION.finditer(text):
         start = _after(text, match.end())
-        before, rest = text[max(match.start() - NEAR, 0) : match.start()], text[start : start + NEAR]
-        if not (earlier := words(before)):
+        before = text[max(match.start() - NEAR, 0) : match.start()]
+        rest = text[start : start + NEAR]
+        earlier = words(before)
+        if not earlier:
             continue
         sentence = _SENTENCE_END.split(rest)[0]
         # "Sydney is the capital" answers again, but "Sydney is larger" is a remark and "so that holds" a check.
@@ -149,7 +157,8 @@ def _has_content(text: str) -> bool:
 def _offers_answer(text: str, may_be_lower_case: bool) -> bool:
     """Tells "it is Sydney" and "14" from "it is a lovely city" and "let me check"."""
     sentence = _SENTENCE_END.split(text, maxsplit=1)[0]
-    rest = sentence[lead.end() :] if (lead := _RESTATED.match(sentence)) else sentence
+    lead = _RESTATED.match(sentence)
+    rest = sentence[lead.end() :] if lead else sentence
     found = words(re.split(r"[,;] | because | since ", rest, maxsplit=1)[0])
     if not found or re.match(r"[$\\]", rest):
         return bool(rest.strip())
@@ -256,8 +265,10 @@ def _result(text: str, sentence: list[Amount]) -> Amount:
 
 def _finality(text: str, reply: str, amount: Amount, nouns: set[str]) -> float:
     """A result is bold, follows an equals sign or counts what was asked. Operands and asides are not results."""
-    before, after = text[max(amount.start - NEAR, 0) : amount.start], text[amount.end : amount.end + NEAR]
-    before, after = _SENTENCE_END.split(before)[-1], _SENTENCE_END.split(after)[0]
+    before = text[max(amount.start - NEAR, 0) : amount.start]
+    after = text[amount.end : amount.end + NEAR]
+    before = _SENTENCE_END.split(before)[-1]
+    after = _SENTENCE_END.split(after)[0]
     is_bold = reply.count("**", max(amount.start - len(before), 0), amount.start) % 2
     is_counted = any(stem(word) in nouns for word in words(after)[:2])
     is_word = text[amount.start].isalpha() and amount.value is not None

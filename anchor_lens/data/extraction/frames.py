@@ -77,7 +77,8 @@ def framed_subject(found: Sequence[Word]) -> Chunk | None:
     """The "gone with the wind" of "when did gone with the wind come out", or None if no frame fits."""
     text = "".join(f"{word.key} " for word in found)
     for frame in _FRAMES if len(found) <= _LONGEST else ():
-        if match := re.fullmatch(frame + _AFTERTHOUGHT, text):
+        match = re.fullmatch(frame + _AFTERTHOUGHT, text)
+        if match:
             first, after = (text.count(" ", 0, offset) for offset in match.span("subject"))
             return Chunk("name", first, after - 1)
     return None

@@ -95,7 +95,8 @@ class Sought:
             (at for at, key in enumerate(keys) if key in QUESTION_WORDS and asked.opens_sentence[at]), default=0
         )
         self.text = text = " ".join(keys[start:])
-        focus = set((match[1] or match[2]).split() if (match := _FOCUS.search(text)) else ()) - {"different"}
+        match = _FOCUS.search(text)
+        focus = set((match[1] or match[2]).split() if match else ()) - {"different"}
         self.sort = next(sort for sort, pattern in _SORTS.items() if re.search(pattern, text))
         self.content = {root(key) for key in keys if key not in STOP_WORDS}
         self.focus = _with_synonyms(focus)

@@ -157,9 +157,11 @@ def ends_sentence(gap: str) -> bool:
 
 def sentences(text: str) -> list[CharRange]:
     """Each sentence or line, with its punctuation and without the space around it."""
-    found, edges = words(text), [0]
+    found = words(text)
+    edges = [0]
     for index in range(1, len(found)):
-        if ends_sentence(gap := gap_before(text, found, index)):
+        gap = gap_before(text, found, index)
+        if ends_sentence(gap):
             edges.append(found[index].start - len(re.split(r"[\s。]", gap)[-1]))
     pieces = ((start, text[start:end]) for start, end in pairwise([*edges, len(text)]))
     return [(at + len(own) - len(own.lstrip()), at + len(own.rstrip())) for at, own in pieces if own.strip()]
@@ -203,7 +205,8 @@ class Passage:
         return self.words[chunk.first : chunk.last + 1]
 
     def _parse(self) -> Iterator[Chunk]:
-        shape, owners = "", []
+        shape = ""
+        owners = []
         for index, gap in enumerate(self.gaps):
             letters = ("" if gap.strip(" \xa0") in _JOINERS else ",") + self._letter(index)
             shape += letters

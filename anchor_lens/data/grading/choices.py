@@ -69,7 +69,8 @@ def chosen_option(reply: str, choices: Sequence[str]) -> tuple[int, CharRange] |
     if len({choices[mention.option] for mention in chosen}) != 1:
         return None
     is_pair = chosen[1:] and _SAME_BREATH.fullmatch(reply, chosen[0].end, chosen[1].start)
-    start, end = chosen[0].start, chosen[bool(is_pair)].end
+    start = chosen[0].start
+    end = chosen[bool(is_pair)].end
     opened = reply.count("(", start, end) - reply.count(")", start, end)
     start -= opened < 0 and reply[start - 1 : start] == "("
     end += opened > 0 and reply[end : end + 1] == ")"
@@ -96,18 +97,23 @@ def _closes(reply: str, groups: list[list[_Mention]]) -> bool:
 def _standing(reply: str, groups: list[list[_Mention]]) -> list[_Mention]:
     """The last choice that is declared or corrected to, else the first that is not rejected."""
     chosen: list[_Mention] = []
-    is_declared, previous_end = False, 0
+    is_declared = False
+    previous_end = 0
     for group in groups:
-        start, end = group[0].start, group[-1].end
-        before, after = reply[max(previous_end, start - NEAR) : start], reply[end : end + NEAR]
-        is_next_line, previous_end = _NEXT_LINE.fullmatch(reply, previous_end, start), end
+        start = group[0].start
+        end = group[-1].end
+        before = reply[max(previous_end, start - NEAR) : start]
+        after = reply[end : end + NEAR]
+        is_next_line = _NEXT_LINE.fullmatch(reply, previous_end, start)
+        previous_end = end
         # A lone "B. Mars is not blue" gives a reason, and "A. Venus is not red" in a list a verdict.
         is_negated = _NEGATED.match(after) and not (len(groups) == 1 and group[0].is_letter and group[1:] and not start)
         if is_negated or _DENIED.search(before) or _DISMISSED.match(after):
             if not is_declared or _CORRECTED.search(before):
                 chosen = [mention for mention in chosen if all(mention.option != other.option for other in group)]
         elif _DECLARED.search(before) or _PRAISED.match(after):
-            chosen, is_declared = group, True
+            chosen = group
+            is_declared = True
         elif not chosen or ((_CORRECTED.search(before) or _CONCLUDED.search(before)) and not _GOES_ON.match(after)):
             is_remark = chosen and re.match(r" is\b", after)  # "Actually, Venus is the hottest."
             chosen = chosen if is_remark else group
@@ -149,12 +155,14 @@ def _mentions(reply: str, choices: Sequence[str]) -> list[_Mention]:
 
 
 def _texts(reply: str, choices: Sequence[str]) -> Iterator[_Mention]:
-    plain, result = without_markup(reply), final_amount("", reply)
+    plain = without_markup(reply)
+    result = final_amount("", reply)
     numbers = [result] if result else amounts(plain)
     said, spans = _tokens(reply)
     for option, choice in enumerate(choices):
         written = without_markup(choice).strip(" .")
-        if (found := amounts(written)) and found[0][:2] == (0, len(written)):
+        found = amounts(written)
+        if found and found[0][:2] == (0, len(written)):
             same = (one for one in numbers if _value(plain, one) == _value(written, found[0]))
             yield from (_Mention(one.start, one.end, option, False) for one in same)
             continue
@@ -178,9 +186,11 @@ def _tokens(text: str) -> tuple[list[str], list[CharRange]]:
 
 def _letters(reply: str, count: int) -> Iterator[_Mention]:
     for match in _LETTER.finditer(reply):
-        letter, (start, end) = match[0], match.span()
+        letter = match[0]
+        (start, end) = match.span()
         option = ord(letter.upper()) - ord("A")
-        before, after = reply[max(start - NEAR, 0) : start], reply[end : end + NEAR]
+        before = reply[max(start - NEAR, 0) : start]
+        after = reply[end : end + NEAR]
         if option >= count:
             continue
         if letter.islower():

@@ -135,7 +135,8 @@ def _without_asides(said: Terms, wanted: Sequence[Terms], asked: Terms) -> Terms
 
 def _opens_comparison(said: Terms, index: int, known: set[str]) -> bool:
     """Whether what follows is only something to measure the answer against: "200 km from", "larger than"."""
-    before, word = said[index - 1].word, said[index].word
+    before = said[index - 1].word
+    word = said[index].word
     if skeleton(said[index].key) in known and word not in ("of", "from"):
         return False
     return word in _COMPARING or (word == "of" and before in _DIRECTIONS) or (word == "from" and before in _DISTANCES)

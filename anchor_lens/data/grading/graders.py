@@ -155,7 +155,8 @@ def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
     if wanted[0].word == "not" and wanted[1:] and any(is_denied(said, *place) for place in places(wanted[1:], said)):
         return True  # "wasn't guilty"
     opening = tuple(term for term in said if term.sentence < _OPENING)
-    if date := as_date(wanted):
+    date = as_date(wanted)
+    if date:
         return gives_date(date, opening, asked)
     if gives_amount(wanted, opening, asked) or gives_name(wanted, opening, asked):
         return True

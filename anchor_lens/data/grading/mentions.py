@@ -85,7 +85,8 @@ _RUN_ON = {word for word in FUNCTION_WORDS if len(word) > 1}
 
 def places(wanted: Terms, said: Terms) -> Iterator[tuple[int, int]]:
     """Runs of `said` that spell `wanted`, however it is spaced: "U.S.A." and "USA"."""
-    wanted_keys, letters = keys(wanted), _spelling(wanted)
+    wanted_keys = keys(wanted)
+    letters = _spelling(wanted)
     for start, first in enumerate(said):
         if first.key == wanted_keys[0] and keys(said[start : start + len(wanted)]) == wanted_keys:
             yield start, start + len(wanted)
@@ -154,7 +155,8 @@ def _is_compound(said: Terms, start: int, end: int, known: set[str]) -> bool:
 
 
 def _changed_by_previous(said: Terms, start: int, end: int, known: set[str]) -> bool:
-    first, before = said[start], said[start - 1]
+    first = said[start]
+    before = said[start - 1]
     if start == 0 or not first.joined or before.key in known:
         return False
     if first.is_number:
@@ -184,7 +186,8 @@ def _is_region(side: str, place: str, known: set[str]) -> bool:
 def _changed_by_next(said: Terms, start: int, end: int, known: set[str]) -> bool:
     if end == len(said) or not said[end].joined or said[end].key in known:
         return False
-    last, after = said[end - 1], said[end]
+    last = said[end - 1]
+    after = said[end]
     if len(last.word) <= 2 and (
         after.word in SIGNS or (after.is_number and last.is_capitalised and last.word.isalpha() and len(after.word) < 4)
     ):
@@ -209,7 +212,8 @@ def _is_accident(wanted: Terms, said: Terms, start: int, end: int) -> bool:
     """A one-word alias can turn up by chance: the code "IN" as a word, a letter as an initial."""
     if len(wanted) > 1 or wanted[0].is_number or len(said) == end - start:
         return False
-    alias, term = wanted[0], said[start]
+    alias = wanted[0]
+    term = said[start]
     if alias.word in COMMON_HEADS and alias.is_capitalised and len(said) <= BRIEF:
         return sum(other.is_capitalised for other in content(said)) > 1  # "the States", "State of Brazil"
     if alias.word not in FUNCTION_WORDS and (len(alias.word) > 2 or not alias.word.isascii()):
@@ -267,9 +271,11 @@ def _variants(alias: str, whole: Terms) -> list[Terms]:
         forms += re.split(r" or | / |(?<=[A-Za-z]{3})/(?=[A-Z])", bare)
     plain = bare.replace(".", "").removeprefix("the ").removeprefix("The ").strip()
     forms += [name for names in SAME_COUNTRY if plain in names for name in names]
-    if (described := _DESCRIBED_NAME.fullmatch(bare)) and described[1] not in _NO_DESCRIPTION:
+    described = _DESCRIBED_NAME.fullmatch(bare)
+    if described and described[1] not in _NO_DESCRIPTION:
         forms.append(described[2])
-    if person := _WITH_NICKNAME.fullmatch(bare.strip()):
+    person = _WITH_NICKNAME.fullmatch(bare.strip())
+    if person:
         given, nickname, surname = person.groups()
         forms += [f"{given.strip()} {surname}", f"{nickname} {surname}"]
     forms += [match[1] for pattern in _ANNOTATED if (match := pattern.match(bare.strip()))]

@@ -84,7 +84,8 @@ def _same_name(wanted: Terms, given: Terms, known: set[str]) -> bool:
         ours, theirs = ({term.key for term in row if term.word in words} for row in (wanted, given))
         if ours and theirs and ours.isdisjoint(theirs):
             return False
-    full, short = _core(wanted), _core(given)
+    full = _core(wanted)
+    short = _core(given)
     if not full or not short or all(term.word in COMMON_HEADS | NATIONALITIES for term in short):
         return False
     if keys(full) == keys(short):
@@ -229,7 +230,9 @@ def gives_description(wanted: Terms, said: Terms, asked: Terms) -> bool:
 
     A name needs every word, a brief answer more than half, and a sentence half if that includes the last.
     """
-    ours, theirs, known = _Index(wanted), _Index(said), _Index(asked)
+    ours = _Index(wanted)
+    theirs = _Index(said)
+    known = _Index(asked)
     needed = [term for term in content(wanted) if term not in known]
     if all(term.word in COMMON_HEADS | SIGNS or (len(term.word) < 3 and not term.is_number) for term in needed):
         return False
@@ -237,7 +240,8 @@ def gives_description(wanted: Terms, said: Terms, asked: Terms) -> bool:
     if is_foreign and len(said) <= BRIEF and not all(term in theirs for term in content(wanted)):
         return False  # Each word of a brief answer counts: "Mary of Teck" is not "Mary Washington".
     needed = [term for term in needed if term.is_capitalised or term.word not in KINDS]
-    expected, place = set(keys(asked + wanted)), {term: index for index, term in reversed(list(enumerate(wanted)))}
+    expected = set(keys(asked + wanted))
+    place = {term: index for index, term in reversed(list(enumerate(wanted)))}
     missing = [
         term
         for term in needed
@@ -288,7 +292,8 @@ def _alike(term: Term, heard: Term) -> bool:
 def _is_swapped(wanted: _Index, place: int, said: Terms, index: int) -> bool:
     """Whether another word stands where `wanted` has its own: "comedy film" for "horror film"."""
     for step in (-1, 1):
-        ours, theirs = _neighbour(wanted.row, place, step), _neighbour(said, index, step)
+        ours = _neighbour(wanted.row, place, step)
+        theirs = _neighbour(said, index, step)
         if theirs is None or theirs in wanted:
             continue
         if step == 1 and theirs.is_capitalised and said[index].key != wanted.row[place].key:

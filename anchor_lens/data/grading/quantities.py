@@ -204,9 +204,11 @@ class Reckoning:
     @cached_property
     def _guesses(self) -> list[Quantity | None]:
         """The offered amount, as an interval if it is an end of one, and any other that "or" joins to it."""
-        if not (offered := self._offered):
+        offered = self._offered
+        if not offered:
             return []
-        index, is_bare = self._amounts.index(offered), not re.search("[a-zA-Z=]", self._text)
+        index = self._amounts.index(offered)
+        is_bare = not re.search("[a-zA-Z=]", self._text)
         guesses = [_quantity(self._text, offered, offered)]
         for other in self._amounts[max(index - 1, 0) : index + 2]:
             first, last = sorted((offered, other), key=lambda amount: amount.start)
@@ -227,7 +229,8 @@ class Reckoning:
         found = [_whole(alias, gold, amount) for amount in amounts(gold)]
         if not found or not (lead := _ROUGHLY.match(gold)):
             return None
-        first, last = found[0], found[-1]
+        first = found[0]
+        last = found[-1]
         is_formula = any(amount.value is None for amount in found) or "=" in gold[lead.end() :]
         if is_formula and not _WORDS.search(gold):
             return self._gives_formula(alias if "\\begin" in alias else gold)
@@ -235,7 +238,8 @@ class Reckoning:
             return None
         if first is not last and not self._is_interval(gold, first, last):
             return None
-        if not (wanted := _quantity(gold, first, last)) or not (offered := self._offered):
+        wanted = _quantity(gold, first, last)
+        if not wanted or not (offered := self._offered):
             return None
         if self._closes_condition(offered):
             return False

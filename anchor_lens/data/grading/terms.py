@@ -219,7 +219,8 @@ def _read(ahead: Sequence[Word], gaps: Sequence[str]) -> tuple[str, int]:
         if gap.strip() not in ("", "-") and (gap.strip(), keys[-1]) != (",", "thousand"):
             break
         keys.append(word.key)
-    if number := read_number(keys):
+    number = read_number(keys)
+    if number:
         return number
     key = keys[0].replace("'", "") or ahead[0].text
     return ROMAN[key] if len(key) > 1 and key in ROMAN else SHORT_FORMS.get(key, key), 1
@@ -227,7 +228,8 @@ def _read(ahead: Sequence[Word], gaps: Sequence[str]) -> tuple[str, int]:
 
 def _follows_name(found: Sequence[Word], joined: Sequence[bool], index: int) -> bool:
     """Tells "Elizabeth I" from "so I think" and "John V. Smith"."""
-    before, after = found[index - 1], found[index + 1 : index + 2]
+    before = found[index - 1]
+    after = found[index + 1 : index + 2]
     is_last = not after or not joined[index + 1] or after[0].key in FUNCTION_WORDS
     return is_last and len(before.key) > 2 and before.key not in FUNCTION_WORDS
 

@@ -103,7 +103,8 @@ def _worker() -> "subprocess.Popen[str]":
 
 @atexit.register
 def _stop() -> None:
-    if worker := _workers.pop(os.getpid(), None):
+    worker = _workers.pop(os.getpid(), None)
+    if worker:
         with suppress(BrokenPipeError), worker:
             worker.kill()
 

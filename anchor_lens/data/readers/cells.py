@@ -81,14 +81,16 @@ def as_texts(value: object) -> list[str]:
 
 
 def as_verdict(value: object) -> bool | None:
-    if (word := keyword(as_text(value))) and word not in VERDICTS:
+    word = keyword(as_text(value))
+    if word and word not in VERDICTS:
         raise CellError(f"holds {word[:60]!r} where a verdict is needed, such as 1 or 0, or true or false")
     return VERDICTS.get(word)
 
 
 def keyword(value: object) -> str:
     """A cell in one spelling, such as "true" for "TRUE." and "1" for 1.0, or "" for one that says nothing."""
-    text = "" if (value := plain(value)) is None else unicodedata.normalize("NFKC", str(value))
+    value = plain(value)
+    text = "" if value is None else unicodedata.normalize("NFKC", str(value))
     text = text.strip().casefold().removesuffix(".")
     return "" if text in _NO_NUMBER else re.sub(r"^([01])(?:[.,]0+)?(?:e[-+]?0+)?$", r"\1", text)
 
@@ -139,7 +141,8 @@ def _flatten(value: object) -> list[str]:
         value = sorted(value, key=str)
     if isinstance(value, list | tuple):
         return [text for item in value for text in _flatten(item)]
-    return [text] if (text := as_text(value)) else []
+    text = as_text(value)
+    return [text] if text else []
 
 
 def as_passage(value: object) -> str | None:

@@ -41,9 +41,11 @@ def as_options(cell: object) -> Options:
         case str():
             texts = value.strip().splitlines()
         case {"text": listed, **rest}:
-            texts, labels = _listed(listed), _listed(rest.get("label")) or labels
+            texts = _listed(listed)
+            labels = _listed(rest.get("label")) or labels
         case Mapping() if all(re.fullmatch(r"\w\d?", str(label)) for label in value):
-            texts, labels = list(value.values()), list(value)
+            texts = list(value.values())
+            labels = list(value)
         case list() if value and all(isinstance(option, Mapping) and "text" in option for option in value):
             texts = [option["text"] for option in value]
             labels = [option.get("label", usual) for option, usual in zip(value, LETTERS, strict=False)]
@@ -64,7 +66,8 @@ def options_of(cells: Sequence[object], labels: Sequence[object]) -> Options:
 
 
 def _listed(value: object) -> list[object]:
-    return list(value) if isinstance(value := plain(value), list | tuple) else []
+    value = plain(value)
+    return list(value) if isinstance(value, list | tuple) else []
 
 
 _READINGS: dict[str, Callable[[str, Options], int | None]] = {
@@ -102,7 +105,8 @@ def gold_texts(
         )
     texts = []
     for (row, gold), *tries in zip(keys, found[used], found["label"], found["text"], strict=True):
-        if (index := next((index for index in tries if index is not None), None)) is None:
+        index = next((index for index in tries if index is not None), None)
+        if index is None:
             raise AnchorLensError(
                 f"At {row.where}, the gold answer {gold[:60]!r} in the column {column!r} is none of the "
                 f"{len(row.options.texts)} options; if these are not its options, give {_NO_CHOICES}."

@@ -94,7 +94,8 @@ def names_field(names: Iterable[str], field: str, chosen: Mapping[str, str]) -> 
 def look_up(cells: Mapping[Any, Any], column: str) -> list[object]:
     """Every cell under the name: none, one, or several if the row spells the name in several ways."""
     key = name_key(column)
-    if found := [value for name, value in cells.items() if name_key(str(name)) == key]:
+    found = [value for name, value in cells.items() if name_key(str(name)) == key]
+    if found:
         return found
     outer, dot, inner = column.partition(".")
     records = map(_record, look_up(cells, outer)) if dot else ()
@@ -113,7 +114,9 @@ def choose_columns(
     rows: Sequence[Row], chosen: Mapping[str, str], origin: str, read_by_layout: Iterable[str] = ()
 ) -> tuple[Columns, list[str]]:
     """The user's columns, and known names for the other fields, with notes. An empty name turns a field off."""
-    available, columns, notes = _Available(rows, origin), dict[str, list[str]](), []
+    available = _Available(rows, origin)
+    columns = dict[str, list[str]]()
+    notes = []
     for field, name in chosen.items():
         names = name.split(",") if field in ("choices", "context") and not available.has(name) else [name]
         columns["gold" if field in NUMBERED_GOLD else field] = available.take(list(filter(None, map(str.strip, names))))
@@ -132,7 +135,8 @@ def choose_columns(
         columns["context"], said = _passage_columns(available, available.unused(columns, read_by_layout))
         notes += said
     if not columns["question"] and columns["context"] and _holds_prompts(rows, columns["context"][0]):
-        columns["question"], columns["context"] = columns["context"], []
+        columns["question"] = columns["context"]
+        columns["context"] = []
     is_gradable = columns["gold"] or columns.get("correct") or not wants_gold(chosen)
     for field, what, is_there in (
         ("question", "questions", columns["question"]),
@@ -143,9 +147,8 @@ def choose_columns(
                 f"{origin} has no column of {what} (from {rows[0].where.removesuffix(f' of {origin}')} on "
                 f"it has {available}); if they go by another name, give it with {_naming(field, 'NAME')}."
             )
-    if (numbered := chosen.keys() & NUMBERED_GOLD) and (
-        "gold" in chosen or len(numbered) > 1 or not columns["choices"]
-    ):
+    numbered = chosen.keys() & NUMBERED_GOLD
+    if numbered and ("gold" in chosen or len(numbered) > 1 or not columns["choices"]):
         raise AnchorLensError(f"{min(numbered)} takes the place of gold, for questions that have choices.")
     unused = available.unused(columns, read_by_layout)
     if wants_gold(chosen):
@@ -208,7 +211,8 @@ class _Available:
     """The columns that a source has, and which of them have a use already."""
 
     def __init__(self, rows: Sequence[Row], origin: str) -> None:
-        self.rows, self.origin = rows, origin
+        self.rows = rows
+        self.origin = origin
         self.spelling = {name_key(str(name)): str(name).strip() for row in rows for name in row.cells}
         self.taken: set[str] = set()
 
@@ -296,7 +300,8 @@ def _option_columns(available: _Available) -> list[str]:
 
 def _settle_verdicts(available: _Available, columns: dict[str, list[str]], chosen: Mapping[str, str]) -> list[str]:
     """Find a column of verdicts and the predictions that it judges, since neither is a gold answer. Returns notes."""
-    origin, notes = available.origin, []
+    origin = available.origin
+    notes = []
     replies = [] if "prediction" in chosen else available.among(_REPLY_NAMES)
     if "correct" not in columns:
         named = [name for name in available.among(KNOWN_NAMES["correct"][0]) if available.holds_verdicts(name)]

@@ -26,7 +26,8 @@ def gold_answers(value: object, may_be_list: bool, is_plural: bool) -> list[str]
 
 def worked_result(text: str) -> str:
     """The result that a worked solution marks, or else the whole text."""
-    if final := _FINAL_LINE.search(text):
+    final = _FINAL_LINE.search(text)
+    if final:
         return final[1].strip()
     start = max((box.end() for box in _BOX.finditer(text)), default=None)
     depth = 1

@@ -66,7 +66,8 @@ def _turns(cells: Cells, columns: Sequence[str] = _CHAT_COLUMNS) -> list[Cells]:
 
 
 def _role(turn: Cells) -> str:
-    if (name := keyword(turn.get("role", turn.get("from")))) not in _ROLES:
+    name = keyword(turn.get("role", turn.get("from")))
+    if name not in _ROLES:
         raise CellError(f"has a message from {name[:40]!r}, where user, assistant, system or tool is needed")
     return _ROLES[name]
 
@@ -87,7 +88,8 @@ def _conversation(cells: Cells) -> dict[str, object]:
     if last is None:
         return {"question": None}
     fields: dict[str, object] = {"question": spoken[last][1]}
-    if system := "\n".join(_said(turn) for turn in turns if _role(turn) == "system"):
+    system = "\n".join(_said(turn) for turn in turns if _role(turn) == "system")
+    if system:
         fields["system"] = system
     if last:
         fields["context"] = "\n".join(f"{role.title()}: {text}" for role, text in spoken[:last])
@@ -141,10 +143,12 @@ def _lm_eval(cells: Cells) -> dict[str, object]:
     if len(replies) == 1:
         return fields | {"prediction": replies[0] if isinstance(replies[0], str) else None}
     # A multiple-choice task scores each option, and the likeliest is the model's answer.
-    options, scores = [as_text(own[1]) or "" for own in requests], [float(own[0]) for own in replies]
+    options = [as_text(own[1]) or "" for own in requests]
+    scores = [float(own[0]) for own in replies]
     if len(set(options)) < 2:
         raise CellError("is from a task whose options lie in its prompts, which cannot be read")
-    if (target := as_text(fields["gold"]) or "").isdecimal() and int(target) < len(options):
+    target = as_text(fields["gold"]) or ""
+    if target.isdecimal() and int(target) < len(options):
         fields["gold"] = options[int(target)]
     if not LETTERS.startswith("".join(option.strip("()") for option in options)):
         fields["choices"] = options
@@ -220,7 +224,9 @@ class Unfolded(NamedTuple):
 
 
 def unfold(rows: Sequence[Row], chosen: Mapping[str, str], dropped: Counter[str]) -> Unfolded:
-    rows, implied, notes = list(_flat(rows, dropped)), dict[str, str](), []
+    rows = list(_flat(rows, dropped))
+    implied = dict[str, str]()
+    notes = []
     layouts = []
     for layout in LAYOUTS:
         if not any(layout.fits(row.cells) for row in rows[:_ROWS_TRIED]):
@@ -249,7 +255,8 @@ def _fields(layout: Layout, row: Row) -> dict[str, object]:
 def _flat(rows: Sequence[Row], dropped: Counter[str]) -> Iterator[Row]:
     """A row for each of SQuAD's questions, and for each of the harness's documents with its columns lifted out."""
     names = {name for row in rows for name in row.cells}
-    has_parts, has_doc = not names.isdisjoint({"paragraphs", "qas"}), "doc" in names and not _REPLIES.isdisjoint(names)
+    has_parts = not names.isdisjoint({"paragraphs", "qas"})
+    has_doc = "doc" in names and not _REPLIES.isdisjoint(names)
     first_filter = rows[0].cells.get("filter") if rows else None
     for row in rows:
         paragraphs = [row.cells, *_records(row.cells, "paragraphs")] if has_parts else []

@@ -65,7 +65,8 @@ def assemble(rows: Sequence[Row], chosen: Mapping[str, str], origin: str, seed: 
     """The rows as questions, with a count of those that are left out."""
     if not rows:
         raise AnchorLensError(f"{origin} has no rows.")
-    dropped, is_own = Counter[str](), all(isinstance(row.cells, QuestionFields) for row in rows)
+    dropped = Counter[str]()
+    is_own = all(isinstance(row.cells, QuestionFields) for row in rows)
     rows, implied, layouts, notes = unfold(rows, chosen, dropped)
     if is_own and any("correct" in row.cells for row in rows) and wants_gold(chosen):
         implied["correct"] = "correct"
@@ -92,7 +93,8 @@ def assemble(rows: Sequence[Row], chosen: Mapping[str, str], origin: str, seed: 
         notes += [] if "subject" in chosen else _topics_as_relations(records)
     distinct: dict[object, Question] = {}
     for fields in records:
-        if reason := _objection(fields, wants_gold(chosen)):
+        reason = _objection(fields, wants_gold(chosen))
+        if reason:
             dropped[reason] += 1
             continue
         question = Question(fields.pop("question"), **fields)
@@ -188,7 +190,8 @@ def _read(row: Row, column: str, convert: Converter) -> Any:
 
 def _gold_kind(rows: Sequence[Row], columns: Columns, chosen: Mapping[str, str]) -> str | None:
     """What the user, or else the cells' types, say about a number that names an option."""
-    if numbered := chosen.keys() & NUMBERED_GOLD:
+    numbered = chosen.keys() & NUMBERED_GOLD
+    if numbered:
         return NUMBERED_GOLD[min(numbered)]
     if "choices" not in columns or "gold" not in columns:
         return None
@@ -238,7 +241,8 @@ def _place_system_messages(records: Sequence[Fields]) -> list[str]:
     """One message that the rows share tells the model how to answer. Messages that differ tell it what about."""
     messages = {fields["system"] for fields in records if "system" in fields}
     for fields in records:
-        if (message := fields.pop("system", None)) and len(messages) == 1:
+        message = fields.pop("system", None)
+        if message and len(messages) == 1:
             fields["instruction"] = message
         elif message:
             fields["context"] = "\n".join(filter(None, (message, fields.get("context"))))

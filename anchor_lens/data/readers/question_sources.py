@@ -107,21 +107,26 @@ def load_questions(
         >>> questions = load_questions("geography", limit=200)
     """
     reader = QuestionReader("the data", encoding, chosen=columns or {})
-    if unknown := [key for key in reader.chosen if key not in FIELDS]:
+    unknown = [key for key in reader.chosen if key not in FIELDS]
+    if unknown:
         raise AnchorLensError(f"There is no field {unknown[0]!r}; the fields are {', '.join(FIELDS)}.")
     if not isinstance(source, str | os.PathLike):
         _refuse_options("data in memory", split=split, revision=revision, config=config)
-        default, rows = "questions", reader.memory_rows(source)
+        default = "questions"
+        rows = reader.memory_rows(source)
     elif isinstance(source, str) and (source.lower() in BENCHMARKS or is_hub_id(source)):
-        reader.origin, default = source, source.partition("/")[2] or source.lower()
+        reader.origin = source
+        default = source.partition("/")[2] or source.lower()
         rows = reader.memory_rows(_dataset(source, split, revision, config, None))
     elif (path := _path_of(source)).is_dir():
         _refuse_options(f"the folder {path}", revision=revision)
-        reader.origin, default = str(path), path.resolve().name
+        reader.origin = str(path)
+        default = path.resolve().name
         rows = reader.memory_rows(_dataset(str(path.resolve()), split, None, config, encoding))
     else:
         _refuse_options(str(source), revision=revision, config=config)
-        reader.origin, default = path.name, without_gz(path).stem
+        reader.origin = path.name
+        default = without_gz(path).stem
         reader.encoding = None if path in BUILT_IN.values() else encoding
         rows = reader.file_rows(path, split)
     rows = (reader.with_class_names(_within_limits(row)) for row in rows)
@@ -129,7 +134,9 @@ def load_questions(
     if isinstance(source, str) and source.lower() in BENCHMARKS:  # the published figures are without passages
         questions = replace(questions, rows=tuple(replace(q, closed_book=bool(q.context)) for q in questions))
     if isinstance(source, Questions):
-        default, reader.notes, reader.dropped = source.name, list(source.notes), Counter(source.dropped)
+        default = source.name
+        reader.notes = list(source.notes)
+        reader.dropped = Counter(source.dropped)
     reader.dropped.update(questions.dropped)
     notes = tuple(dict.fromkeys([*reader.notes, *questions.notes]))
     questions = Questions(questions.rows, name or default, dict(reader.dropped), notes)
@@ -241,7 +248,8 @@ class QuestionReader(TableReader):
             yield row
 
     def memory_rows(self, source: object) -> Iterator[Row]:
-        if isinstance(features := getattr(source, "features", None), Mapping):
+        features = getattr(source, "features", None)
+        if isinstance(features, Mapping):
             self.class_names = {name: own.names for name, own in features.items() if hasattr(own, "int2str")}
         for index, record in enumerate(self.object_rows(source)):
             where = f"index {index} of {self.origin}"
@@ -280,7 +288,8 @@ class QuestionReader(TableReader):
 
 
 def _within_limits(row: Row) -> Row:
-    size, pending = 0, [(row.cells, 1)]
+    size = 0
+    pending = [(row.cells, 1)]
     while pending:
         value, depth = pending.pop()
         size += len(value) + 1 if isinstance(value, str | bytes) else 1
@@ -298,7 +307,8 @@ def _dataset(source: str, split: str | None, revision: str | None, config: str |
     import datasets
 
     place, usual_config, usual_split = BENCHMARKS.get(source.lower(), (source, None, None))
-    config, split = config or usual_config, split or usual_split
+    config = config or usual_config
+    split = split or usual_split
     try:
         if any((Path(place) / marker).exists() for marker in ("state.json", "dataset_dict.json")):
             dataset = datasets.load_from_disk(place)
@@ -307,7 +317,8 @@ def _dataset(source: str, split: str | None, revision: str | None, config: str |
             dataset = dataset[split] if split else dataset
         else:
             if not Path(place).is_dir() and (copy := _copy_of_tables(place, config, revision)):
-                place, revision = copy, None
+                place = copy
+                revision = None
             builder = datasets.load_dataset_builder(place, config, revision=revision)
             options: dict[str, Any] = {}
             if builder.name == "csv":  # pandas would turn None into a gap, and 007 into 7 where no type is declared

@@ -179,7 +179,9 @@ class TableReader(ABC):
     def _parquet_rows(self, stream: io.BufferedIOBase) -> Iterator[Row]:
         import pyarrow.parquet
 
-        file, number, unpacked = None, 0, 0
+        file = None
+        number = 0
+        unpacked = 0
         try:
             file = pyarrow.parquet.ParquetFile(stream)
             self._check_count(file.metadata.num_rows)
@@ -202,7 +204,8 @@ class TableReader(ABC):
                 self._check_size(sum(part.file_size for part in archive.infolist()))
                 for part in filter(re.compile("xl/worksheets/").match, archive.namelist()):
                     self._check_count(archive.read(part).count(b"</row>") - 1)
-                book, dates = openpyxl.load_workbook(stream, read_only=True, data_only=True), dict[str, str]()
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+                dates = dict[str, str]()
                 sheets = {sheet.title: self._sheet_lines(sheet, dates) for sheet in book.worksheets}
         except AnchorLensError:
             raise
@@ -236,10 +239,13 @@ class TableReader(ABC):
 
     def _json(self, text: str, line: int = 1) -> Iterator[Row]:
         """Each top-level value, so that JSON and JSONL need not be told apart."""
-        decoder, start, end = _PLAIN_JSON if self.streamed else _JSON_AS_WRITTEN, 0, 0
+        decoder = _PLAIN_JSON if self.streamed else _JSON_AS_WRITTEN
+        start = 0
+        end = 0
         while following := _NOT_SPACE.search(text, end):
             line += text.count("\n", start, following.start())
-            start, where = following.start(), f"line {line} of {self.origin}"
+            start = following.start()
+            where = f"line {line} of {self.origin}"
             try:
                 document, end = decoder.raw_decode(text, start)
             except json.JSONDecodeError as error:
@@ -339,7 +345,8 @@ class TableReader(ABC):
         header = [name.strip() for name in header]
         if start:
             self.check_header(header, opening[start - 1].where)
-        names, padding = distinct(header), [""] * len(header) * self.streamed
+        names = distinct(header)
+        padding = [""] * len(header) * self.streamed
         for where, cells, unended, separator in chain(opening[start:], lines):
             if filled(cells[len(names) :]):
                 counts = f"{len(cells)} cells for {len(names)} columns"
@@ -356,7 +363,8 @@ def _most_items(text: str) -> int:
     others = bytes(set(range(256)) - set(b'"[]{},'))
     signs = np.frombuffer(unescaped.translate(bytes.maketrans(b"{}", b"[]"), others), np.uint8)
     signs = signs[~np.logical_xor.accumulate(signs == ord('"'))]  # what is outside strings
-    opens, commas = signs == ord("["), signs == ord(",")
+    opens = signs == ord("[")
+    commas = signs == ord(",")
     depth = np.cumsum(opens.astype(np.int8) - (signs == ord("]")), dtype=np.int8)
     starts = [np.flatnonzero(np.append(opens[(opens | commas) & (depth == level)], True)) for level in (1, 2)]
     return int(max(len(starts[0]) - 1, *(np.diff(own).max(initial=0) for own in starts)))

@@ -36,7 +36,8 @@ class Masks:
 
     def grouped(self, own: Tensor | None, like: Tensor, n_keys: int, groups: int) -> tuple[Tensor, Tensor | None]:
         """Both masks where `like` is, with the query heads that share a key head laid end to end. Made once a pass."""
-        if (key := (self.complete or id(own), like.device, like.dtype, groups)) not in self._ready:
+        key = (self.complete or id(own), like.device, like.dtype, groups)
+        if key not in self._ready:
             added = _additive(own, like, n_keys) if not self.complete else 0
             added = added + self.added.to(like) if self.added is not None else added
             assert isinstance(added, Tensor)
@@ -65,7 +66,8 @@ class Attention:
     """What is to happen in each layer's attention during the present pass."""
 
     def __init__(self, layers: Mapping[torch.nn.Module, int], n_heads: int) -> None:
-        self.layers, self._n_heads = layers, n_heads
+        self.layers = layers
+        self._n_heads = n_heads
         self.edits: defaultdict[tuple[str, int], list[Edit]] = defaultdict(list)
         self.masks: dict[int, Masks] = {}
 
@@ -87,7 +89,8 @@ class Attention:
 
     @contextmanager
     def serving(self, configs: list[Any]) -> Iterator[None]:
-        before, token = [config._attn_implementation for config in configs], _current.set(self)
+        before = [config._attn_implementation for config in configs]
+        token = _current.set(self)
         try:
             for config in configs:
                 config._attn_implementation_internal = IMPLEMENTATION
@@ -102,7 +105,8 @@ class Attention:
 
     def edited(self, site: str, layer: int, x: Tensor) -> Tensor:
         for edit in self.edits[site, layer]:
-            x = x if (changed := edit(x)) is None else changed
+            changed = edit(x)
+            x = x if changed is None else changed
         return x
 
     def intercepting(self, layer: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -139,8 +143,11 @@ def _attend(
 ) -> tuple[Float[Tensor, "pack query head value_width"], None]:
     state = _current.get()
     layer = state.layers[module]
-    masks, (packs, heads, queries, width) = state.masks.get(layer) or Masks(), query.shape
-    scale, groups, n_keys = scaling or width**-0.5, heads // key.shape[1], key.shape[2]
+    masks = state.masks.get(layer) or Masks()
+    (packs, heads, queries, width) = query.shape
+    scale = scaling or width**-0.5
+    groups = heads // key.shape[1]
+    n_keys = key.shape[2]
     fused = torch.nn.functional.scaled_dot_product_attention
 
     if masks.factors is not None or softcap or s_aux is not None or state.is_watched(layer):

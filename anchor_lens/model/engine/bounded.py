@@ -49,7 +49,8 @@ class BoundedEngine:
         has_failed = False
         while waiting := requests[len(readings) :]:
             batch = list(waiting) if goes_on and not has_failed else self.first_batch(waiting, _tokens)
-            if (done := _unless_out_of_memory(self._engine, batch, plan)) is not None:
+            done = _unless_out_of_memory(self._engine, batch, plan)
+            if done is not None:
                 readings += done
                 continue
             if has_failed and len(batch) == 1 and self._engine.pass_tokens <= _SMALLEST_PASS:
@@ -67,11 +68,13 @@ class BoundedEngine:
         readings = []
         engine = SingleEngine(self._adapter)
         for request in requests:
-            if (done := _unless_out_of_memory(engine, [request], plan)) is None:
+            done = _unless_out_of_memory(engine, [request], plan)
+            if done is None:
                 self._empty_cache(self._engine.pass_tokens)
                 release_memory()
                 warnings.warn("Out of memory; going on with an empty cache.", AnchorLensWarning, stacklevel=2)
-                if (done := _unless_out_of_memory(engine, [request], plan)) is None:
+                done = _unless_out_of_memory(engine, [request], plan)
+                if done is None:
                     raise self._does_not_fit(request)
             readings += done
         return readings

@@ -27,7 +27,8 @@ def under_budget(items: Sequence[Item], cost: Callable[[Item], int], budget: int
     for item in items:
         if group and spent + cost(item) > budget:
             yield group
-            group, spent = [], 0
+            group = []
+            spent = 0
         group.append(item)
         spent += cost(item)
     if group:
@@ -63,7 +64,8 @@ class PaddedEngine:
     description = "padded batches without a cache"
 
     def __init__(self, adapter: Adapter) -> None:
-        self._adapter, self.pass_tokens = adapter, adapter.pass_tokens
+        self._adapter = adapter
+        self.pass_tokens = adapter.pass_tokens
 
     def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
         lengths = [len(request.example.ids) for request in requests]
@@ -82,7 +84,9 @@ class TreeEngine:
 
     def __init__(self, adapter: Adapter, keep_streams: bool = False) -> None:
         """With `keep_streams`, a pass over known tokens starts at the first layer that is hooked or read."""
-        self._adapter, self._keep_streams, self.pass_tokens = adapter, keep_streams, adapter.pass_tokens
+        self._adapter = adapter
+        self._keep_streams = keep_streams
+        self.pass_tokens = adapter.pass_tokens
         self._tree = TokenTree()
         self._depth = adapter.n_layers
         """How many layers every node in the tree has been through."""
@@ -103,15 +107,19 @@ class TreeEngine:
             if 2 * (len(branch.nodes) - branch.start) > 3 * self.pass_tokens:
                 readings += self._pass(tree, waiting, plan, depth)
                 readings.append(self._in_pieces(tree, branch, twin, plan, depth))
-                waiting, n_tokens = [], 0
+                waiting = []
+                n_tokens = 0
                 continue
             waiting.append((branch, twin))
-            if (n_tokens := n_tokens + len(branch.nodes) - branch.start) >= self.pass_tokens:
+            n_tokens = n_tokens + len(branch.nodes) - branch.start
+            if n_tokens >= self.pass_tokens:
                 readings += self._pass(tree, waiting, plan, depth)
-                waiting, n_tokens = [], 0
+                waiting = []
+                n_tokens = 0
         readings += self._pass(tree, waiting, plan, depth)
         tree.release_scratch()
-        self._tree, self._depth = tree, depth
+        self._tree = tree
+        self._depth = depth
         return readings
 
     def _in_pieces(self, tree: TokenTree, branch: Branch, twin: list[int], plan: Plan, depth: int) -> Reading:
@@ -136,7 +144,8 @@ class TreeEngine:
     def _pass(self, tree: TokenTree, work: Sequence[tuple[Branch, list[int]]], plan: Plan, depth: int) -> list[Reading]:
         if not work:
             return []
-        layout, resumes = PackedLayout(tree, [branch for branch, _ in work]), bool(work[0][1])
+        layout = PackedLayout(tree, [branch for branch, _ in work])
+        resumes = bool(work[0][1])
         first_layer = _first_layer(plan) if resumes else 0
         with ExitStack() as stack:
             if resumes:

@@ -63,7 +63,9 @@ class Reading:
 
 class Pass:
     def __init__(self, adapter: Adapter, layout: Layout, plan: Plan, layers: range | None = None) -> None:
-        self._adapter, self._layout, self._plan = adapter, layout, plan
+        self._adapter = adapter
+        self._layout = layout
+        self._plan = plan
         self._predicts = len(layout.predict_index) > 0
         self._layers = layers or range(adapter.n_layers if self._predicts else max(plan.layers) + 1)
         self._device = adapter.device
@@ -76,7 +78,8 @@ class Pass:
         """How often each callback ran, by its description and its turn in attaching."""
 
     def run(self) -> list[Reading]:
-        adapter, layout = self._adapter, self._layout
+        adapter = self._adapter
+        layout = self._layout
         logits = torch.empty(0, 1)
         with (
             ExitStack() as stack,
@@ -113,11 +116,13 @@ class Pass:
 
     def _attach_masks(self, stack: ExitStack) -> list[Hook]:
         """Sliding windows, and the hooks that our attention takes as masks made once for all layers. Gives those."""
-        adapter, layout = self._adapter, self._layout
+        adapter = self._adapter
+        layout = self._layout
         if adapter.attention is None:
             unwindowed = layout.mask(None, adapter.dtype, self._device)
             for layer in self._layers:
-                if (mask := layout.mask(adapter.windows.get(layer), adapter.dtype, self._device)) is not unwindowed:
+                mask = layout.mask(adapter.windows.get(layer), adapter.dtype, self._device)
+                if mask is not unwindowed:
                     stack.enter_context(adapter.editing("attn_scores", layer, partial(_hide, mask)))
             return []
         hooks = [hook for hook in self._plan.hooks if isinstance(hook, Hook) and hook.site in ATTENTION_SITES]
@@ -128,7 +133,8 @@ class Pass:
             whole = layout.mask(window, adapter.dtype, self._device)
             own = {"attn_scores": whole, "pattern": None}
             for hook in active:
-                effect, before = self._effect(hook), own[hook.site]
+                effect = self._effect(hook)
+                before = own[hook.site]
                 own[hook.site] = (
                     effect if before is None else before * effect if hook.site == "pattern" else before + effect
                 )
@@ -233,7 +239,8 @@ class Pass:
 
     def _readings(self, logits: Float[Tensor, "row vocab"]) -> list[Reading]:
         requests = self._layout.requests
-        n_read, n_predicted = [len(r.read_at) for r in requests], [len(r.predict_at) for r in requests]
+        n_read = [len(r.read_at) for r in requests]
+        n_predicted = [len(r.predict_at) for r in requests]
         by_site = {site: self._stacked(site).split(n_read) for site in self._plan.sites}
         predicted = zip(*(part.split(n_predicted) for part in self._predictions(logits)), strict=True)
         return [
@@ -259,7 +266,8 @@ def _chosen(
     """Each row's given token or, for -1, its sampled or likeliest. With those, their log-probabilities and logits."""
     tokens = torch.tensor(ids, dtype=torch.long, device=logits.device)
     tokens = torch.where(tokens >= 0, tokens, logits.argmax(dim=1))
-    if rows := [row for row, draw in enumerate(draws) if draw and ids[row] < 0]:
+    rows = [row for row, draw in enumerate(draws) if draw and ids[row] < 0]
+    if rows:
         tokens[rows] = _sampled(logits[rows], [draws[row] for row in rows]).to(tokens.device)
     token_logits = logits.gather(1, tokens[:, None])[:, 0]
     return tokens, torch.stack([token_logits - logits.logsumexp(dim=1), token_logits])

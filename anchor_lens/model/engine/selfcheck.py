@@ -48,7 +48,8 @@ def check_model(adapter: Adapter) -> tuple[EngineType, SelfCheck]:
     notes = _choose_route(adapter)
     _find_token_axes(adapter)
     _find_head(adapter)
-    adapter.bridge_cuts, adapter.cut_problem = True, _cut_problem(adapter)
+    adapter.bridge_cuts = True
+    adapter.cut_problem = _cut_problem(adapter)
     adapter.bridge_cuts = bool(adapter.cut_problem) or not _cut_problem(adapter, foreign=True)
     if adapter.mixers and not adapter.cut_problem:
         notes.append("This model has recurrent or convolutional layers, so its knockouts use the mode hide.")
@@ -117,7 +118,8 @@ def _cut_problem(adapter: Adapter, foreign: bool = False) -> str | None:
         endings = _last_tokens(SingleEngine(adapter), adapter, [first, second], hooks, foreign=foreign)[:, -1]
         return float(relative_errors(endings[0], endings[1]))
 
-    uncut, cuts = difference(), _trial_cuts(adapter)[-1:] + [_silence()] * (not adapter.mixers)
+    uncut = difference()
+    cuts = _trial_cuts(adapter)[-1:] + [_silence()] * (not adapter.mixers)
     for cut in cuts:
         with suppress(AnchorLensError):  # a hook that never fires
             if difference(cut) < 1e-3 * uncut:
@@ -157,7 +159,8 @@ def choose_engine(adapter: Adapter, notes: list[str]) -> tuple[EngineType, SelfC
 
 def _can_skip_blocks(adapter: Adapter, examples: Sequence[Example]) -> bool:
     """Whether a sweep may start at its first hooked layer. If not, it is only slower."""
-    engine, last = TreeEngine(adapter, keep_streams=True), adapter.n_layers - 1
+    engine = TreeEngine(adapter, keep_streams=True)
+    last = adapter.n_layers - 1
     requests = _requests(examples, _COMPARED_TOKENS)
     plan = Plan(["resid_post"], [last], [knockout(keys="question", layers=last)])
     try:
@@ -246,7 +249,8 @@ def _trial_examples(adapter: Adapter) -> list[Example]:
     def draw(count: int) -> tuple[int, ...]:
         return tuple(torch.randint(min(adapter.model.cfg.d_vocab, 1000), (count,), generator=generator).tolist())
 
-    start, end = draw(5), draw(3)
+    start = draw(5)
+    end = draw(3)
     return [
         Example(Question("", id="self-check"), start + draw(n) + end, {"question": Positions(range(5, 5 + n))})
         for n in (4, 4, 9)

@@ -63,8 +63,10 @@ class TokenTree:
         Hooks may change the tokens from `touched_from` on. Such a node is shared only by requests
         whose marks agree up to its position, and outlives the run only while generating.
         """
-        first_wanted, generating = min(request.wanted), request.branch is not None
-        ids, start = request.example.ids, max(request.wanted) + 1
+        first_wanted = min(request.wanted)
+        generating = request.branch is not None
+        ids = request.example.ids
+        start = max(request.wanted) + 1
         nodes, parent = self._tips.get(request.branch) or (array("q"), BLANK_NODE)
         for position in range(len(nodes), start):
             hooked = position >= touched_from
@@ -74,7 +76,8 @@ class TokenTree:
             if known is not None and position < first_wanted:
                 node = known
             else:
-                start, node = min(start, position), self._new_node()
+                start = min(start, position)
+                node = self._new_node()
                 children.setdefault(key, node)
                 if known is not None or children is self._passing:
                     self._scratch.append(node)
@@ -88,7 +91,8 @@ class TokenTree:
     def release_scratch(self) -> None:
         """Free the nodes that no later run can reach."""
         self._free += self._scratch
-        self._scratch, self._passing = [], {}
+        self._scratch = []
+        self._passing = {}
         # A pass with gradients leaves its graph on the tables, and the next must not inherit it.
         self._tables = {key: table.detach() if table.requires_grad else table for key, table in self._tables.items()}
 
@@ -96,7 +100,8 @@ class TokenTree:
         """The nodes of these tokens without any hook, or none unless all have been computed."""
         path = [BLANK_NODE]
         for token in ids:
-            if (node := self._children.get((path[-1], token, None))) is None:
+            node = self._children.get((path[-1], token, None))
+            if node is None:
                 return []
             path.append(node)
         return path[1:]
@@ -132,7 +137,8 @@ class TreeCache(DynamicCache):
 
     def __init__(self, tree: TokenTree, layout: "PackedLayout") -> None:
         super().__init__()
-        self._tree, self._layout = tree, layout
+        self._tree = tree
+        self._layout = layout
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
@@ -144,7 +150,8 @@ class TreeCache(DynamicCache):
     ) -> Float[Tensor, "pack head key width"]:
         """Store this pass's keys or values first, since one pack may attend to another's."""
         self._layout.keep(table_key, new.transpose(1, 2))
-        heads, visible = new.shape[1], self._layout.visible
+        heads = new.shape[1]
+        visible = self._layout.visible
         # Fetched head by head, they need no second copy before the products.
         rows = self._layout.on(new.device, f"keys of {heads}", lambda: heads * visible[:, None] + np.c_[:heads])
         return self._tree.fetch(table_key, rows, by_head=True)
@@ -159,7 +166,8 @@ def _pack_width(branches: Sequence[Branch], n_tokens: int) -> int:
     """A pack's tokens share one list of keys. Wider packs copy a common start less often, but score more pairs of
     tokens that the mask then hides."""
     paths = [branch.nodes for branch in branches]
-    first, last = np.array(paths[0][: min(map(len, paths))]), np.array(paths[-1][: min(map(len, paths))])
+    first = np.array(paths[0][: min(map(len, paths))])
+    last = np.array(paths[-1][: min(map(len, paths))])
     shared = int((first == last).sum())
     own = sum(map(len, paths)) - shared * len(paths)
     widths: list[int] = [width for width in (2**power for power in range(12)) if width < n_tokens] + [n_tokens]
@@ -177,12 +185,15 @@ class PackedLayout(Layout):
         n_real = int(counts.sum())
         n_packs = math.ceil(n_real / _pack_width(branches, n_real))
         slots = np.arange(n_real + -n_real % n_packs).reshape(n_packs, -1)
-        tokens, paths = np.minimum(slots, n_real - 1), [np.array(branch.nodes) for branch in branches]
+        tokens = np.minimum(slots, n_real - 1)
+        paths = [np.array(branch.nodes) for branch in branches]
         owners = np.repeat(np.arange(len(branches)), counts)[tokens]
         ids = np.concatenate([b.request.example.ids[b.start : len(b.nodes)] for b in branches])
         written = np.concatenate([path[branch.start :] for path, branch in zip(paths, branches, strict=True)])
-        self.ids, self._positions = torch.from_numpy(ids[tokens].astype(np.int64)), tokens - origins[owners]
-        self._tree, self._written = tree, np.where(slots < n_real, written[tokens], SPILL_NODE)
+        self.ids = torch.from_numpy(ids[tokens].astype(np.int64))
+        self._positions = tokens - origins[owners]
+        self._tree = tree
+        self._written = np.where(slots < n_real, written[tokens], SPILL_NODE)
         self._share_keys(paths, owners)
         self._masks: dict[tuple[object, ...], Tensor] = {}
         self._index_hooked_tokens(branches, origins.tolist())
@@ -193,14 +204,17 @@ class PackedLayout(Layout):
         Column 0 is the blank node. The rest run newest first, so a model that masks by column instead
         of by our mask goes wrong at once, in the self-check, and not only on some later input.
         """
-        lists, columns, self._pieces = [], list[np.ndarray](), np.empty_like(owners)
+        lists = []
+        columns = list[np.ndarray]()
+        self._pieces = np.empty_like(owners)
         for pack, (own, last) in enumerate(zip(owners, self._positions[:, -1], strict=True)):
             pieces = [*paths[own[0] : own[-1]], paths[own[-1]][: last + 1]]
             nodes = np.unique(np.concatenate([[BLANK_NODE], *pieces]))
             self._pieces[pack] = len(columns) + own - own[0]
             lists.append(np.append(BLANK_NODE, nodes[:0:-1]))
             columns += [len(nodes) - np.searchsorted(nodes, piece) for piece in pieces]
-        self.visible, self._columns = _padded(lists), _padded(columns)
+        self.visible = _padded(lists)
+        self._columns = _padded(columns)
 
     @property
     def n_columns(self) -> int:
@@ -220,10 +234,8 @@ class PackedLayout(Layout):
     def mask(self, window: int | None, dtype: torch.dtype, device: torch.device) -> Tensor:
         window = window if window and window <= self._positions.max() else None
         if (window, dtype, device) not in self._masks:
-            keys, queries = (
-                self.on(device, "key positions", self._key_positions),
-                self.on(device, "positions", self._positions.view),
-            )
+            keys = self.on(device, "key positions", self._key_positions)
+            queries = self.on(device, "positions", self._positions.view)
             keys = keys[:, None] if len(keys) == len(queries) else keys[self.on(device, "pieces", self._pieces.view)]
             queries = queries.int()[..., None]
             hidden = (keys > queries) | (keys <= queries - window) if window else keys > queries
@@ -280,7 +292,8 @@ class PackedLayout(Layout):
         if hooked:
             first, last, origin = np.array([(b.hooked_from, len(b.nodes) - 1, o) for b, o in hooked]).T[..., None]
             positions = first + np.arange((last - first).max() + 1)
-            self._shown, self._real = origin + np.minimum(positions, last), np.nonzero(positions <= last)
+            self._shown = origin + np.minimum(positions, last)
+            self._real = np.nonzero(positions <= last)
             examples = [branch.request.example for branch, _ in hooked]
             self.rows = Rows(examples, torch.from_numpy(np.where(positions > last, -1, positions)))
 

@@ -26,7 +26,8 @@ def _inner(module: Any) -> Any:
 def _places(parent: Module) -> Iterator[tuple[dict[str, Any], str, Any]]:
     """Where in the model's own tree a wrapper stands in for one of its modules."""
     for name, child in parent._modules.items():
-        if (inner := _inner(child)) is not None:
+        inner = _inner(child)
+        if inner is not None:
             yield from [(parent._modules, name, child)] * (inner is not child)
             yield from _places(inner)
 
@@ -43,7 +44,8 @@ def _has_own_weights(wrapper: Any) -> bool:
 
 class Unwrapping:
     def __init__(self, bridge: Any) -> None:
-        network, self._blocks = bridge.original_model, list(bridge.blocks)
+        network = bridge.original_model
+        self._blocks = list(bridge.blocks)
         self._places = list(_places(network))
         wrappers = [module for module in bridge.original_model.modules() if isinstance(module, GeneralizedComponent)]
         self._owners = {
@@ -86,7 +88,8 @@ class Unwrapping:
     @contextmanager
     def needing(self, point: HookPoint, layer: int) -> Iterator[None]:
         """Keep in place the wrappers that make a hook point fire."""
-        block, owner = self._blocks[layer], self._owners.get(point)
+        block = self._blocks[layer]
+        owner = self._owners.get(point)
         kept = (
             [owner]
             if owner is not None and type(block).__name__ in _PLAIN_BLOCKS and _inner(owner) is not None
@@ -111,7 +114,8 @@ class Unwrapping:
     @contextmanager
     def applied(self, bare: bool) -> Iterator[None]:
         """Our attention takes over if it is in use, and with `bare` the wrappers that are not needed step aside."""
-        attention, forwards = self.attention, {}
+        attention = self.attention
+        forwards = {}
         theirs = set() if attention else {part for own in self._attentions.values() for part in own.modules()}
         idle = [p for p in self._places if bare and not (self._needed[p[2]] or p[2] in self._always or p[2] in theirs)]
         for layer, wrapper in self._attentions.items() if attention else ():

@@ -59,7 +59,10 @@ class Workspace:
 
     @in_turn
     def __init__(self, adapter: Adapter, engine_type: EngineType, tokenizer: Any, sweep: bool, alone: bool) -> None:
-        self._adapter, self._engine_type, self._tokenizer, self._alone = adapter, engine_type, tokenizer, alone
+        self._adapter = adapter
+        self._engine_type = engine_type
+        self._tokenizer = tokenizer
+        self._alone = alone
         self._end_tokens = adapter.end_tokens() | {tokenizer.eos_token_id}
         resumes = sweep and adapter.skips_blocks and engine_type is TreeEngine
         self._engine = BoundedEngine(adapter, partial(TreeEngine, keep_streams=True) if resumes else engine_type)
@@ -229,11 +232,16 @@ class Workspace:
         """Read the donors' clean activations, once for any number of hooks and layers."""
         if hook.donors is None or hook.touches is None:
             return hook
-        donors, keys, unread, unequal = match_donors(hook.donors, examples), {}, {}, 0
+        donors = match_donors(hook.donors, examples)
+        keys = {}
+        unread = {}
+        unequal = 0
         for example in examples:
-            if (donor := donors.get(example.id)) is None:
+            donor = donors.get(example.id)
+            if donor is None:
                 raise AnchorLensError(f"Hook {hook.name!r} has no donor for {example.label}; leave that answer out.")
-            theirs, own = tuple(_required(hook.touches, donor)), tuple(hook.touches.positions(example))
+            theirs = tuple(_required(hook.touches, donor))
+            own = tuple(hook.touches.positions(example))
             if hook.site in ATTENTION_SITES and theirs != own:
                 raise AnchorLensError(f"To patch attention, the donor of {example.label} must have its positions.")
             unequal += len(theirs) != len(own)
@@ -274,7 +282,8 @@ def refuse_unknown_tokens(adapter: Adapter, tokenizer: Any, examples: Iterable[E
     """A tokenizer may have more tokens than the model has rows. That matters only once a text uses one."""
     rows = adapter.model.cfg.d_vocab
     for example in examples:
-        if (token := max(example.ids)) >= rows:
+        token = max(example.ids)
+        if token >= rows:
             raise AnchorLensError(
                 f"The text of {example.label} has the token {tokenizer.decode([token])!r}, number {token}, but the "
                 f"model has rows for only {rows} tokens; use the model's own tokenizer, or leave that token out."

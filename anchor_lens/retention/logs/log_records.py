@@ -95,7 +95,8 @@ class Evidence:
     def decimal_mark(self, column: str) -> str | None:
         """The only one in the column, or else in the log."""
         shown = self.marks.get(column) or set().union(*self.marks.values())
-        return min(shown) if len(shown := shown - {"whole"}) == 1 else None
+        shown = shown - {"whole"}
+        return min(shown) if len(shown) == 1 else None
 
 
 class Record:
@@ -104,7 +105,9 @@ class Record:
     evidence = Evidence()
 
     def __init__(self, row: Row, cells: Iterable[tuple[Any, Any]]) -> None:
-        self.where, self.unended, self.separator = row.where, row.unended, row.separator
+        self.where = row.where
+        self.unended = row.unended
+        self.separator = row.separator
         self.cells: dict[str, Any] = {}
         synonyms: dict[str, Any] = {}
         for name, cell in cells:
@@ -139,10 +142,12 @@ class Record:
             return float(cell)
         if isinstance(cell, str):
             text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
-            if sign := _AMBIGUOUS.fullmatch(text):
+            sign = _AMBIGUOUS.fullmatch(text)
+            if sign:
                 return float(text.replace(sign[1], "" if self._is_thousands(column, sign[1], whole) else "."))
             with suppress(CellError):
-                if (value := float(text) if _PLAIN.fullmatch(text) else as_number(text, ",")) is not None:
+                value = float(text) if _PLAIN.fullmatch(text) else as_number(text, ",")
+                if value is not None:
                     return value
         raise self._error(column, "a number")
 
@@ -151,7 +156,8 @@ class Record:
         text = self.text(column)
         if whole and (not text.endswith("000") or "whole" in self.evidence.marks.get(column, ())):
             return True
-        if mark := self.evidence.decimal_mark(column):
+        mark = self.evidence.decimal_mark(column)
+        if mark:
             return mark != sign
         # Semicolons go with decimal commas. Elsewhere a point is a decimal point.
         if not whole and sign == ("," if self.separator == ";" else "."):
@@ -208,10 +214,12 @@ class LogReader(TableReader):
             yield from (Row(f"entry {number} of {where}", entry) for number, entry in enumerate(entries, 1))
 
     def free_text_rows(self, lines: Iterator[str]) -> Iterator[Row]:
-        where, is_empty = "", True
+        where = ""
+        is_empty = True
         for number, line in enumerate(lines, 1):
             is_empty &= not line.strip()
-            if found := _CONSOLE.search(_TERMINAL_CODES.sub("", line)):
+            found = _CONSOLE.search(_TERMINAL_CODES.sub("", line))
+            if found:
                 where = f"line {number} of {self.origin}"
                 if not line.endswith("\n"):  # its last number may be cut short
                     self.notes.append(half_written(where))
@@ -231,7 +239,8 @@ class LogReader(TableReader):
 def file_records(files: Sequence[Path], encoding: str | None, notes: list[str]) -> Iterator[Record]:
     """The records of each file in turn. A file that is named by a step gives it to the rows that have none."""
     for file in files:
-        step, evidence = step_in(file.name), Evidence(partial(_records_in, file, encoding, []))
+        step = step_in(file.name)
+        evidence = Evidence(partial(_records_in, file, encoding, []))
         try:
             for record in _records_in(file, encoding, notes):
                 record.evidence = evidence
@@ -304,14 +313,17 @@ def tidy(rows: Iterable[Record], notes: list[str]) -> Iterator[Record]:
     names: dict[str, str] = {}
     spellings: dict[tuple[str, str], str] = {}
     for record in rows:
-        if kind := "verl's padding rows" if _is_padding(record) else "Rows of totals or means" * _is_summary(record):
+        kind = "verl's padding rows" if _is_padding(record) else "Rows of totals or means" * _is_summary(record)
+        if kind:
             left_out[kind] += 1
             first.setdefault(kind, record.where)
             continue
-        if spelling := record.run:
+        spelling = record.run
+        if spelling:
             record.run = names.setdefault(run_key(spelling), spelling)
             step = str(record.cells.get("step")).strip()
-            if (other := spellings.setdefault((record.run, step), spelling)) != spelling:
+            other = spellings.setdefault((record.run, step), spelling)
+            if other != spelling:
                 raise AnchorLensError(
                     f"At {record.where}, the runs {other!r} and {spelling!r} differ only in letter case or spaces, "
                     f"and both have step {step}. Spell them alike if they are one run, or else rename one."
@@ -335,4 +347,5 @@ def _is_summary(record: Record) -> bool:
         return any(_SUMMARY.fullmatch(label) or label.endswith(" total") for label in labels)
     if _SUMMARY.fullmatch(run := run_key(record.run)):  # a run may well be called "mean", but then it has steps
         return "total" in run or len(record.evidence.steps[record.run]) == 1 < len(record.evidence.steps)
-    return isinstance(step := record.cells["step"], str) and bool(_SUMMARY.fullmatch(run_key(step)))
+    step = record.cells["step"]
+    return isinstance(step, str) and bool(_SUMMARY.fullmatch(run_key(step)))

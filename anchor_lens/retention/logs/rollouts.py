@@ -46,12 +46,18 @@ class VerlTally:
         self._repeats = 0
 
     def add(self, record: Record) -> None:
-        step, score = record.count("step"), record.number("score")
+        step = record.count("step")
+        score = record.number("score")
         rollout: object
-        if parts := _UID.fullmatch(record.text("uid") if record.has("uid") else ""):
-            group, rollout, output = parts[1], parts[2], int(parts[3])
+        parts = _UID.fullmatch(record.text("uid") if record.has("uid") else "")
+        if parts:
+            group = parts[1]
+            rollout = parts[2]
+            output = int(parts[3])
         else:
-            group, rollout, output = record.text("uid" if record.has("uid") else "input"), object(), 0
+            group = record.text("uid" if record.has("uid") else "input")
+            rollout = object()
+            output = 0
         if step in self._rows:
             raise Interleaved
         if step not in self._open and not self._hold_all_steps:
@@ -138,7 +144,8 @@ class TrlTally:
     """TRL logs no group id or total reward. But a group's rows are adjacent, and equal rewards have one advantage."""
 
     def __init__(self, group_size: int | None, history: History | None) -> None:
-        self._given, self._history = group_size, history
+        self._given = group_size
+        self._history = history
         self._last: tuple[int, bytes, float] | None = None
         self._stretches: defaultdict[int, Counter[int]] = defaultdict(Counter)
         """For each step, how often a run of rows with one prompt has each length."""
@@ -152,7 +159,9 @@ class TrlTally:
         if self._last is not None and row[:2] != self._last[:2]:
             self._end_stretch()
         self._changes[row[0]].append(self._last is not None and row[2] != self._last[2])
-        self._last, self._length, self._endings[row[0]] = row, self._length + 1, row[1]
+        self._last = row
+        self._length = self._length + 1
+        self._endings[row[0]] = row[1]
 
     def evaluated(self) -> set[int]:
         """The steps whose rows are an evaluation's."""
@@ -212,7 +221,8 @@ class ZeroStdTally:
 
     def add(self, record: Record) -> None:
         if record.has(ZERO_STD):
-            step, value = record.count("step"), 1 - record.number(ZERO_STD)
+            step = record.count("step")
+            value = 1 - record.number(ZERO_STD)
             if not 0 <= value <= 1:
                 raise AnchorLensError(f"At {record.where}, {ZERO_STD} is {1 - value:g}, but must be from 0 to 1.")
             if abs(self._values.get(step, value) - value) > 0:

@@ -97,9 +97,12 @@ class KnowledgeTally:
     def add(self, record: Record) -> None:
         if not {"id", "correct"} & record.cells.keys():
             return
-        step, id_, stored = record.count("step"), record.text("id"), record.flag("correct") - UNASKED
+        step = record.count("step")
+        id_ = record.text("id")
+        stored = record.flag("correct") - UNASKED
         abstained = record.flag("abstained") if record.has("abstained") else None
-        column, verdicts = self._columns.setdefault(id_, len(self._columns)), self._verdicts[step]
+        column = self._columns.setdefault(id_, len(self._columns))
+        verdicts = self._verdicts[step]
         verdicts.extend(bytes(max(0, column + 1 - len(verdicts))))
         if verdicts[column] == stored:
             self._repeats += 1
@@ -135,7 +138,8 @@ class LoggedTally:
     def add(self, record: Record) -> None:
         own = [name for name in record.cells if name.startswith(self._prefix) and record.has(name)]
         if own:
-            step, row = record.count("step"), {name.removeprefix(self._prefix): record.number(name) for name in own}
+            step = record.count("step")
+            row = {name.removeprefix(self._prefix): record.number(name) for name in own}
             # An export may hold only some of the columns.
             counted = (
                 ratio_row(step, int(row["kept"]), int(row["candidates"]))

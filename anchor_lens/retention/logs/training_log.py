@@ -123,11 +123,15 @@ def read_log(
     files: list[Path] = []
     if isinstance(source, str | os.PathLike):
         path = existing(source)
-        files, origin, default = log_files(path, metric), str(path), run_name(path)
+        files = log_files(path, metric)
+        origin = str(path)
+        default = run_name(path)
         rows = partial(file_records, files, encoding, notes)
     else:
         held = LogReader("The data").object_rows(source)
-        origin, default, rows = "The data", "run", partial(memory_records, held, notes)
+        origin = "The data"
+        default = "run"
+        rows = partial(memory_records, held, notes)
     make = partial(_tally_for, metric, group_size, history_beside(files[0]) if files else None)
     try:
         tallies = _tally(tidy(rows(), notes), partial(make, False), notes)
@@ -153,7 +157,8 @@ def read_log(
                 found[str(run)] = Tallied(gaps, [f"Only the scalars are shown, since this log {_NEEDS[metric]}."])
         if "" in found and len(found) > 1 and not scalar_log:
             logged["run"] = logged["run"].replace("", name or default)
-    runs, settings = [], {"source": Path(origin).name, "reference": reference}
+    runs = []
+    settings = {"source": Path(origin).name, "reference": reference}
     for run, tallied in found.items():
         label = f"{name}: {run}" if name and run else name or run or default
         steps = _with_empty_steps(tallied.steps, files)
@@ -183,7 +188,8 @@ def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path, enco
 
 def _file_scalars(log: Path, scalars: Sequence[str] | str, encoding: str | None, notes: list[str]) -> pd.DataFrame:
     files = scalar_files(log)
-    rows, history = tidy(file_records(files, encoding, notes), notes), history_beside(files[0]) if files else None
+    rows = tidy(file_records(files, encoding, notes), notes)
+    history = history_beside(files[0]) if files else None
     return read_scalars(rows, scalars, str(log), history, notes)
 
 
@@ -193,7 +199,8 @@ def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes
     for record in rows:
         seen.add(run := record.run)
         try:
-            if tally := tallies.get(run) or make(record):
+            tally = tallies.get(run) or make(record)
+            if tally:
                 tally.add(record)
                 tallies[run] = tally
                 if record.unended and record.may_be_cut():
@@ -263,7 +270,8 @@ def read_scalars(
         if near:
             advice = f"the nearest are {', '.join(near)}"
         raise AnchorLensError(f"{origin} logs no scalar {name!r}; {advice}.")
-    if lost := {(run, step) for run, tally in completions.items() for step in tally.evaluated()}:
+    lost = {(run, step) for run, tally in completions.items() for step in tally.evaluated()}
+    if lost:
         notes.append(f"The scalars have a gap at {named_steps({s for _, s in lost})}, whose rows are an evaluation's.")
     found = [
         (*place, name, total / n if n and place not in lost else math.nan, n)
@@ -275,13 +283,15 @@ def read_scalars(
 
 def with_scalars(result: Retention, scalars: pd.DataFrame, notes: list[str]) -> Retention:
     """Give each run its own scalars: by name, where either side has several runs."""
-    runs, theirs = list(result.settings), list(scalars["run"].unique())
+    runs = list(result.settings)
+    theirs = list(scalars["run"].unique())
     if len(runs) == len(theirs) == 1:
         owners = {theirs[0]: runs[0]}
     else:
         by_key = {run_key(run.partition(": ")[2]): run for run in runs if ": " in run} | {run_key(r): r for r in runs}
         owners = {own: by_key[run_key(own)] for own in theirs if run_key(own) in by_key}
-    if others := ", ".join(own or "no run" for own in theirs if own not in owners):
+    others = ", ".join(own or "no run" for own in theirs if own not in owners)
+    if others:
         if not owners:
             raise AnchorLensError(
                 f"The scalars are logged for {others}, so they cannot be matched to {', '.join(runs)}; "
