@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from anchor_lens import analyses, figures, hooks, retention
-    from anchor_lens.analyses.experiment import experiment
+    from anchor_lens.core.experiment import experiment
     from anchor_lens.data.answers import Answer, Answers
     from anchor_lens.data.extraction.extractors import Extractors
     from anchor_lens.data.grading import Grade, grade
@@ -65,7 +65,7 @@ __all__ = [
 
 _SUBPACKAGES = ("analyses", "figures", "hooks", "retention")
 _HOMES = {
-    "analyses.experiment": ("experiment",),
+    "core.experiment": ("experiment",),
     "detection.detector": ("Detector",),
     "data.answers": ("Answer", "Answers"),
     "data.grading": ("Grade", "grade"),

@@ -1,20 +1,11 @@
-"""What reaches the user's screen: progress bars, and text made safe for a terminal or a notebook."""
+"""What reaches the user's screen: text made safe for a terminal or a notebook."""
 
 import re
-import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from html import escape
 from itertools import groupby
-from threading import Timer
-from typing import TypeVar
-
-from tqdm import TqdmWarning
-
-Item = TypeVar("Item")
 
 ROWS_SHOWN = 8
-_QUIET = 1.0
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -56,27 +47,6 @@ def html_table(caption: str, headings: Sequence[str], rows: Iterable[Sequence[st
 
     body = "".join(line("td", row) for row in rows)
     return f"<p>{html_text(caption)}</p><table>{line('th', headings)}{body}</table>"
-
-
-def track(items: Iterable[Item], description: str, unit: str, total: int | None = None) -> Iterator[Item]:
-    """Yield `items` under a bar. Work that ends within a second shows none."""
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    with warnings.catch_warnings(action="ignore", category=TqdmWarning):  # a notebook without widgets gets plain bars
-        from tqdm.auto import tqdm
-    if total is None and isinstance(items, Sized):
-        total = len(items)
-    pause = 0.2 if watched else 15
-    with tqdm(None, description, total, unit=unit, delay=_QUIET, leave=False, mininterval=pause, miniters=0) as bar:
-        # Left to itself, the bar would appear only after the first item, which can take minutes.
-        reveal = Timer(max(_QUIET, pause) + 0.05, bar.update, [0])
-        reveal.daemon = True
-        reveal.start()
-        try:
-            for item in items:
-                yield item
-                bar.update()
-        finally:
-            reveal.cancel()
 
 
 def name_of(function: object) -> str:

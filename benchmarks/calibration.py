@@ -7,17 +7,17 @@ import numpy as np
 from scipy.special import expit
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.claims import (
+from anchor_lens.core.claims import (
     groups_claim,
     information_claim,
     only_where_testable,
     tokens_claim,
     truth_claim,
 )
-from anchor_lens.analyses.pathways.cohort import Cohort, pathway_gaps
-from anchor_lens.analyses.pathways.information import Information
-from anchor_lens.analyses.pathways.layer_probes import beats_chance, fit_and_score, probe_quality
-from anchor_lens.analyses.pathways.shards import Measured, Shard
+from anchor_lens.core.cohort import Cohort, pathway_gaps
+from anchor_lens.core.information import Information
+from anchor_lens.core.layer_probes import beats_chance, fit_and_score, probe_quality
+from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 
@@ -92,10 +92,10 @@ def claims_on_activations(
     answers = simulated_answers(correct, np.zeros(rows), np.where(early, "a", "z"))
     probed = tuple(range(layers))
     scores = fit_and_score(Measured([Shard(answers, arrays)], probed, MeasureSettings(seed=seed)), ProbeSettings())
-    cohort = Cohort(answers, probed, scores.clean, scores.cut[0], seed)
+    cohort = Cohort(answers, probed, scores.clean, scores.knockout.cut, seed)
     tests = (
-        tokens_claim(cohort, scores.cut),
-        truth_claim(cohort, scores.cut, scores.shuffled_excess),
+        tokens_claim(cohort, scores.knockout),
+        truth_claim(cohort, scores.knockout, scores.shuffled_excess),
         information_claim(cohort, Information.of(cohort, scores.refitted, noise[3, 0, :, :1], scores.folds)),
     )
     _, headline = probe_quality(cohort, scores)

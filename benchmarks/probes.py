@@ -12,8 +12,8 @@ from calibration import simulated_answers
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from anchor_lens.analyses.pathways.layer_probes import fit_and_score
-from anchor_lens.analyses.pathways.shards import Measured, Shard
+from anchor_lens.core.layer_probes import fit_and_score
+from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.probes.logistic import fit_logistic
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
@@ -41,7 +41,7 @@ def ours(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def theirs(features: np.ndarray, labels: np.ndarray, **options: object) -> np.ndarray:
     scaled = StandardScaler().fit_transform(features)
-    fits = (LogisticRegression(C=C, max_iter=1000, **options).fit(scaled, own) for own in labels.T)
+    fits = (LogisticRegression(C=C, max_iter=1000, **options).fit(scaled, column) for column in labels.T)
     return np.column_stack([fit.decision_function(scaled) for fit in fits])
 
 
@@ -66,13 +66,15 @@ def beside_scikit_learn() -> None:
         features, labels = activations(rows, width)
         exact = theirs(features.astype(float), labels[:, :1], solver="newton-cg", tol=1e-10)[:, 0]
         for count in (LABELLINGS, 1):
-            seconds, logits = min((timed(ours, features, labels[:, :count]) for _ in range(3)), key=lambda own: own[0])
+            seconds, logits = min(
+                (timed(ours, features, labels[:, :count]) for _ in range(3)), key=lambda timing: timing[0]
+            )
             print(
                 f"{rows} × {width}, {count} fits: ours {seconds:.3f} s, error {np.abs(logits[:, 0] - exact).max():.0e}"
             )
             for solver in ("lbfgs", "newton-cg"):
                 tries = (timed(theirs, features, labels[:, :count], solver=solver) for _ in range(3))
-                other, logits = min(tries, key=lambda own: own[0])
+                other, logits = min(tries, key=lambda timing: timing[0])
                 print(
                     f"  {solver}: {other / seconds:.1f} times as long, error {np.abs(logits[:, 0] - exact).max():.0e}",
                     flush=True,

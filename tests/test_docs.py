@@ -63,9 +63,9 @@ def test_the_commands_run(page, command, zoo, monkeypatch, tmp_path):
         return questions.sample(40 + (limit or 0) // 50)
 
     tiny_model = find_model(zoo.folder("llama"))
-    for module in ("runs.request", "retention.checkpoints"):
+    for module in ("choices", "retention.checkpoints"):
         monkeypatch.setattr(f"anchor_lens.{module}.find_model", lambda *_, **__: tiny_model)
-    monkeypatch.setattr("anchor_lens.runs.request.load_questions", stand_in_questions)
+    monkeypatch.setattr("anchor_lens.choices.load_questions", stand_in_questions)
     monkeypatch.setattr("anchor_lens.figures.files._draw", lambda *_: {})
     monkeypatch.chdir(tmp_path)
     lay_out_what_the_commands_read(zoo, tmp_path)

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.analysis import refitted_on
-from anchor_lens.analyses.pathways.cohort import curve, exclusion_rows
-from anchor_lens.analyses.pathways.result import PathwayResult
+from anchor_lens.core.analysis import refitted_on
+from anchor_lens.core.cohort import curve, exclusion_rows
+from anchor_lens.core.result import PathwayResult
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.results.charts import Chart, Series, chart_rows
-from anchor_lens.results.tables import Results, concatenate, results_for
+from anchor_lens.results.frames import concatenate
+from anchor_lens.results.tables import Results, results_for
 from anchor_lens.rules import differing
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, auc_estimate, estimate
 

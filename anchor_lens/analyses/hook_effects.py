@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from anchor_lens.analyses.experiment import Findings, check_subject
-from anchor_lens.analyses.pathways.random_control import missing_reason
-from anchor_lens.analyses.pathways.result import PathwayResult
+from anchor_lens.core.experiment import Findings, check_subject
+from anchor_lens.core.random_control import missing_reason
+from anchor_lens.core.result import PathwayResult
 from anchor_lens.data.editing import NO_DONOR
 from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks.attention import is_knockout
@@ -76,7 +76,7 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
             f"{beside['knockout']:.1f}% and a random cut {beside['random']:.1f}%"
         )
         if control is not None:
-            own = 100 * np.nanmean(result.flips(control)[:, result.layers.index(top["layer"])])
-            finding += f"; its own random control flips {own:.1f}%"
+            control_rate = 100 * np.nanmean(result.flips(control)[:, result.layers.index(top["layer"])])
+            finding += f"; its own random control flips {control_rate:.1f}%"
     findings.finding = finding
     return findings._results(name, source_hash)

@@ -11,17 +11,18 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from anchor_lens.analyses.pathways.cohort import curve, exclusion_rows
+from anchor_lens.core.cohort import curve, exclusion_rows
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, Example, Positions, Span, span
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks import HookContext, hook
 from anchor_lens.hooks.sites import Layers, check_indices
-from anchor_lens.model.lens import Lens
+from anchor_lens.model.lens import Lens, as_examples
 from anchor_lens.probes.crossfit import related_groups
+from anchor_lens.progress import track
 from anchor_lens.results.charts import Chart, chart_rows
-from anchor_lens.results.tables import Results, concatenate, results_for, tables_of
+from anchor_lens.results.frames import concatenate
+from anchor_lens.results.tables import Results, results_for, tables_of
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
 
 _NAME = "patching_map"
@@ -104,8 +105,8 @@ def patching_map(
     """
     dataset = clean.dataset if isinstance(clean, Answers) else "texts"
     chosen = check_indices(layers, lens.n_layers, "layer")
-    cleans = lens._examples(clean)
-    others = lens._examples(other)
+    cleans = as_examples(lens, clean)
+    others = as_examples(lens, other)
     _check_pairs(cleans, others)
     places, notes = _places(lens, cleans, others, spans)
     columns = list(places[0])
@@ -114,21 +115,23 @@ def patching_map(
         warnings.warn(note, AnchorLensWarning, stacklevel=2)
 
     by_pair = torch.full((len(pairs), len(chosen), len(columns)), torch.nan)
-    for start in track(range(0, len(pairs), _PAIRS_AT_ONCE), "Tracing", "batch"):
+    for start in track(range(0, len(pairs), _PAIRS_AT_ONCE), "Tracing", "batches"):
         part = slice(start, start + _PAIRS_AT_ONCE)
         slots = []
         patched = []
         for row, stream in enumerate(lens.stream(cleans[part], site, layers=chosen), start):
             for column, (source, target) in enumerate(places[row].values()):
                 if target:
-                    own = {**others[row].spans, "patched": Positions(target)}
-                    patched.append(_Patched(others[row].question, others[row].ids, own, stream[list(source)]))
+                    spans_to_patch = {**others[row].spans, "patched": Positions(target)}
+                    patched.append(
+                        _Patched(others[row].question, others[row].ids, spans_to_patch, stream[list(source)])
+                    )
                     slots.append((row, column))
         pending = iter(slots)
         for cached, batch in lens.sweep(patched):
             before = cached.logprob(batch, "exact_answer")
             hooks = (_restore(index, site=site, layers=layer) for index, layer in enumerate(chosen))
-            after = torch.stack([cached.logprob(batch, "exact_answer", hooks=[own]) for own in hooks], dim=1)
+            after = torch.stack([cached.logprob(batch, "exact_answer", hooks=[restore]) for restore in hooks], dim=1)
             for regained, (row, column) in zip(after - before[:, None], pending, strict=False):
                 by_pair[row, :, column] = regained
 
@@ -137,17 +140,17 @@ def patching_map(
     resamples = Bootstrap(related_groups([example.question for example in cleans]), 0)
     curves = []
     for column, name in enumerate(columns):
-        found = resamples.mean(by_pair[..., column].numpy())
-        curves.append(curve(_NAME, name, chosen, Estimate(values[:, column].numpy(), found.low, found.high, found.n)))
+        mean = resamples.mean(by_pair[..., column].numpy())
+        curves.append(curve(_NAME, name, chosen, Estimate(values[:, column].numpy(), mean.low, mean.high, mean.n)))
     layer, column = divmod(int(values.nan_to_num(-torch.inf).argmax()), len(columns))
     finding = (
         f"restoring {site} of layer {chosen[layer]} at {columns[column]!r} regains the most, "
         f"{values[layer, column]:.2f} of {total.mean():.2f} nats"
-        + f" (under {MIN_GROUP} pairs, so without intervals)"
-        * (1 < len(pairs) < MIN_GROUP)
     )
+    if 1 < len(pairs) < MIN_GROUP:
+        finding += f" (under {MIN_GROUP} pairs, so without intervals)"
     arguments = json.dumps({"site": site, "pairs": len(pairs)})
-    lacking = Counter(f"no {name}" for own in places for name, (_, target) in own.items() if not target)
+    lacking = Counter(f"no {name}" for of_pair in places for name, (_, target) in of_pair.items() if not target)
     tables = {
         "curves": concatenate(curves),
         "conditions": pd.DataFrame([{"experiment": _NAME, "arguments": arguments, "finding": finding}]),
@@ -194,19 +197,19 @@ def _places(
     wanted = (
         _usual_spans(clean)
         if spans is None
-        else {str(own): span(own) for own in ([spans] if isinstance(spans, str | Span) else spans)}
+        else {str(given): span(given) for given in ([spans] if isinstance(spans, str | Span) else spans)}
     )
     places = []
     uneven = Counter[str]()
     for pair in zip(cleans, others, strict=True):
-        own: _Places = {}
+        of_pair: _Places = {}
         for name, where in wanted.items():
             known = all(example.named_span(needed) for example in pair for needed in where.names())
             source, target = (where.positions(example) if known else () for example in pair)
             shared = min(len(source), len(target))
             uneven[name] += bool(shared) and len(source) != len(target)
-            own[name] = source[len(source) - shared :], target[len(target) - shared :]
-        places.append(own)
+            of_pair[name] = source[len(source) - shared :], target[len(target) - shared :]
+        places.append(of_pair)
     return places, notes + [
         f"In {count} of {len(cleans)} pairs the lengths of {name} differ, so only its last tokens are patched."
         for name, count in (+uneven).items()
@@ -221,12 +224,12 @@ def _question_start(lens: Lens, example: Example) -> int:
 
 def _usual_spans(example: Example) -> Mapping[str, Span]:
     general = {*PROMPT_SPANS, *ANSWER_SPANS} - {"subject", "property", "context"}
-    found = [
+    users_names = [
         name for name, at in example.spans.items() if at and name not in general and not name.startswith("random_")
     ]
-    named = {name: span(name) for name in found or ["exact_question"]}
+    named = {name: span(name) for name in users_names or ["exact_question"]}
     last = span("before_answer")
     rest = (span("question") | span("question").after()) - last - last.after()
-    for own in named.values():
-        rest -= own
+    for named_span in named.values():
+        rest -= named_span
     return named | {"other tokens": rest, "last token": last}

@@ -135,13 +135,13 @@ class Span:
             The positions in its `ids`, in rising order.
         """
         if self._operation == "name":
-            found = example.named_span(self._name)
-            if not found:
+            positions = example.named_span(self._name)
+            if not positions:
                 raise AnchorLensError(
-                    f"Span {self._name!r} is empty for {example.label} ({found.reason}); "
+                    f"Span {self._name!r} is empty for {example.label} ({positions.reason}); "
                     f"leave such answers out with answers.with_span({self._name!r})."
                 )
-            return found
+            return positions
         if self._operation == "every token":
             return range(len(example.ids))
         left, *others = (operand.positions(example) for operand in self._operands)

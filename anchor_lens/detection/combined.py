@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.layer_probes import on_answer
-from anchor_lens.analyses.pathways.shards import Measured
+from anchor_lens.core.layer_probes import on_answer
+from anchor_lens.core.shards import Measured
 from anchor_lens.data.answers import Answer
 from anchor_lens.probes.crossfit import auc, fit_layers, flipped
 from anchor_lens.probes.probe import Probe, ProbeSettings, fit_probes, logits_of

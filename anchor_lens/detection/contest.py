@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anchor_lens.analyses.experiment import check_subject
-from anchor_lens.analyses.pathways.layer_probes import surface_features
-from anchor_lens.analyses.pathways.measurements import measure_all, probed_layers
-from anchor_lens.analyses.pathways.result import PathwayResult
-from anchor_lens.analyses.pathways.shards import Measured, describe_answers, require_enough, usable
+from anchor_lens.core.description import describe_answers
+from anchor_lens.core.experiment import check_subject
+from anchor_lens.core.layer_probes import surface_features
+from anchor_lens.core.measuring import Measuring
+from anchor_lens.core.result import PathwayResult
+from anchor_lens.core.scheduling import measure_answers
+from anchor_lens.core.shards import Measured, require_enough, usable
+from anchor_lens.core.steps import transfers
 from anchor_lens.data.answers import Answer, Answers, as_answers, distinct_methods
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
@@ -25,16 +28,19 @@ from anchor_lens.detection.detector import Detector
 from anchor_lens.detection.held_out import score_split, tabulate, train_on_all
 from anchor_lens.detection.origin import Origin, built_in_signature, is_folder
 from anchor_lens.detection.reweighting import MAX_EPOCHS, reweight, starting_points
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.hooks.sites import Layers, layers_of
 from anchor_lens.model.generation import refuse_another_prompt
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import dtype_name
+from anchor_lens.model.workers import Workers
 from anchor_lens.probes.crossfit import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.progress import track
+from anchor_lens.results.frames import labelled, write_tables
+from anchor_lens.results.saving import ToSave
 from anchor_lens.results.settings import DetectionSettings, MeasureSettings
-from anchor_lens.results.tables import Results, combine, labelled, noted, tables_of, write_tables
+from anchor_lens.results.tables import Results, combine, noted, tables_of
 from anchor_lens.rules import RULES
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
 
@@ -49,6 +55,10 @@ class DetectionResult(Results):
     def to_frame(self) -> pd.DataFrame:
         """Returns a copy of `detection_scores`, which has each example's held-out scores."""
         return self.detection_scores.copy()
+
+    def _to_save(self) -> ToSave:
+        detectors = [detector._to_save() for detector in self.detectors.values()]
+        return ToSave(tables_of(self), detectors=detectors, yields_its_answers=True)
 
     def _write(self, folder: Path) -> None:
         """A stage holds one dataset, and so at most one detector."""
@@ -120,6 +130,7 @@ def detection(
         sets = [answers.examples]
     else:
         sets = _datasets(answers, lens.name)
+    probes = replace(probes, device=str(lens.device))
     probes.check_for_detection(settings.at, settings.keys)
     sets = [_with_methods(part, prompt, extractors) for part in sets]
     for part in sets:
@@ -130,17 +141,16 @@ def detection(
         assign_folds(groups, probes.folds, settings.seed)  # too many folds fail now
 
     parts = []
-    contests = {}
+    fitted = {}
     for part in sets:
         measured = measure_for_detection(lens, part, settings)
-        tables = compare_detectors(lens, measured, probes, wanted)
-        parts += [tables] if isinstance(answers, PathwayResult) else [describe_answers(measured), tables]
-        contests[part.dataset] = measured, tables, fit_detector(lens, measured, probes)
-    for name, (measured, tables, _) in contests.items():
-        others = [(source.answers, detector) for other, (source, _, detector) in contests.items() if other != name]
-        if others:
-            parts.append(transfer(measured, tables.detection, others))
-    detectors = {name: detector for name, (_, _, detector) in contests.items()}
+        if not isinstance(answers, PathwayResult):  # which has described its answers itself
+            parts.append(describe_answers(measured))
+        fitted[part.dataset] = (measured, contest(lens, measured, probes, wanted))
+        parts.append(fitted[part.dataset][1])
+    if len(fitted) > 1:
+        parts += [column for _, column in transfers(Workers(lens), transfer, fitted, wanted=fitted)]
+    detectors = {name: contested.detectors[name] for name, (_, contested) in fitted.items()}
     result = DetectionResult(**tables_of(combine(parts)), detectors=detectors)
     given_before = {note for part in sets for note in part.notes}
     for note in result.notes.get("note", ()):
@@ -185,11 +195,18 @@ def settings_of(result: PathwayResult) -> tuple[MeasureSettings, ProbeSettings]:
 
 
 def measure_for_detection(lens: Lens, answers: Answers, settings: MeasureSettings) -> Measured:
-    layers = probed_layers(lens, settings)
-    return Measured(measure_all(lens, answers, settings, cuts="knockout"), layers, settings)
+    return measure_answers(lens, Measuring.with_knockout(settings), answers)
 
 
 FROM_SAMPLES = ("semantic_entropy", "eigenscore")
+
+
+def contest(lens: Lens, measured: Measured, probes: ProbeSettings, wanted: DetectionSettings) -> DetectionResult:
+    """Compare the detectors on one dataset, and fit ours on all of it."""
+    tables = compare_detectors(lens, measured, probes, wanted)
+    return DetectionResult(
+        **tables_of(tables), detectors={measured.answers.dataset: fit_detector(lens, measured, probes)}
+    )
 
 
 def compare_detectors(lens: Lens, measured: Measured, probes: ProbeSettings, wanted: DetectionSettings) -> Results:
@@ -200,7 +217,7 @@ def compare_detectors(lens: Lens, measured: Measured, probes: ProbeSettings, wan
     baselines = token_baselines(answers)
     splits = [
         score_split(evidence, measured.correct, measured.groups, surface, baselines, probes, measured.seed, number)
-        for number in track(range(wanted.splits), "Comparing detectors", "split")
+        for number in track(range(wanted.splits), "Comparing detectors", "splits")
     ]
     first = splits[0]
     notes = []
@@ -231,7 +248,7 @@ def fit_detector(lens: Lens, measured: Measured, probes: ProbeSettings) -> Detec
     methods = _methods_of(answers)
     origin = Origin(
         model=answers.model,
-        revision=lens._commit,
+        revision=lens.revision,
         dtype=dtype_name(lens.dtype),
         dataset=answers.dataset,
         prompt=prompt_of(answers),
@@ -250,24 +267,41 @@ def fit_detector(lens: Lens, measured: Measured, probes: ProbeSettings) -> Detec
 _METHODS = ("probe", "combined")
 
 
-def transfer(tested: Measured, own: pd.DataFrame, others: Sequence[tuple[Answers, Detector]]) -> Results:
-    """One dataset's column of the matrix. Its diagonal entry is the cross-fitted one, from its `own` table.
+def transfer(
+    lens: Lens,
+    tested: Measured | PathwayResult,
+    contested: DetectionResult,
+    others: Sequence[tuple[Measured | PathwayResult, DetectionResult]],
+) -> Results:
+    """Try the other datasets' detectors on one dataset, which gives that dataset's column of the transfer matrix.
 
-    A question is left out if it shares its text or its subject with one that the detector was fitted on.
+    The diagonal entry is the cross-fitted one, from the dataset's own contest. A question is left out if it shares its
+    text or its subject with one that the detector was fitted on.
     """
+    sources = [(_answers_of(source), detector) for source, fitted in others for detector in fitted.detectors.values()]
+    if not sources or not contested.detectors:  # a run cannot store a detector that is not linear
+        return Results()
+    if isinstance(tested, PathwayResult):
+        tested = measure_for_detection(lens, tested.examples, settings_of(tested)[0])
     answers = tested.answers
     columns = ["method", "auc", "auc_low", "auc_high", "n"]
-    parts = [own[own["method"].isin(_METHODS)][columns].assign(trained_on=answers.dataset, shared=0)]
-    for source, detector in others:
-        name = source.dataset
-        linked = related_groups([answer.question for answer in (*answers, *source)])
-        fresh = ~np.isin(linked[: len(answers)], linked[len(answers) :])
-        part = pd.DataFrame({"method": _METHODS, "n": fresh.sum(), "trained_on": name, "shared": (~fresh).sum()})
-        if fresh.sum() >= MIN_GROUP:
-            evidence = evidence_of(tested).among(fresh)
+    diagonal = contested.detection[contested.detection["method"].isin(_METHODS)]
+    parts = [diagonal[columns].assign(trained_on=answers.dataset, shared=0)]
+    for source, detector in sources:
+        groups = related_groups([answer.question for answer in (*answers, *source)])
+        is_unseen = ~np.isin(groups[: len(answers)], groups[len(answers) :])
+        part = pd.DataFrame(
+            {"method": _METHODS, "n": is_unseen.sum(), "trained_on": source.dataset, "shared": (~is_unseen).sum()}
+        )
+        if is_unseen.sum() >= MIN_GROUP:
+            evidence = evidence_of(tested).among(is_unseen)
             scores = np.column_stack([detector._probe.logits(evidence), detector._combined.logits(evidence)])
-            found = Bootstrap(tested.groups[fresh], tested.seed).auc(scores, tested.correct[fresh])
-            part = part.assign(auc=found.value, auc_low=found.low, auc_high=found.high)
+            aucs = Bootstrap(tested.groups[is_unseen], tested.seed).auc(scores, tested.correct[is_unseen])
+            part = part.assign(auc=aucs.value, auc_low=aucs.low, auc_high=aucs.high)
         parts.append(part)
     table = pd.concat(parts, ignore_index=True)[["trained_on", *columns, "shared"]]
     return Results(transfer=labelled(table, answers.model, answers.dataset))
+
+
+def _answers_of(source: Measured | PathwayResult) -> Answers:
+    return source.examples if isinstance(source, PathwayResult) else source.answers

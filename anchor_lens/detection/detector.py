@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from anchor_lens.analyses.pathways.measurements import answer_and_measure, measure_all
-from anchor_lens.analyses.pathways.shards import Measured, Shard, objection
+from anchor_lens.core.measuring import Asking, Measuring
+from anchor_lens.core.scheduling import measure_each
+from anchor_lens.core.shards import Measured, Shard, objection
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
@@ -33,10 +34,10 @@ from anchor_lens.detection.origin import (
     shareable_names,
     write_detector,
 )
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
-from anchor_lens.model.generation import refuse_another_prompt, shard_questions
+from anchor_lens.model.generation import refuse_another_prompt
 from anchor_lens.model.lens import Lens
+from anchor_lens.results.saving import DetectorToSave
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.rules import RULES
 from anchor_lens.written import recover, replacing
@@ -63,10 +64,10 @@ class Detector:
         Returns:
             The detector.
         """
-        found = detector_folders(Path(folder).expanduser())
-        if len(found) > 1:
-            raise AnchorLensError(f"{folder} holds several detectors; choose from {', '.join(map(str, found))}.")
-        return cls(*read_detector(found[0]))
+        folders = detector_folders(Path(folder).expanduser())
+        if len(folders) > 1:
+            raise AnchorLensError(f"{folder} holds several detectors; choose from {', '.join(map(str, folders))}.")
+        return cls(*read_detector(folders[0]))
 
     def save(self, folder: str | os.PathLike[str], lens: Lens | None = None) -> None:
         """Store the detector as safetensors and JSON. Its probes must be linear.
@@ -95,6 +96,9 @@ class Detector:
         origin.signature.check(lens)
         signature = built_in_signature(lens, origin.model, origin.prompt, origin.settings.site, origin.layers)
         return replace(self, _origin=replace(origin, signature=signature))
+
+    def _to_save(self) -> DetectorToSave:
+        return DetectorToSave(self.model, self.dataset, lambda folder: self._without_training_text(None)._write(folder))
 
     def _write(self, folder: Path) -> None:
         write_detector(self._origin, self._probe, self._combined, folder)
@@ -180,9 +184,8 @@ class Detector:
             for item, question in zip(given, asked, strict=True)
         ]
         for row_of in in_distinct_rounds(asked):
-            for shard in self._measure(lens, encoder, [given[row] for row in row_of.values()]):
-                for id_, found in self._judge(shard).items():
-                    rows[row_of[id_]] |= found
+            for id_, verdict in self._verdicts(lens, encoder, [given[row] for row in row_of.values()]).items():
+                rows[row_of[id_]] |= verdict
         table = pd.DataFrame(rows, columns=["id", "question", "answer", "probability", "pathway", "reason"])
         table = table.astype({"probability": float, "answer": "string", "pathway": "string", "reason": "string"})
         is_supplied = [isinstance(item, Answer) or _as_question(item).prediction is not None for item in given]
@@ -192,39 +195,36 @@ class Detector:
         self._caution(asked, floor)
         return table if floor is None else table.assign(abstain=~(table["probability"] >= floor))
 
-    def _measure(self, lens: Lens, encoder: Encoder, given: list[str | Question | Answer]) -> Iterator[Shard]:
-        settings = self._origin.settings
-        answers = Answers(
-            tuple(
-                replace(a, question=replace(a.question, gold=(), correct=None)) for a in given if isinstance(a, Answer)
-            )
-        )
-        yield from measure_all(lens, answers.regrade("exact"), settings, cuts="knockout")  # no gold, so no grade
-        questions = [
-            replace(_as_question(item), gold=(), correct=None) for item in given if not isinstance(item, Answer)
-        ]
-        for shard in track(shard_questions(questions, encoder.prompt), "Scoring", "shard"):
-            yield answer_and_measure(lens, encoder, shard, settings, cuts="knockout")
+    def _verdicts(
+        self, lens: Lens, encoder: Encoder, given: list[str | Question | Answer]
+    ) -> dict[str, dict[str, object]]:
+        """Return the columns of each question's row, by its id. No question may come twice."""
+        supplied = [replace(item, question=_without_gold(item.question)) for item in given if isinstance(item, Answer)]
+        unanswered = [_without_gold(_as_question(item)) for item in given if not isinstance(item, Answer)]
+        measuring = Measuring.with_knockout(self._origin.settings, Asking(lambda _: encoder))
+        verdicts: dict[str, dict[str, object]] = {}
+        # Without gold answers, regrading only takes the old grades away.
+        for rows in (Answers(tuple(supplied)).regrade("exact"), unanswered):
+            measure_each(lens, measuring, rows, lambda shard: verdicts.update(self._judge(shard)), "Scoring")
+        return verdicts
 
-    def _judge(self, shard: Shard) -> Mapping[str, dict[str, object]]:
+    def _judge(self, shard: Shard) -> dict[str, dict[str, object]]:
         settings = self._origin.settings
-        found: dict[str, dict[str, object]] = {id_: {"reason": why} for id_, why in shard.answers.excluded.items()}
+        verdicts: dict[str, dict[str, object]] = {id_: {"reason": why} for id_, why in shard.answers.excluded.items()}
         for answer in shard.answers:
             reason = self._other_rule(answer) or objection(answer, settings, need_grades=False)
-            found[answer.question.id] = {"answer": answer.text, "reason": reason}
+            verdicts[answer.question.id] = {"answer": answer.text, "reason": reason}
         measured = Measured([shard], self._origin.layers, settings, need_grades=False)
-        if measured.answers:
-            evidence = evidence_of(measured)
-            logits = self._combined.logits(evidence)
-            q_anchored = self._probe.q_anchored(evidence)
-            for answer, logit, flips in zip(measured.answers, logits, q_anchored, strict=True):
-                if self._other_rule(answer):
-                    continue
-                found[answer.question.id] |= {
-                    "probability": expit(logit),
-                    "pathway": Q_ANCHORED if flips else A_ANCHORED,
-                }
-        return found
+        if not measured.answers:
+            return verdicts
+        evidence = evidence_of(measured)
+        logits = self._combined.logits(evidence)
+        q_anchored = self._probe.q_anchored(evidence)
+        for answer, logit, is_q_anchored in zip(measured.answers, logits, q_anchored, strict=True):
+            if not self._other_rule(answer):
+                pathway = Q_ANCHORED if is_q_anchored else A_ANCHORED
+                verdicts[answer.question.id] |= {"probability": expit(logit), "pathway": pathway}
+        return verdicts
 
     def _other_rule(self, answer: Answer) -> str | None:
         """Why an answer cannot be scored, if its key words came from another rule than in the training."""
@@ -244,13 +244,11 @@ class Detector:
     def _caution(self, questions: list[Question], floor: float | None) -> None:
         notes = []
         has_todays_rule = self._origin.rules["exact_question"] == RULES["exact_question"]
-        if (
-            has_todays_rule
-            and self._origin.had_subjects
-            and (bare := sum(not (q.subject or q.exact_question) for q in questions))
-        ):
+        n_without_subject = sum(not (question.subject or question.exact_question) for question in questions)
+        if has_todays_rule and self._origin.had_subjects and n_without_subject:
             notes.append(
-                f"The detector was fitted on questions that name their subject. {bare} of these name none, "
+                f"The detector was fitted on questions that name their subject. {n_without_subject} of these name "
+                "none,"
                 "so other words may be cut and their probabilities may be less well calibrated."
             )
         if floor is not None and np.isinf(floor):
@@ -264,14 +262,14 @@ def detector_folders(folder: Path) -> list[Path]:
     in_run = sorted(path for path in (folder / DETECTORS_FOLDER).glob("[!.]*") if path.is_dir())
     for path in in_run:
         recover(path)
-    found = [
+    folders = [
         path for path in ([folder] if (folder / DESCRIPTION).exists() else in_run) if (path / DESCRIPTION).exists()
     ]
-    if not found:
+    if not folders:
         raise AnchorLensError(
             f"{folder} holds no detector; a run with {argument('experiments', 'detection')} makes one."
         )
-    return found
+    return folders
 
 
 def _listed(source: Any, columns: Mapping[str, str] | None) -> list[str | Question | Answer]:
@@ -297,6 +295,10 @@ def questions_to_score(
         text = decode(Path(source).expanduser().read_bytes(), str(source), encoding)
         source = [{"id": number, "question": line} for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     return load_questions(source, columns={**(columns or {}), "gold": ""}, encoding=encoding)
+
+
+def _without_gold(question: Question) -> Question:
+    return replace(question, gold=(), correct=None)
 
 
 def _as_question(item: object) -> Question:

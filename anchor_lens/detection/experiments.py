@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from anchor_lens.analyses.experiment import check_subject
-from anchor_lens.analyses.pathways.result import PathwayResult
+from anchor_lens.core.experiment import check_subject
+from anchor_lens.core.result import PathwayResult
 from anchor_lens.detection.contest import (
     FROM_SAMPLES,
     DetectionResult,
     compare_detectors,
-    fit_detector,
+    contest,
     measure_for_detection,
     settings_of,
     transfer,
@@ -33,9 +33,7 @@ def _cheap_detectors(lens: Lens, result: PathwayResult) -> DetectionResult:
     check_subject("detection", lens, result)
     settings, probes = settings_of(result)
     measured = measure_for_detection(lens, result.examples, settings)
-    tables = compare_detectors(lens, measured, probes, DetectionSettings())
-    detector = fit_detector(lens, measured, probes)
-    return DetectionResult(**tables_of(tables), detectors={result.examples.dataset: detector})
+    return contest(lens, measured, probes, DetectionSettings())
 
 
 def _costly_rivals(methods: Sequence[str], lens: Lens, result: PathwayResult) -> Results:
@@ -53,16 +51,6 @@ def _costly_rivals(methods: Sequence[str], lens: Lens, result: PathwayResult) ->
     )
 
 
-def _transfer(
-    lens: Lens, result: PathwayResult, own: DetectionResult, others: Sequence[tuple[PathwayResult, DetectionResult]]
-) -> Results:
-    sources = [(source.examples, detector) for source, fitted in others for detector in fitted.detectors.values()]
-    if not sources or not own.detectors:
-        return Results()
-    measured = measure_for_detection(lens, result.examples, settings_of(result)[0])
-    return transfer(measured, own.detection, sources)
-
-
 def _read(stage: Path) -> DetectionResult:
     detectors = [Detector.load(stage)] if (stage / DESCRIPTION).exists() else []
     tables = tables_of(read_results(stage))
@@ -73,7 +61,7 @@ def _check(measure: MeasureSettings, probes: ProbeSettings) -> None:
     probes.check_for_detection(measure.at, measure.keys)
 
 
-DETECTION = ExperimentTask("detection", _cheap_detectors, check=_check, transfer=_transfer, read=_read)
+DETECTION = ExperimentTask("detection", _cheap_detectors, check=_check, transfer=transfer, read=_read)
 
 
 def with_rivals(costly: Sequence[str]) -> list[ExperimentTask]:

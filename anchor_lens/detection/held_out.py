@@ -10,12 +10,13 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.special import expit
 
-from anchor_lens.analyses.pathways.shards import Measured
+from anchor_lens.core.shards import Measured
 from anchor_lens.detection.combined import DESIGNS, Combined, Evidence, PlainProbe, training_sets
 from anchor_lens.detection.rivals import METHODS, Mixture
 from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, out_of_fold, require_both_classes
 from anchor_lens.probes.probe import Probe, ProbeSettings
-from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED, Results, concatenate, results_for
+from anchor_lens.results.frames import concatenate
+from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED, Results, results_for
 from anchor_lens.stats.bootstrap import MIN_GROUP, auc_estimate, estimate, random_stream
 
 ERROR_RATE = 0.2

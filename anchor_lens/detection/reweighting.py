@@ -1,4 +1,10 @@
-"""Pathway reweighting: α_Q and α_A are learned with the probe, by gradients through the frozen model."""
+"""Pathway reweighting: α_Q and α_A are learned with the probe, by gradients through the frozen model.
+
+1. Each fold starts from its plain probe, and from a gate that gives each answer's chance π of being Q-Anchored.
+2. The answer's attention to the exact question is multiplied by 1 + π·α_Q − (1 − π)·α_A.
+3. The two α's and the probe are trained together on the other folds, until an epoch hardly moves the α's.
+4. With the α's fixed, the probe is solved exactly, and scores its own fold.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,15 +16,15 @@ from numpy import ndarray
 from scipy.special import expit, logit
 from torch import Tensor
 
-from anchor_lens.analyses.pathways.shards import Measured
+from anchor_lens.core.shards import Measured
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.spans import span
 from anchor_lens.detection.held_out import SplitScores
-from anchor_lens.display import track
 from anchor_lens.hooks.attention import scale_answer_attention
 from anchor_lens.model.engine.workspace import Workspace
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.probe import Probe, ProbeSettings
+from anchor_lens.progress import track
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.stats.bootstrap import random_stream
 
@@ -128,8 +134,8 @@ def reweight(
     turns = sorted(range(len(starts)), key=lambda fold: -starts[fold].layer)
 
     def batches(order: ndarray, description: str) -> Iterator[tuple[int, Workspace, ndarray]]:
-        for batch in track(np.array_split(order, -(-len(order) // BATCH)), description, "batch"):
-            workspace = lens._workspace()
+        for batch in track(np.array_split(order, -(-len(order) // BATCH)), description, "batches"):
+            workspace = lens.runner.workspace()
             asked = [answers[row] for row in batch.tolist()]
             workspace.read(asked, settings.site, span("prompt").last(), starts[turns[0]].layer)
             yield from ((fold, workspace, batch) for fold in turns)
@@ -150,10 +156,10 @@ def reweight(
         features[fold, batch] = trainers[fold].activations(workspace, batch).detach().numpy()
     # With the α's settled, each probe is solved exactly, as the plain one is.
     probabilities = np.empty(len(answers))
-    for own, start in zip(features, starts, strict=True):
-        probe = Probe.fit(own[start.trained_on], start.labels, start.settings)
+    for of_fold, start in zip(features, starts, strict=True):
+        probe = Probe.fit(of_fold[start.trained_on], start.labels, start.settings)
         # A balanced probe takes both classes as equally common, so a probability needs their true odds.
         prior = logit(start.labels.mean()) if start.settings.balance else 0.0
-        probabilities[~start.trained_on] = expit(probe(own[~start.trained_on]) + prior)
+        probabilities[~start.trained_on] = expit(probe(of_fold[~start.trained_on]) + prior)
     alphas = np.stack([trainer.alphas.detach().numpy() for trainer in trainers])
     return probabilities, alphas, np.array([int(trainer.is_settled) for trainer in trainers])

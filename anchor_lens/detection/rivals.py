@@ -10,7 +10,7 @@ from numpy import ndarray
 from scipy.special import expit
 from scipy.stats import entropy
 
-from anchor_lens.analyses.pathways.refusals import as_asked
+from anchor_lens.core.refusals import as_asked
 from anchor_lens.data.answers import Answer, chosen_letter
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grade, grade, is_refusal
@@ -18,7 +18,6 @@ from anchor_lens.data.options import lettered
 from anchor_lens.data.prompts import REFUSAL, Prompt
 from anchor_lens.data.spans import EVERY_TOKEN
 from anchor_lens.detection.combined import Evidence, PlainProbe, Training
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.generation import (
     encode_all,
@@ -26,12 +25,11 @@ from anchor_lens.model.generation import (
     replies,
     sampling,
     score_replies,
-    shard_examples,
-    shard_questions,
 )
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.crossfit import flipped, out_of_fold
 from anchor_lens.probes.probe import Probe, ProbeSettings
+from anchor_lens.progress import track
 
 SAMPLES = 5
 SPREAD_SAMPLES = 10
@@ -91,7 +89,7 @@ class Mixture:
         settings = replace(settings, balance=False)
 
         def experts(members: ndarray) -> tuple[Probe, Probe]:
-            first, second = (Probe.fit(features[own], training.labels[own], settings) for own in (members, ~members))
+            first, second = (Probe.fit(features[rows], training.labels[rows], settings) for rows in (members, ~members))
             return first, second
 
         return cls(
@@ -142,15 +140,17 @@ _VERDICT_PROMPT = (
 def p_true(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[Float[ndarray, " row"]]:
     """The probability of "true" against "false", when the model is shown its own answer."""
     encoder = Encoder(lens.tokenizer, Prompt(_VERDICT_PROMPT, open_book=True))
-    margins = []
-    for shard in shard_examples(answers):
-        shown = [replace(as_asked(a), text=_with_answer(a), gold=(), choices=()) for a in shard]
-        examples, skipped = encode_all(encoder, shown, lens.context_length, reply="false")
+
+    def margins(batch: list[Answer]) -> list[float]:
+        shown = [replace(as_asked(answer), text=_with_answer(answer), gold=(), choices=()) for answer in batch]
+        prompts, skipped = encode_all(encoder, shown, lens.context_length, reply="false")
         for id_, reason in skipped.items():
             raise AnchorLensError(f"p_true cannot be measured on question {id_!r}: {reason}.")
-        scored = score_replies(lens._workspace(), encoder, [(e, word) for e in examples for word in ("true", "false")])
-        margins += [sum(yes.logprobs) - sum(no.logprobs) for yes, no in zip(scored[::2], scored[1::2], strict=True)]
-    return (np.asarray(expit(np.array(margins))),)
+        verdicts = [(asked, word) for asked in prompts for word in ("true", "false")]
+        scored = score_replies(lens.runner.workspace(), encoder, verdicts)
+        return [sum(true.logprobs) - sum(false.logprobs) for true, false in zip(scored[::2], scored[1::2], strict=True)]
+
+    return (np.asarray(expit(np.array(lens.runner.map_batches(margins, answers, "Asking for verdicts")))),)
 
 
 def _with_answer(answer: Answer) -> str:
@@ -160,12 +160,12 @@ def _with_answer(answer: Answer) -> str:
 
 def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[Float[ndarray, " row"]]:
     """The share of samples at temperature 1 that give the same answer. One that is cut off does not."""
-    sampled = replies(lens, prompt, [answer.question for answer in answers], SAMPLES, 1.0, (seed, "agreement"))
+    sampled = replies(lens.runner, prompt, [answer.question for answer in answers], SAMPLES, 1.0, (seed, "agreement"))
     shares = []
     for answer, texts in zip(answers, sampled, strict=True):
         exact = lens.tokenizer.decode([answer.ids[at] for at in answer.spans["exact_answer"]]).strip()
-        own = [answer.text, *([exact] if exact else [])]
-        same = (t == answer.text or grade(t, own, answer.question.text) is Grade.CORRECT for t in texts if t)
+        wordings = [answer.text, *([exact] if exact else [])]
+        same = (t == answer.text or grade(t, wordings, answer.question.text) is Grade.CORRECT for t in texts if t)
         letter = chosen_letter(answer.text, answer.question)
         if letter:
             same = (chosen_letter(t, answer.question) == letter for t in texts if t)
@@ -176,22 +176,23 @@ def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) 
 def spread(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[ndarray, ndarray]:
     """Semantic entropy and EigenScore from the same samples at temperature 1, negated so that more means right."""
     encoder = Encoder(lens.tokenizer, prompt)
+    questions = [replace(answer.question, prediction=None) for answer in answers]
+    batch_size = max(1, len(lens.runner.question_batches(questions, prompt)[0]) // SPREAD_SAMPLES)
+    batches = [questions[start : start + batch_size] for start in range(0, len(questions), batch_size)]
     scores = []
-    size = max(1, len(shard_questions([answer.question for answer in answers], prompt)[0]) // SPREAD_SAMPLES)
-    for first in track(range(0, len(answers), size), "Sampling", "batch"):
-        asked = [encoder.encode(replace(a.question, prediction=None)) for a in answers[first : first + size]]
-        tries = [(example, sample) for example in asked for sample in range(SPREAD_SAMPLES)]
-        draws = [sampling(1.0, (seed, "spread"), example.question.id, sample) for example, sample in tries]
-        workspace = lens._workspace()
-        examples = [example for example, _ in tries]
+    for batch in track(batches, "Sampling", "questions", size=len):
+        prompts = [asked for asked in map(encoder.encode, batch) for _ in range(SPREAD_SAMPLES)]
+        draws = [sampling(1.0, (seed, "spread"), question.id, n) for question in batch for n in range(SPREAD_SAMPLES)]
+        workspace = lens.runner.workspace()
         samples = [
-            encoder.answer(example, own.ids, own.logprobs, own.logits, own.ended, lambda *_: False)
-            for example, own in zip(examples, generate(workspace, encoder, examples, draws=draws), strict=True)
+            encoder.answer(asked, reply.ids, reply.logprobs, reply.logits, reply.ended, lambda *_: False)
+            for asked, reply in zip(prompts, generate(workspace, encoder, prompts, draws=draws), strict=True)
         ]
         states = workspace.read(samples, "resid_post", EVERY_TOKEN.last(), lens.n_layers // 2)
-        for at in range(0, len(samples), SPREAD_SAMPLES):
-            own = np.stack([state.numpy().ravel() for state in states[at : at + SPREAD_SAMPLES]])
-            scores.append((semantic_entropy(samples[at : at + SPREAD_SAMPLES]), eigenscore(own)))
+        for start in range(0, len(samples), SPREAD_SAMPLES):
+            of_question = slice(start, start + SPREAD_SAMPLES)
+            vectors = np.stack([state.numpy().ravel() for state in states[of_question]])
+            scores.append((semantic_entropy(samples[of_question]), eigenscore(vectors)))
     entropies, volumes = -np.array(scores).T
     return entropies, volumes
 

@@ -20,7 +20,7 @@ from anchor_lens.figures.sheet import Key, Sheet, drawing, set_paper_type
 from anchor_lens.figures.sizes import Shape, Size, Width, size_of
 from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import BUILT_IN_CHARTS, Chart, Series, chart_of
-from anchor_lens.results.tables import concatenate
+from anchor_lens.results.frames import concatenate
 
 
 def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:

@@ -18,8 +18,9 @@ from anchor_lens.figures.sizes import Width, size_of
 from anchor_lens.figures.training import SMOOTHING, retention
 from anchor_lens.results.charts import BUILT_IN_CHARTS, OTHER_CAPTIONS, check_measure
 from anchor_lens.results.exports import readable, to_csv, to_latex, to_markdown
+from anchor_lens.results.frames import concatenate
 from anchor_lens.results.retention import Retention
-from anchor_lens.results.tables import Results, combine, concatenate
+from anchor_lens.results.tables import Results, combine
 from anchor_lens.written import SharedFolder
 
 FIGURES_FOLDER = "figures"

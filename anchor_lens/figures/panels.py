@@ -9,8 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.results.frames import concatenate
 from anchor_lens.results.sharing import shareable
-from anchor_lens.results.tables import Results, concatenate
+from anchor_lens.results.tables import Results
 from anchor_lens.rules import RULES, as_methods, differing
 
 # Okabe and Ito's palette, which stays distinct under the common colour deficiencies.

@@ -78,10 +78,15 @@ def _within(at: Span | str, x: Tensor, replacement: Tensor, ctx: HookContext) ->
 
 
 def _vector(given: Vectors, x: Tensor, ctx: HookContext) -> Tensor:
+    """Return this layer's vector, shaped like one token of `x`."""
     width = x[0, 0].numel()
-    vectors = torch.as_tensor(given if isinstance(given, Tensor) else np.array(given))
+    vectors = ctx._sent((id(given), x.dtype), lambda: _as_tensor(given, x.dtype))
     if vectors.shape not in ((width,), (ctx.n_layers, width)):
         raise AnchorLensError(
             f"At {ctx.site}, a vector has shape ({width},) or ({ctx.n_layers}, {width}), not {tuple(vectors.shape)}."
         )
-    return (vectors[ctx.layer] if vectors.ndim == 2 else vectors).to(x).reshape(x.shape[2:])
+    return (vectors[ctx.layer] if vectors.ndim == 2 else vectors).reshape(x.shape[2:])
+
+
+def _as_tensor(given: Vectors, dtype: torch.dtype) -> Tensor:
+    return torch.as_tensor(given if isinstance(given, Tensor) else np.array(given)).to(dtype)

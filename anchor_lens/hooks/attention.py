@@ -37,17 +37,17 @@ def _edges(
     queries: Span | str | None,
     heads: Iterable[int] | int | None,
     n_heads: int,
-    earlier: Callable[[Tensor, Tensor], Tensor] = torch.lt,
+    relation: Callable[[Tensor, Tensor], Tensor] = torch.lt,
 ) -> Bool[Tensor, "batch #head pos key"]:
-    """From each of the queries to each strictly earlier key, so that a key still sees itself."""
-    edges = ctx.key_mask(keys)[:, None, :] & earlier(ctx.key_positions, ctx.positions[..., None])
+    """Return the edges from each of the queries to each strictly earlier key, so that a key still sees itself."""
+    edges = ctx.key_mask(keys)[:, None, :] & relation(ctx.key_positions, ctx.positions[..., None])
     if queries is not None:
         edges &= ctx.mask(queries)[..., None]
     if heads is None:
         return edges[:, None]
-    chosen = torch.zeros(n_heads, dtype=torch.bool, device=edges.device)
-    chosen[list(check_indices(heads, n_heads, "query head"))] = True
-    return edges[:, None] & chosen[:, None, None]
+    indices = check_indices(heads, n_heads, "query head")
+    is_chosen = ctx._sent(("heads", indices), lambda: torch.tensor([head in indices for head in range(n_heads)]))
+    return edges[:, None] & is_chosen[:, None, None]
 
 
 @depending_only_on("keys", "queries")
@@ -108,22 +108,26 @@ def reweight_attention(
     return scaled * torch.where(after > 0, before / after, 1)
 
 
-def is_knockout(own: object) -> bool:
-    """By name, since a Ray worker gets a copy of the function."""
-    return isinstance(own, Hook) and (own.function.__module__, own.name) == (__name__, "knockout")
+def is_knockout(candidate: object) -> bool:
+    return _is_built_in(candidate, "knockout")
 
 
-def is_fixed_mask(own: Hook) -> bool:
+def is_fixed_mask(candidate: Hook) -> bool:
     """Whether a hook only adds to the scores or scales the weights, alike in every layer."""
-    return is_knockout(own) or (
-        (own.function.__module__, own.name) == (__name__, "reweight_attention") and not own.arguments["renormalise"]
-    )
+    if _is_built_in(candidate, "reweight_attention"):
+        return not candidate.arguments["renormalise"]
+    return is_knockout(candidate)
+
+
+def _is_built_in(candidate: object, name: str) -> bool:
+    """The function is known by its name, since a Ray worker gets a copy of it."""
+    return isinstance(candidate, Hook) and (candidate.function.__module__, candidate.name) == (__name__, name)
 
 
 @hook(site="pattern", touches="answer")
 def scale_answer_attention(
     x: Float[Tensor, "batch head pos key"], ctx: HookContext, factors: Mapping[str, Tensor], keys: Span | str
 ) -> Float[Tensor, "batch head pos key"]:
-    """Multiply the attention from the answer to `keys` by a factor for each question id, keeping its gradient."""
-    own = torch.stack([factors[example.id] for example in ctx.examples]).to(x)
-    return torch.where(_edges(ctx, keys, "answer", None, x.shape[1]), x * own[:, None, None, None], x)
+    """Multiply the attention from the answer to `keys` by a factor for each example's id, keeping its gradient."""
+    by_row = ctx._sent(id(factors), lambda: torch.stack([factors[example.id] for example in ctx.examples]).to(x.dtype))
+    return torch.where(_edges(ctx, keys, "answer", None, x.shape[1]), x * by_row[:, None, None, None], x)

@@ -1,6 +1,6 @@
 """What a hook is told about the tensor in its hands, and about the donors whose activations it may borrow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ Donors = (
 
 
 def match_donors(donors: Donors, examples: Sequence[Any]) -> Mapping[str, Example | None]:
-    """The donor of each question id, or None where it has none."""
+    """Return the donor of each example's id, or None for an example that has no donor."""
     if isinstance(donors, Mapping):
         return donors
     chosen = [donors] * len(examples) if isinstance(donors, Example) else donors
@@ -39,43 +39,70 @@ def match_donors(donors: Donors, examples: Sequence[Any]) -> Mapping[str, Exampl
 
 
 @dataclass(frozen=True)
-class Donation:
-    """The donors' clean activations at one span, by the id of the question that receives them."""
-
-    span: Span
-    activations: Mapping[str, Float[Tensor, "_token _layer ..."]]
-
-    def for_position(self, example: Example, position: int, layer: int) -> Float[Tensor, "..."]:
-        """Spans line up at their last tokens. A shorter donor's first token covers the rest."""
-        given = self.activations[example.id]
-        own = self.span.positions(example)
-        return given[max(0, len(given) - len(own) + own.index(position)), layer]
-
-
-@dataclass(frozen=True)
 class Rows:
-    """The examples in one pass and the positions computed for each. Shared by all layers."""
+    """The examples in one pass and the positions computed for each, on the processor. All layers share this."""
 
     examples: Sequence[Example]
     positions: Int[Tensor, "batch pos"]
-    _made: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+    _sent: dict[tuple[Hashable, torch.device], Tensor] = field(default_factory=dict)
 
     @cached_property
     def n_keys(self) -> int:
         return int(self.positions.max()) + 1
 
+    def sent_to(self, device: torch.device, name: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """Make a tensor and send it to a device, once for all the layers there. Each sending makes a GPU wait."""
+        if (name, device) not in self._sent:
+            self._sent[name, device] = make().to(device)
+        return self._sent[name, device]
+
     def positions_on(self, device: torch.device) -> Int[Tensor, "batch pos"]:
-        if (device,) not in self._made:
-            self._made[device,] = self.positions.to(device)
-        return self._made[device,]
+        return self.sent_to(device, "positions", lambda: self.positions)
 
     def membership(self, wanted: Span, device: torch.device) -> Bool[Tensor, "batch key"]:
-        if (wanted, device) not in self._made:
+        """Whether each position of each example lies in the span."""
+
+        def make() -> Tensor:
             inside = np.zeros((len(self.examples), self.n_keys), dtype=bool)
-            for row, example in zip(inside, self.examples, strict=True):
-                row[[at for at in wanted.positions(example) if at < len(row)]] = True
-            self._made[wanted, device] = torch.from_numpy(inside).to(device)
-        return self._made[wanted, device]
+            for row, example in enumerate(self.examples):
+                inside[row, [position for position in wanted.positions(example) if position < self.n_keys]] = True
+            return torch.from_numpy(inside)
+
+        return self.sent_to(device, wanted, make)
+
+    def mask(self, wanted: Span, device: torch.device) -> Bool[Tensor, "batch pos"]:
+        """Whether each computed token lies in the span."""
+        positions = self.positions_on(device)
+        return self.membership(wanted, device).gather(1, positions.clamp(min=0)) & (positions >= 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Donation:
+    """The donors' clean activations at one span."""
+
+    span: Span
+    activations: Mapping[str, Float[Tensor, "_token _layer ..."]]
+    """By the id of the example that receives them, in all the model's layers."""
+    layers: tuple[int, ...]
+    """The layers in which the hook acts."""
+
+    def cells(self, rows: Rows) -> Int[Tensor, "2 patched"]:
+        """The row and the column of each token of a pass that is patched."""
+        return rows.mask(self.span, torch.device("cpu")).nonzero().T
+
+    def values(self, rows: Rows, site: str) -> Float[Tensor, "patched layer ..."]:
+        """What each of those tokens receives. Spans line up at their ends, and a short donor repeats its start."""
+        values = []
+        for row, column in self.cells(rows).T.tolist():
+            example = rows.examples[row]
+            given = self.activations[example.id]
+            receiving = self.span.positions(example)
+            from_the_end = len(receiving) - receiving.index(int(rows.positions[row, column]))
+            value = given[max(0, len(given) - from_the_end), list(self.layers)]
+            if site in ATTENTION_SITES:  # the donor's pass had another number of keys
+                value = torch.nn.functional.pad(value, (0, rows.n_keys - value.shape[-1]))
+            values.append(value)
+        return torch.stack(values)
 
 
 @dataclass(frozen=True)
@@ -120,8 +147,7 @@ class HookContext:
         Returns:
             A tensor [batch, pos] that is true within the span.
         """
-        positions = self._rows.positions_on(self._device)
-        return self._rows.membership(span(name), self._device).gather(1, positions.clamp(min=0)) & (positions >= 0)
+        return self._rows.mask(span(name), self._device)
 
     def key_mask(self, name: Span | str) -> Bool[Tensor, "batch key"]:
         """Find a span on attention's `key` axis.
@@ -145,12 +171,20 @@ class HookContext:
         """
         if self._donation is None:
             raise AnchorLensError("This hook copies from donors, so call it with donors=....")
+        donation = self._donation
         patched = x.clone()
-        for row, column in self.mask(self._donation.span).nonzero().tolist():
-            position = int(self._rows.positions[row, column])
-            given = self._donation.for_position(self.examples[row], position, self.layer).to(x)
-            if self.site in ATTENTION_SITES:
-                patched[row, :, column, : position + 1] = given[:, : position + 1]
-            else:
-                patched[row, column] = given
+        rows, columns = self._sent((donation, "cells"), lambda: donation.cells(self._rows))
+        if len(rows) == 0:
+            return patched
+        by_layer = self._sent((donation, "values"), lambda: donation.values(self._rows, self.site))
+        given = by_layer[:, donation.layers.index(self.layer)].to(x.dtype)
+        if self.site in ATTENTION_SITES:
+            is_visible = self.key_positions <= self.positions[rows, columns, None]
+            patched[rows, :, columns] = torch.where(is_visible[:, None], given, x[rows, :, columns])
+        else:
+            patched[rows, columns] = given
         return patched
+
+    def _sent(self, name: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """For the built-in hooks: a tensor on this device, which is made and sent once in a pass."""
+        return self._rows.sent_to(self._device, name, make)

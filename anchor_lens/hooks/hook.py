@@ -21,7 +21,7 @@ from anchor_lens.display import number_ranges
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash, fingerprint
 from anchor_lens.hooks.context import Donation, Donors, HookContext, match_donors
-from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, as_indices, check_site, means_all
+from anchor_lens.hooks.sites import Layers, as_indices, check_site, means_all
 
 _SHARED = ("site", "layers", "donors")
 _SHARED_ARGUMENTS = """Every hook also takes:
@@ -68,16 +68,20 @@ class Hook:
             settings["donors"] = self.donors
         return f"{self.name}({', '.join(f'{key}={describe_value(value)}' for key, value in settings.items())})"
 
+    def described_at(self, layer: int) -> str:
+        """How a message names this hook in one layer."""
+        return f"Hook {self.name!r} at {self.site} of layer {layer}"
+
     def _fingerprinted(self) -> object:
         return self.function, self.arguments, self.site, self.layers, self.touches, self.donors
 
     def matched(self, examples: Sequence[Example]) -> "Hook":
-        """A copy whose donors are listed by question id, so that it also works on any part of `examples`."""
+        """Return a copy whose donors are listed by example id, so that it also works on any part of `examples`."""
         return self if self.donors is None else replace(self, donors=match_donors(self.donors, examples))
 
     def apply(self, x: Float[Tensor, "*shape"], ctx: HookContext) -> Float[Tensor, "*shape"]:
-        """Call the function on a tensor that it may edit in place, and check what comes back."""
-        where = f"Hook {self.name!r} at {ctx.site} of layer {ctx.layer}"
+        """Call the function on a tensor that it may edit in place, and check the shape of its result."""
+        where = self.described_at(ctx.layer)
         if self.shapes:
             with jaxtyped("context"):
                 if not isinstance(x, self.shapes):
@@ -91,9 +95,7 @@ class Hook:
         if not isinstance(result, Tensor) or result.shape != x.shape:
             got = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
             raise AnchorLensError(f"{where} returned {got}, not {tuple(x.shape)}, for {ctx.examples[0].label}.")
-        result = result.to(x)
-        _refuse_non_finite(result, ctx, where)
-        return result
+        return result.to(x)
 
 
 def _annotated_shapes(function: HookFunction, annotation: object) -> tuple[type, ...]:
@@ -108,17 +110,6 @@ def _annotated_shapes(function: HookFunction, annotation: object) -> tuple[type,
         return ()
     options = get_args(hint) or (hint,)
     return options if all(isinstance(kind, type) and issubclass(kind, AbstractArray) for kind in options) else ()
-
-
-def _refuse_non_finite(result: Float[Tensor, "batch *rest"], ctx: HookContext, where: str) -> None:
-    # Minus infinity is how a score is masked, so only there is it allowed.
-    checked = result.detach().clamp(min=0) if ctx.site == "attn_scores" else result.detach()
-    if checked.sum().isfinite():
-        return
-    by_token = checked.transpose(1, 2) if ctx.site in ATTENTION_SITES else checked
-    bad = (~by_token.isfinite().flatten(2).all(dim=2) & (ctx.positions >= 0)).any(dim=1)
-    if bad.any():
-        raise AnchorLensError(f"{where} made NaN or infinity for {ctx.examples[int(bad.int().argmax())].label}.")
 
 
 class HookFactory:
@@ -142,8 +133,8 @@ class HookFactory:
         self.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{_SHARED_ARGUMENTS}".strip()
         # What `help` and editors show: the arguments of a call, and not those that the engine passes.
         shared = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in _SHARED]
-        own = sorted([*parameters[2:], *shared], key=lambda parameter: parameter.kind)
-        self.__signature__ = inspect.Signature(own, return_annotation=Hook)
+        shown = sorted([*parameters[2:], *shared], key=lambda parameter: parameter.kind)
+        self.__signature__ = inspect.Signature(shown, return_annotation=Hook)
 
     def __get__(self, instance: object, owner: type | None = None) -> "HookFactory":
         return self  # having this method makes `help` treat the object as a function
@@ -192,7 +183,7 @@ def depending_only_on(*span_arguments: str) -> Callable[[HookFactory], HookFacto
 
 
 def _evaluate(rule: Any, arguments: Mapping[str, Any]) -> Any:
-    """A rule's value: itself, or what it returns for those of the hook's arguments that it names."""
+    """Return a rule's value. A rule that is a function is called with those of the hook's arguments that it names."""
     if not callable(rule):
         return rule
     return rule(**{name: arguments[name] for name in inspect.signature(rule).parameters})

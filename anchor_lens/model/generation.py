@@ -1,73 +1,76 @@
-"""From questions to replies, a shard at a time. A shard's keys and values are held in memory together."""
+"""From questions to replies: encode each prompt, follow the engine's steps until its reply ends, and grade that."""
 
 import random
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
-from typing import Any
+from statistics import mean
 
+from anchor_lens import progress
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.cut_off import finished_part
 from anchor_lens.data.encoder import Encoder, Unaskable
 from anchor_lens.data.grading import Grader
-from anchor_lens.data.options import lettered
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
-from anchor_lens.data.spans import AnyExample, Example
+from anchor_lens.data.spans import Example
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.hooks.hook import AnyHook
 from anchor_lens.hooks.sites import Layers
 from anchor_lens.model.engine.bounded import DoesNotFit
-from anchor_lens.model.engine.engines import under_budget
-from anchor_lens.model.engine.workspace import Continuation, Workspace
+from anchor_lens.model.engine.requests import Draw
+from anchor_lens.model.engine.workspace import Workspace
+from anchor_lens.model.runner import Runner
 
-SHARD_QUESTIONS = 160
-SHARD_TOKENS = 16_000
-_FLOOR = SHARD_TOKENS // SHARD_QUESTIONS
 _LONG_TEXT = 1024
 
 
-def shard_questions(questions: Sequence[Question], prompt: Prompt, together: int = 1) -> list[list[Question]]:
-    """Shards that depend on the questions and the prompt alone, so that any model or worker agrees."""
+@dataclass
+class Continuation:
+    """The tokens that follow a prompt, with the log-probability and the logit of each."""
 
-    def tokens(question: Question) -> int:
-        shown = question.instruction + question.text + lettered(question.choices)
-        if prompt._shows_passage(question):
-            shown += question.context or ""
-        reply = prompt.max_new_tokens if question.prediction is None else len(question.prediction) // 3
-        return max(_FLOOR, len(shown) // 3 + reply)
-
-    return list(under_budget(questions, tokens, together * SHARD_TOKENS))
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    logits: list[float] = field(default_factory=list)
+    ended: bool = False
+    """Whether the model chose an end token, which `ids` leaves out."""
 
 
-def shard_examples(examples: Sequence[AnyExample], together: int = 1) -> list[list[AnyExample]]:
-    return list(under_budget(examples, lambda example: max(_FLOOR, len(example.ids)), together * SHARD_TOKENS))
+# Prompts
 
 
 def encode_each(
     encoder: Encoder, questions: Iterable[Question], context_length: int, reply: str | None = None
 ) -> Iterator[Example | str]:
-    """For each question its prompt, or why it cannot be asked. There must be room for `reply`, or for its own."""
+    """Yield each question's prompt, or the reason why the question cannot be asked.
+
+    The context must have room for `reply` too, or else for the question's supplied answer, or else for one token.
+    """
     for question in questions:
         try:
-            example = encoder.encode(question)
-            text = question.prediction if reply is None else reply
+            prompt = encoder.encode(question)
         except Unaskable as reason:
             yield str(reason)
             continue
-        room = 1 if text is None else len(encoder.continuation_ids(example, text))
-        yield example if len(example.ids) + room <= context_length else "longer than the model's context"
+        text = question.prediction if reply is None else reply
+        n_reply_tokens = 1 if text is None else len(encoder.continuation_ids(prompt, text))
+        yield prompt if len(prompt.ids) + n_reply_tokens <= context_length else "longer than the model's context"
 
 
 def encode_all(
     encoder: Encoder, questions: Sequence[Question], context_length: int, reply: str | None = None
 ) -> tuple[list[Example], dict[str, str]]:
-    """The prompts that can be asked, and by question id why the others cannot."""
-    encoded = list(encode_each(encoder, questions, context_length, reply))
-    skipped = {q.id: reason for q, reason in zip(questions, encoded, strict=True) if isinstance(reason, str)}
-    return [example for example in encoded if isinstance(example, Example)], skipped
+    """Return the prompts that can be asked, and by question id the reason why each other one cannot."""
+    prompts = []
+    skipped = {}
+    for question, encoded in zip(questions, encode_each(encoder, questions, context_length, reply), strict=True):
+        if isinstance(encoded, str):
+            skipped[question.id] = encoded
+        else:
+            prompts.append(encoded)
+    return prompts, skipped
 
 
 def refuse_another_prompt(encoder: Encoder, answers: Iterable[Example]) -> None:
@@ -78,66 +81,72 @@ def refuse_another_prompt(encoder: Encoder, answers: Iterable[Example]) -> None:
             )
 
 
-def answer_what_fits(
-    new_workspace: Callable[[], Workspace], encoder: Encoder, examples: Sequence[Example], *how: Any
-) -> tuple[Workspace, list[Answer], dict[str, str]]:
-    """`answer_all`, without any question that is too long for the memory. Those are given by id, with the reason."""
-    skipped: dict[str, str] = {}
-    while True:
-        workspace = new_workspace()
-        asked = [example for example in examples if example.question.id not in skipped]
-        try:
-            return workspace, answer_all(workspace, encoder, asked, *how), skipped
-        except DoesNotFit as error:
-            length = len(error.example.ids)
-            # If an ordinary text does not fit, none will, and leaving them all out would only hide that.
-            if length < min(_LONG_TEXT, 2 * min(len(example.ids) for example in asked)):
-                raise
-            warnings.warn(f"{error} It is left out.", AnchorLensWarning, stacklevel=2)
-            skipped[error.example.question.id] = "too long for the memory"
-
-
-def answer_all(
-    workspace: Workspace,
-    encoder: Encoder,
-    examples: Sequence[Example],
-    grader: Grader,
-    hooks: Iterable[AnyHook] = (),
-    record: Sequence[str] = (),
-    record_layers: Layers = None,
-) -> list[Answer]:
-    """Generate each answer, or score the one that came with the question."""
-    hooks = list(hooks)
-    unanswered = [example for example in examples if example.question.prediction is None]
-    generated = iter(generate(workspace, encoder, unanswered, hooks, record, record_layers=record_layers))
-    supplied = [(e, e.question.prediction) for e in examples if e.question.prediction is not None]
-    scored = iter(score_replies(workspace, encoder, supplied, hooks))
-    answers = []
-    for example in examples:
-        reply = next(generated if example.question.prediction is None else scored)
-        answers.append(encoder.answer(example, reply.ids, reply.logprobs, reply.logits, reply.ended, grader))
-    return answers
+# Generating and scoring
 
 
 def generate(
     workspace: Workspace,
     encoder: Encoder,
-    examples: Sequence[Example],
+    prompts: Sequence[Example],
     hooks: Iterable[AnyHook] = (),
-    record: Sequence[str] = (),
-    draws: Sequence[Iterator[tuple[float, float]]] | None = None,
-    record_layers: Layers = None,
+    *,
+    draws: Sequence[Iterator[Draw]] | None = None,
+    recorded_sites: Sequence[str] = (),
+    recorded_layers: Layers = None,
 ) -> list[Continuation]:
-    prompt: Prompt = encoder.prompt
-    return workspace.generate(
-        examples,
-        lambda ids: bool(prompt.stop) and encoder.reply(ids).stopped,
-        prompt.max_new_tokens,
-        hooks,
-        record,
-        draws,
-        record_layers,
+    """Continue each prompt until an end token, one of the prompt's stop strings, its limit, or the context's end."""
+    limit = encoder.prompt.max_new_tokens
+    continuations = [Continuation() for _ in prompts]
+
+    def take(row: int, token: int, logprob: float, logit: float) -> bool:
+        """Add a token to a reply if it belongs there. Returns whether the reply goes on."""
+        continuation = continuations[row]
+        if token in workspace.end_tokens:
+            continuation.ended = True
+            return False
+        if len(prompts[row].ids) + len(continuation.ids) >= workspace.context_length:
+            return False
+        is_stop = bool(encoder.prompt.stop) and encoder.reply([*continuation.ids, token]).stopped
+        # The token that completes a stop string is no part of the answer, so it does not count against the limit.
+        if len(continuation.ids) == limit and not is_stop:
+            return False
+        continuation.ids.append(token)
+        continuation.logprobs.append(logprob)
+        continuation.logits.append(logit)
+        return not is_stop
+
+    steps = workspace.generate(prompts, hooks, draws, recorded_sites, recorded_layers)
+    if not prompts:
+        return []
+    prompts_share = _share_of_prompts(prompts, limit)
+    written = [0.0] * len(prompts)  # how much of each reply is done, for the bar
+    with progress.share(prompts_share):
+        step = next(steps, None)
+    while step is not None:
+        for row, token, logprob, logit in zip(step.rows, step.tokens, step.logprobs, step.logits, strict=True):
+            if take(row, token, logprob, logit):
+                written[row] = len(continuations[row].ids) / (limit + 1)
+            else:
+                step.stop(row)
+                written[row] = 1.0
+        progress.reach(prompts_share + (1 - prompts_share) * sum(written) / len(written))
+        with progress.share(0.0):
+            step = next(steps, None)
+    return continuations
+
+
+def _share_of_prompts(prompts: Sequence[Example], limit: int) -> float:
+    """Guess what share of a generation's time its first step takes. A reply is taken to use a third of its limit."""
+    n_unshared = mean(
+        len(prompt.spans.get("context", ())) + len(prompt.spans.get("question", ())) for prompt in prompts
     )
+    return float(n_unshared / (n_unshared + (limit + 1) / 3))
+
+
+def sampling(temperature: float, *identity: object) -> Iterator[Draw]:
+    """The draws for one sampled reply. They depend on `identity` alone."""
+    stream = random.Random(content_hash(*identity))
+    return (Draw(temperature, stream.random()) for _ in count())
 
 
 def score_replies(
@@ -146,28 +155,87 @@ def score_replies(
     replies: Sequence[tuple[Example, str]],
     hooks: Iterable[AnyHook] = (),
 ) -> list[Continuation]:
-    """Each given text as if the model had continued its prompt with it."""
-    continuations = [
-        Continuation(list(encoder.continuation_ids(example, text)) if text else [], ended=True)
-        for example, text in replies
-    ]
-    whole = [
-        replace(example, ids=example.ids + tuple(c.ids)).with_spans(
-            reply=range(len(example.ids), len(example.ids) + len(c.ids))
-        )
-        for (example, _), c in zip(replies, continuations, strict=True)
-        if c.ids
-    ]
-    for continuation, reading in zip(
-        (c for c in continuations if c.ids), workspace.score(whole, "reply", hooks), strict=True
-    ):
+    """Score each text as if the model had continued its prompt with that text."""
+    continuations = []
+    to_score = []
+    whole_texts = []
+    for prompt, text in replies:
+        ids = tuple(encoder.continuation_ids(prompt, text)) if text else ()
+        continuations.append(Continuation(list(ids), ended=True))
+        if ids:
+            whole = replace(prompt, ids=prompt.ids + ids)
+            whole_texts.append(whole.with_spans(reply=range(len(prompt.ids), len(whole.ids))))
+            to_score.append(continuations[-1])
+    for continuation, reading in zip(to_score, workspace.score(whole_texts, "reply", hooks), strict=True):
         continuation.logprobs = reading.logprobs.tolist()
         continuation.logits = reading.logits.tolist()
     return continuations
 
 
+# Answers
+
+
+def answer_all(
+    workspace: Workspace,
+    encoder: Encoder,
+    prompts: Sequence[Example],
+    grader: Grader,
+    hooks: Iterable[AnyHook] = (),
+    recorded_sites: Sequence[str] = (),
+    recorded_layers: Layers = None,
+) -> list[Answer]:
+    """Generate each prompt's answer, or score the answer that came with its question."""
+    hooks = list(hooks)
+    unanswered = [prompt for prompt in prompts if prompt.question.prediction is None]
+    supplied = [(prompt, prompt.question.prediction) for prompt in prompts if prompt.question.prediction is not None]
+    unanswered_share = len(unanswered) / max(1, len(prompts))
+    with progress.share(unanswered_share):
+        generated = iter(
+            generate(
+                workspace, encoder, unanswered, hooks, recorded_sites=recorded_sites, recorded_layers=recorded_layers
+            )
+        )
+    with progress.share(1 - unanswered_share):
+        scored = iter(score_replies(workspace, encoder, supplied, hooks))
+    answers = []
+    for prompt in prompts:
+        reply = next(generated if prompt.question.prediction is None else scored)
+        answers.append(encoder.answer(prompt, reply.ids, reply.logprobs, reply.logits, reply.ended, grader))
+    return answers
+
+
+def answer_what_fits(
+    runner: Runner,
+    encoder: Encoder,
+    prompts: Sequence[Example],
+    grader: Grader,
+    hooks: Sequence[AnyHook] = (),
+    recorded_sites: Sequence[str] = (),
+    recorded_layers: Layers = None,
+) -> tuple[Workspace, list[Answer], dict[str, str]]:
+    """Do `answer_all` in a new workspace, without any question that is too long for the memory.
+
+    Returns that workspace, the answers, and by question id the reason for each question that was left out.
+    """
+    skipped: dict[str, str] = {}
+    while True:
+        workspace = runner.workspace()
+        asked = [prompt for prompt in prompts if prompt.question.id not in skipped]
+        try:
+            answers = answer_all(workspace, encoder, asked, grader, hooks, recorded_sites, recorded_layers)
+        except DoesNotFit as error:
+            # If an ordinary text does not fit, none will, and leaving them all out would only hide that.
+            shortest = min(len(prompt.ids) for prompt in asked)
+            if len(error.example.ids) < min(_LONG_TEXT, 2 * shortest):
+                raise
+            warnings.warn(f"{error} It is left out.", AnchorLensWarning, stacklevel=2)
+            skipped[error.example.question.id] = "too long for the memory"
+        else:
+            return workspace, answers, skipped
+
+
 def replies(
-    lens: Any,
+    runner: Runner,
     prompt: Prompt,
     questions: Sequence[Question],
     samples: int = 1,
@@ -175,33 +243,33 @@ def replies(
     seed: object = 0,
     keep_unfinished: bool = False,
 ) -> list[list[str | None]]:
-    """A `Lens`'s replies to each question. One that cannot be asked has none.
+    """Return the texts of some replies to each question. A question that cannot be asked has none.
 
-    Of a reply that was cut off, the finished part is given, or None if that holds no answer.
-    A sample's random numbers depend on the seed, the question's id and the sample's number alone.
+    Of a reply that was cut off, the finished part is given, or None if that part holds no answer. A sample's random
+    numbers depend on the seed, the question's id and the sample's number alone.
     """
-    encoder = Encoder(lens.tokenizer, prompt)
+    encoder = Encoder(runner.tokenizer, prompt)
 
-    def text_of(example: Example, continuation: Continuation) -> str | None:
+    def text_of(asked: Example, continuation: Continuation) -> str | None:
         reply = encoder.reply(continuation.ids)
         if reply.answer is None:
             return None
         text = encoder.decode(continuation.ids)[slice(*reply.answer)]
         if continuation.ended or reply.stopped or keep_unfinished:
             return text
-        return finished_part(example.question, text) or None
+        return finished_part(asked.question, text) or None
 
     texts: list[list[str | None]] = []
-    for shard in shard_questions([replace(question, prediction=None) for question in questions], prompt):
-        encoded = list(encode_each(encoder, shard, lens.context_length))
-        tries = [(example, sample) for example in encoded if isinstance(example, Example) for sample in range(samples)]
-        draws = [sampling(temperature, seed, example.question.id, sample) for example, sample in tries if temperature]
-        asked = [example for example, _ in tries]
-        written = map(text_of, asked, generate(lens._workspace(), encoder, asked, draws=draws))
-        texts += [list(islice(written, samples)) if isinstance(example, Example) else [] for example in encoded]
+    unanswered = [replace(question, prediction=None) for question in questions]
+    with progress.bar("Replying", len(questions)):
+        for batch in runner.question_batches(unanswered, prompt):
+            encoded = list(encode_each(encoder, batch, runner.adapter.context_length))
+            askable = [each for each in encoded if isinstance(each, Example)]
+            tries = [asked for asked in askable for _ in range(samples)]
+            draws = None
+            if temperature:
+                draws = [sampling(temperature, seed, asked.question.id, n) for asked in askable for n in range(samples)]
+            with progress.share(len(batch) / len(questions)):
+                written = map(text_of, tries, generate(runner.workspace(), encoder, tries, draws=draws))
+            texts += [list(islice(written, samples)) if isinstance(each, Example) else [] for each in encoded]
     return texts
-
-
-def sampling(temperature: float, *identity: object) -> Iterator[tuple[float, float]]:
-    stream = random.Random(content_hash(*identity))
-    return ((temperature, stream.random()) for _ in count())

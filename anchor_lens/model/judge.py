@@ -8,8 +8,9 @@ from anchor_lens.data.grading import Grade, grade
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.model.generation import SHARD_QUESTIONS, encode_all, score_replies
+from anchor_lens.model.generation import encode_all, score_replies
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.sharding import SHARD_QUESTIONS
 
 _EXAMPLES = (
     ("Who painted The Night Watch?", ["Rembrandt van Rijn"], "It was Rembrandt.", "yes"),
@@ -51,7 +52,7 @@ class ModelJudge:
         if skipped:
             raise AnchorLensError(f"The judge cannot grade the answer to {question!r}: {skipped[case.id]}.")
         if self._calls % SHARD_QUESTIONS == 0:  # a cache spares the examples; a new one bounds its size
-            self._workspace = self._lens._workspace()
+            self._workspace = self._lens.runner.workspace()
         self._calls += 1
         yes, no = score_replies(self._workspace, self._encoder, [(examples[0], "yes"), (examples[0], "no")])
         return Grade.CORRECT if sum(yes.logprobs) > sum(no.logprobs) else Grade.INCORRECT

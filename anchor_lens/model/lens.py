@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import pandas as pd
 import torch
@@ -12,6 +13,7 @@ from einops import rearrange, reduce
 from jaxtyping import Float
 from torch import Tensor
 
+from anchor_lens import progress
 from anchor_lens.data.answers import Answer, Answers, grader_for
 from anchor_lens.data.encoder import Encoder, Pieces
 from anchor_lens.data.extraction.extractors import Extractors
@@ -20,26 +22,37 @@ from anchor_lens.data.language import language_notes
 from anchor_lens.data.prompts import Prompt, passage_notes, resolve_prompt
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import EVERY_TOKEN, AnyExample, Example, Span, span
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
-from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks.hook import AnyHook, bind_hooks
 from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site
-from anchor_lens.model.adapters import adapt
 from anchor_lens.model.copying import bridge_on_copy, refuse_unmeasurable
-from anchor_lens.model.engine.engines import SingleEngine, TreeEngine
+from anchor_lens.model.engine.checked_model import EngineKind
 from anchor_lens.model.engine.gradients import attention_attribution
-from anchor_lens.model.engine.selfcheck import EngineType, SelfCheck, check_model
-from anchor_lens.model.engine.workspace import Workspace, pad_keys, refuse_unknown_tokens
-from anchor_lens.model.generation import SHARD_TOKENS, answer_what_fits, encode_all, shard_examples, shard_questions
+from anchor_lens.model.engine.requests import Reading, padded_to
+from anchor_lens.model.engine.workspace import Workspace
+from anchor_lens.model.generation import answer_what_fits, encode_all
 from anchor_lens.model.loading import load_bridge
+from anchor_lens.model.runner import Runner
+from anchor_lens.model.sharding import shard_rows
 from anchor_lens.model.source import Loading, find_model
 from anchor_lens.model.tokenizer_files import require_offsets, stock_tokenizer, tokenizer_of
-from anchor_lens.model.tuning import adapter_settings
 from anchor_lens.model.turns import in_turn
 
 Texts = Iterable[Example | str] | Example | str
 """Answers or encoded texts. A plain string is encoded as it stands."""
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """How a model will be run, now that its knockouts are known to work."""
+
+    engine: str
+    error: float
+    """The largest relative difference between that engine and a plain pass, a change of experts aside."""
+    notes: tuple[str, ...]
+    """Each fallback and its cause, as a sentence."""
 
 
 class Lens:
@@ -73,14 +86,13 @@ class Lens:
             tokenizer = tokenizer_of(model) if tokenizer is None else tokenizer
             require_offsets(tokenizer, name)
             model = bridge_on_copy(model, tokenizer)
-        self._adapter = adapt(model)
+        elif tokenizer is None and hasattr(model, "tokenizer"):
+            tokenizer = stock_tokenizer(model.tokenizer)
+        self.runner = Runner(model, tokenizer, reads_alone=alone)
         self.model = model
-        self.tokenizer = stock_tokenizer(model.tokenizer) if tokenizer is None else tokenizer
+        self.tokenizer = tokenizer
         self.name: str = name or model.cfg.model_name
-        self._checked: dict[tuple[object, ...], tuple[EngineType, SelfCheck]] = {}
-        self._kept: Workspace | None = None
-        self._alone = alone
-        self._commit: str | None = None
+        self.revision: str | None = None
         require_offsets(self.tokenizer, self.name)
 
     @classmethod
@@ -114,7 +126,7 @@ class Lens:
         source = find_model(model, revision)
         bridge, tokenizer = load_bridge(source, Loading(dtype, device, device_map, offload_folder, trust_remote_code))
         lens = cls(bridge, tokenizer=tokenizer, name=source.name, alone=alone)
-        lens._commit = source.commit
+        lens.revision = source.commit
         return lens
 
     def __repr__(self) -> str:
@@ -123,32 +135,32 @@ class Lens:
     @property
     def n_layers(self) -> int:
         """The number of layers, which are counted from 0."""
-        return self._adapter.n_layers
+        return self.runner.adapter.n_layers
 
     @property
     def n_heads(self) -> int:
         """The number of query heads."""
-        return self._adapter.n_heads
+        return self.runner.adapter.n_heads
 
     @property
     def d_model(self) -> int:
         """The width of the residual stream."""
-        return self._adapter.d_model
+        return self.runner.adapter.d_model
 
     @property
     def context_length(self) -> int:
         """The most tokens that a prompt and its answer may have together."""
-        return self._adapter.context_length
+        return self.runner.adapter.context_length
 
     @property
     def dtype(self) -> torch.dtype:
         """The precision of the weights."""
-        return self._adapter.dtype
+        return self.runner.adapter.dtype
 
     @property
     def device(self) -> torch.device:
         """Where the model takes its input."""
-        return self._adapter.device
+        return self.runner.adapter.device
 
     def check(self) -> SelfCheck:
         """Make sure that cutting attention works in this model, or raise an error.
@@ -158,10 +170,10 @@ class Lens:
         Returns:
             The `engine` that will run the model, its `error` against a plain pass, and `notes` on any fallback.
         """
-        found = self._engine()[1]
-        if self._adapter.cut_problem:
-            raise AnchorLensError(self._adapter.cut_problem)
-        return found
+        checked = self.runner.model_to_run()
+        if checked.cut_problem:
+            raise AnchorLensError(checked.cut_problem)
+        return SelfCheck(checked.engine.value, checked.error, checked.notes)
 
     def answer(
         self,
@@ -194,18 +206,21 @@ class Lens:
         cautions = [*encoder.notes, *language_notes(asked)]
         for note in [*cautions, *passage_notes(encoder.prompt, asked)]:
             warnings.warn(note, AnchorLensWarning, stacklevel=2)
-        shards = [
-            encode_all(encoder, s, self.context_length) for s in shard_questions(asked, encoder.prompt, self._together)
+        batches = [
+            encode_all(encoder, batch, self.context_length)
+            for batch in self.runner.question_batches(asked, encoder.prompt)
         ]
-        everyone = [example for examples, _ in shards for example in examples]
-        refuse_unknown_tokens(self._adapter, self.tokenizer, everyone)
-        hooks = bind_hooks(hooks, everyone)
+        all_prompts = [encoded for prompts, _ in batches for encoded in prompts]
+        self.runner.refuse_unknown_tokens(all_prompts)
+        bound = bind_hooks(hooks, all_prompts)
         answers: list[Answer] = []
         excluded: dict[str, str] = {}
-        for examples, skipped in track(shards, "Answering", "shard"):
-            _, fitting, too_long = answer_what_fits(self._workspace, encoder, examples, judge, hooks)
-            answers += fitting
-            excluded |= skipped | too_long
+        with progress.bar("Answering", len(asked)):
+            for prompts, unaskable in batches:
+                with progress.share((len(prompts) + len(unaskable)) / len(asked)):
+                    _, answered, too_long = answer_what_fits(self.runner, encoder, prompts, judge, bound)
+                answers += answered
+                excluded |= unaskable | too_long
         if excluded:
             reasons = "; ".join(sorted(set(excluded.values())))
             warnings.warn(f"{len(excluded)} questions were skipped: {reasons}.", AnchorLensWarning, stacklevel=2)
@@ -260,8 +275,7 @@ class Lens:
         tokens = {"last": span(at).last(), "first": span(at).first(), "mean": span(at)}
         if pool not in list(tokens):
             raise AnchorLensError(f"Unknown pool {pool!r}; choose from {', '.join(tokens)}.")
-        rows = self._read(answers, check_vector_site(site), tokens[pool], layers, hooks)
-        pooled = [reduce(row, "token layer ... -> layer ...", "mean") for row in rows]
+        pooled = self._read(answers, check_vector_site(site), tokens[pool], layers, hooks, _mean_over_tokens)
         return rearrange(pooled, "example layer ... -> example layer (...)")
 
     def stream(
@@ -286,7 +300,7 @@ class Lens:
             For each text a tensor [token, layer, d_model]. Without `at`, row i is position i of its `ids`.
         """
         where = EVERY_TOKEN if at is None else span(at)
-        return [row.flatten(2) for row in self._read(answers, check_vector_site(site), where, layers, hooks)]
+        return self._read(answers, check_vector_site(site), where, layers, hooks, lambda read: read.flatten(2))
 
     def attention(
         self, answers: Texts, at: Span | str = "exact_answer", *, layers: Layers = None, hooks: Iterable[AnyHook] = ()
@@ -302,9 +316,10 @@ class Lens:
         Returns:
             A tensor [example, layer, head, key]. Key j is position j of the answer's `ids`, and padding is 0.
         """
-        examples = self._examples(answers)
-        rows = [row[0] for row in self._read(examples, "pattern", span(at).last(), layers, hooks)]
-        return pad_keys(rows, max(len(example.ids) for example in examples))
+        examples = as_examples(self, answers)
+        rows = self._read(examples, "pattern", span(at).last(), layers, hooks, lambda read: read[0])
+        n_keys = max(len(example.ids) for example in examples)
+        return torch.stack([padded_to(n_keys, row) for row in rows])
 
     def logprob(
         self, answers: Texts, at: Span | str = "answer", *, hooks: Iterable[AnyHook] = ()
@@ -319,8 +334,8 @@ class Lens:
         Returns:
             For each answer, the sum of the natural logarithms of its tokens' probabilities.
         """
-        rows = self._by_shard(answers, hooks, lambda workspace, shard, bound: workspace.score(shard, at, bound))
-        return torch.stack([row.logprobs.sum() for row in rows])
+        readings = self._in_batches(answers, hooks, lambda workspace, batch, bound: workspace.score(batch, at, bound))
+        return torch.stack([reading.logprobs.sum() for reading in readings])
 
     def read_with_logprob(
         self, answers: Texts, site: str, at: Span | str, layer: int, *, hooks: Iterable[AnyHook] = ()
@@ -337,10 +352,14 @@ class Lens:
         Returns:
             What those two methods return.
         """
-        where = (check_vector_site(site), span(at).last(), layer, span("exact_answer"))
-        rows = list(self._by_shard(answers, hooks, lambda own, shard, bound: own.read_and_score(shard, *where, bound)))
-        vectors = torch.cat([row.activations[site] for row in rows]).flatten(2)
-        return vectors, torch.stack([row.logprobs.sum() for row in rows])
+        check_vector_site(site)
+
+        def read_and_score(workspace: Workspace, batch: list[Example], bound: Sequence[AnyHook]) -> list[Reading]:
+            return workspace.read_and_score(batch, site, span(at).last(), layer, span("exact_answer"), bound)
+
+        readings = self._in_batches(answers, hooks, read_and_score)
+        vectors = torch.cat([reading.activations[site] for reading in readings]).flatten(2)
+        return vectors, torch.stack([reading.logprobs.sum() for reading in readings])
 
     @in_turn
     def unembed(self, stream: Float[Tensor, "example layer d_model"]) -> Float[Tensor, "example layer vocab"]:
@@ -352,11 +371,10 @@ class Lens:
         Returns:
             The logits of the next token, if each vector had been the last layer's.
         """
-        if not self._checked:
-            self._engine()
-        if self._adapter.logit_scale is None:
+        scale = self.runner.checked_model().logit_scale
+        if scale is None:
             raise UndefinedError(f"The final norm and unembedding of {self.name} do not reproduce its logits.")
-        return self._adapter.unembed(stream).cpu()
+        return self.runner.adapter.unembed(stream, scale).cpu()
 
     @in_turn
     def attribute(
@@ -377,7 +395,9 @@ class Lens:
         self.check()
         (layer,) = check_indices(layer, self.n_layers, "layer")
         (position,) = span(at).last().positions(answer)
-        return attention_attribution(self._adapter, answer.ids, check_vector_site(site), layer, position, loss)
+        return attention_attribution(
+            self.runner.checked_model(), answer.ids, check_vector_site(site), layer, position, loss
+        )
 
     def sweep(self, answers: Iterable[AnyExample]) -> Iterator[tuple["Lens", list[AnyExample]]]:
         """Run many interventions on the same answers, without computing again what a hook cannot have changed.
@@ -394,75 +414,64 @@ class Lens:
                 cached.logprob(batch)
                 drops = [cached.logprob(batch, hooks=[knockout(layers=n)]) for n in range(lens.n_layers)]
         """
-        if self._engine()[0] is TreeEngine and not self._adapter.skips_blocks:
+        checked = self.runner.model_to_run()
+        if checked.engine is EngineKind.PACKED and not checked.skips_blocks:
             message = "This model cannot start a pass at a later layer, so a sweep runs all of them each time."
             warnings.warn(message, AnchorLensWarning, stacklevel=2)
-        for shard in track(shard_examples(list(answers)), "Sweeping", "shard"):
+        examples = list(answers)
+        # One shard at a time on any device, since the streams that a sweep keeps are larger than its keys and values.
+        for rows in progress.track(shard_rows(examples), "Sweeping", "questions", size=len):
             cached = copy(self)
-            cached._kept = Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=True, alone=self._alone)
-            yield cached, shard
+            cached.runner = self.runner.for_sweep()
+            yield cached, [examples[row] for row in rows]
 
-    @property
-    @in_turn
-    def _together(self) -> int:
-        """How many shards go through the model as one."""
-        return self._adapter.shards_at_once(SHARD_TOKENS)
-
-    def _examples(self, answers: Texts) -> list[Example]:
-        return _all_of(Example, answers, self.encode, "answers; Lens.answer and Lens.encode make them")
-
-    def _read(self, answers: Texts, site: str, at: Span, layers: Layers, hooks: Iterable[AnyHook]) -> Iterator[Tensor]:
-        examples = self._examples(answers)
-        chosen = check_indices(layers, self.n_layers, "layer")
-        for example in examples:  # so that a missing span fails now, not in the last shard
+    def _read(
+        self,
+        answers: Texts,
+        site: str,
+        at: Span,
+        layers: Layers,
+        hooks: Iterable[AnyHook],
+        shrink: Callable[[Tensor], Tensor],
+    ) -> list[Tensor]:
+        """Read each example's activations, and keep only what `shrink` makes of them."""
+        examples = as_examples(self, answers)
+        chosen_layers = check_indices(layers, self.n_layers, "layer")
+        for example in examples:  # so that a missing span fails now, and not in the last batch
             at.positions(example)
-        return self._by_shard(examples, hooks, lambda own, shard, bound: own.read(shard, site, at, chosen, bound))
 
-    def _by_shard(self, answers: Texts, hooks: Iterable[AnyHook], work: Callable[..., Sequence[Any]]) -> Iterator[Any]:
-        examples = self._examples(answers)
+        def read(workspace: Workspace, batch: list[Example], bound: Sequence[AnyHook]) -> Iterable[Tensor]:
+            return map(shrink, workspace.read(batch, site, at, chosen_layers, bound))
+
+        return self._in_batches(examples, hooks, read)
+
+    def _in_batches(
+        self,
+        answers: Texts,
+        hooks: Iterable[AnyHook],
+        work: Callable[[Workspace, list[Example], Sequence[AnyHook]], Iterable[Result]],
+    ) -> list[Result]:
+        examples = as_examples(self, answers)
         if not examples:
             raise AnchorLensError("There are no answers to read.")
         bound = bind_hooks(hooks, examples)
-        for shard in track(shard_examples(examples, self._together), "Reading", "shard"):
-            yield from work(self._workspace(), shard, bound)
-
-    def _workspace(self) -> Workspace:
-        """A fresh cache of keys and values, unless this lens belongs to a sweep."""
-        return self._kept or Workspace(self._adapter, self._engine()[0], self.tokenizer, sweep=False, alone=self._alone)
-
-    @in_turn
-    def _weights_digest(self) -> str | None:
-        """The same for equal weights however they were stored, or None if some are offloaded."""
-        weights = list(self._adapter.network.parameters())
-        if any(weight.is_meta for weight in weights):
-            return None
-        return fingerprint([weights, adapter_settings(self._adapter.network)])
+        return self.runner.map_batches(lambda batch: work(self.runner.workspace(), batch, bound), examples, "Reading")
 
     def _fingerprinted(self) -> object:
-        config = getattr(self._adapter.network, "config", self.model.cfg).to_dict() | {"_name_or_path": None}
-        return self._weights_digest() or self.name, config, self.tokenizer
+        config = getattr(self.runner.adapter.network, "config", self.model.cfg).to_dict() | {"_name_or_path": None}
+        return self.runner.weights_digest() or self.name, config, self.tokenizer
 
-    @in_turn
-    def _engine(self) -> tuple[EngineType, SelfCheck]:
-        if self._adapter.carries_foreign_hooks():
-            with self._adapter.without_foreign_hooks():
-                self._engine()
-            note = "The model carries hooks of its own, so it is run one example at a time."
-            warnings.warn(note, AnchorLensWarning, stacklevel=5)
-            return SingleEngine, SelfCheck(SingleEngine.description, 0.0, (note,))
-        key = (
-            self.dtype,
-            self.device,
-            *(vars(self.model).get(flag) for flag in ("compatibility_mode", "_weights_processed")),
-        )
-        if key not in self._checked:
-            self._checked = {key: check_model(self._adapter)}
-            for note in self._checked[key][1].notes:
-                warnings.warn(note, AnchorLensWarning, stacklevel=5)
-        return self._checked[key]
+
+def as_examples(lens: Lens, texts: Texts) -> list[Example]:
+    return _all_of(Example, texts, lens.encode, "answers; Lens.answer and Lens.encode make them")
+
+
+def _mean_over_tokens(activations: Float[Tensor, "token layer ..."]) -> Float[Tensor, "layer ..."]:
+    return reduce(activations, "token layer ... -> layer ...", "mean")
 
 
 def _all_of(kind: type, given: object, from_text: Callable[[str], object], wanted: str) -> list[Any]:
+    """Return one or several things as a list of `kind`, with each string made into one by `from_text`."""
     if isinstance(given, pd.DataFrame | Mapping):  # going through these gives their column names
         raise AnchorLensError("Expected a list, not a table; pass one column, or read it with al.load_questions.")
     several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]

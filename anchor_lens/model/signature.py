@@ -48,7 +48,7 @@ class Signature:
             actual = torch.empty(0)
         errors = relative_errors(actual, expected) if actual.shape == expected.shape else torch.ones(1)
         # In half precision, rounding alone moves single vectors far.
-        if not (errors.median() <= 5e-2 if lens._adapter.is_half_precision else errors.max() <= 1e-3):
+        if not (errors.median() <= 5e-2 if lens.runner.adapter.is_half_precision else errors.max() <= 1e-3):
             raise AnchorLensError(
                 f"These probes were fitted on {self.model}, and this lens gives other activations: "
                 "it has another model, checkpoint, site, precision or weight processing."

@@ -13,7 +13,7 @@ from torch import Tensor
 from anchor_lens.data.spans import EVERY_TOKEN, Example, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.hook import AnyHook
-from anchor_lens.model.lens import Lens, Texts
+from anchor_lens.model.lens import Lens, Texts, as_examples
 from anchor_lens.model.signature import Signature
 from anchor_lens.probes.probe import Probe
 
@@ -61,7 +61,7 @@ class Probes:
         where = self._signature
         where.check(lens)
         given = list(texts) if isinstance(texts, Iterator) else texts
-        examples = lens._examples(given)
+        examples = as_examples(lens, given)
         items = [given] if isinstance(given, str | Example) else list(given)
         to_read = [
             example.with_spans(**{_READ: (EVERY_TOKEN if isinstance(item, str) else span(where.at)).positions(example)})
@@ -133,7 +133,8 @@ class Probes:
         for column, layer in enumerate(self.layers):
             if folds is None:
                 logits[:, column] = Probe.mean(self._of(layer))(features[:, column])
-            for fold, probe in enumerate(self._of(layer)) if folds is not None else ():
+                continue
+            for fold, probe in enumerate(self._of(layer)):
                 logits[folds == fold, column] = probe(features[folds == fold, column])
         return torch.from_numpy(logits).reshape(*given.shape[:-2], -1)
 

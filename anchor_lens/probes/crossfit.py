@@ -16,9 +16,9 @@ from scipy.stats import rankdata
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from anchor_lens.data.questions import Question
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensWarning, UndefinedError, argument
 from anchor_lens.probes.probe import Probe, ProbeSettings, fit_probes, logits_of
+from anchor_lens.progress import track
 from anchor_lens.stats.bootstrap import random_stream
 
 MIN_CLASS = 5
@@ -78,8 +78,8 @@ class CrossFit:
         logits = np.full((len(features), len(self.probes[0])), np.nan)
         known = ~np.isnan(features[:, 0])
         for fold, probes in enumerate(self.probes):
-            own = known & (self.folds == fold)
-            logits[own] = logits_of(probes, features[own])
+            rows = known & (self.folds == fold)
+            logits[rows] = logits_of(probes, features[rows])
         return logits
 
 
@@ -91,14 +91,14 @@ def cross_fit(
     strengths: Float[ndarray, " fit"] | float = 1.0,
 ) -> CrossFit:
     trainings = (folds != fold for fold in range(settings.folds))
-    return CrossFit([fit_probes(features[own], labels[own], settings, strengths) for own in trainings], folds)
+    return CrossFit([fit_probes(features[rows], labels[rows], settings, strengths) for rows in trainings], folds)
 
 
 def out_of_fold(features: ndarray, labels: ndarray, folds: ndarray, settings: ProbeSettings | None = None) -> ndarray:
     """Each row's log-odds by a probe fitted on the other folds. The default is that of `Probe.fit`."""
     logits = np.empty(len(labels))
-    for own in np.unique(folds)[:, None] == folds:
-        logits[own] = Probe.fit(features[~own], labels[~own], settings)(features[own])
+    for in_fold in np.unique(folds)[:, None] == folds:
+        logits[in_fold] = Probe.fit(features[~in_fold], labels[~in_fold], settings)(features[in_fold])
     return logits
 
 
@@ -159,7 +159,7 @@ def fit_layers(fit: Callable[[int], Any], count: int, settings: ProbeSettings) -
         ThreadPoolExecutor(workers) as pool,
         warnings.catch_warnings(record=True, action="always") as caught,
     ):
-        fitted = list(track(pool.map(fit, range(count)), "Fitting probes", "layer", count))
+        fitted = list(track(pool.map(fit, range(count)), "Fitting probes", "layers", count))
     for message, times in Counter(str(warning.message).strip().partition("\n")[0] for warning in caught).items():
         warnings.warn(f"In {times} fits the {settings.name} probe said: {message}", AnchorLensWarning, stacklevel=2)
     return fitted

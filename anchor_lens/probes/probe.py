@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,6 +37,8 @@ class ProbeSettings:
     """Whether both classes count equally in a fit. None becomes the default for the kind."""
     folds: int = 5
     shuffles: int = MIN_SHUFFLES
+    device: str | None = field(default=None, compare=False)
+    """Where large fits of our own solver run; by default on a GPU if there is one. This is not stored."""
 
     def __post_init__(self) -> None:
         if not (self.probe in KINDS if isinstance(self.probe, str) else _is_classifier(self.probe)):
@@ -65,6 +67,7 @@ class ProbeSettings:
         """What a run stores, and keys its analyses by. A record that does not say otherwise means `UNSAID`."""
         kind = self.probe if isinstance(self.probe, str) else f"{self.name}@{fingerprint(_untrained(self.probe)[0])}"
         settings = vars(self) | {"probe": kind}
+        del settings["device"]
         return {name: value for name, value in settings.items() if (name, value) not in UNSAID.items()}
 
     def check_for_detection(self, *spans: object) -> None:
@@ -122,7 +125,7 @@ def fit_probes(
     both = np.asarray(labels.any(axis=0) & ~labels.all(axis=0))
     c = np.broadcast_to(settings.probe_c * strengths, both.shape)[both]
     fit = KINDS[settings.probe] if isinstance(settings.probe, str) else partial(_classifier, settings.probe)
-    fitted = iter(fit(features, labels[:, both], c, bool(settings.balance)) if both.any() else ())
+    fitted = iter(fit(features, labels[:, both], c, settings) if both.any() else ())
     shares = logit((labels.sum(axis=0) + 0.5) / (len(labels) + 1))
     return [
         next(fitted) if known else Probe(np.append(np.zeros(features.shape[1]), share))
@@ -138,19 +141,20 @@ def logits_of(probes: Sequence[Probe], features: Float[ndarray, "row feature"]) 
     return np.asarray(features @ terms[:-1] + terms[-1])
 
 
-def _logistic(features: ndarray, labels: ndarray, c: ndarray, balance: bool) -> list[Probe]:
+def _logistic(features: ndarray, labels: ndarray, c: ndarray, settings: ProbeSettings) -> list[Probe]:
     """L2 logistic regression on standardised features."""
-    return [Probe(terms) for terms in fit_logistic(features, labels, c, _balanced(labels) if balance else 1.0).T.copy()]
+    importance = _balanced(labels) if settings.balance else 1.0
+    return [Probe(terms) for terms in fit_logistic(features, labels, c, importance, settings.device).T.copy()]
 
 
-def _unscaled(features: ndarray, labels: ndarray, c: ndarray, balance: bool) -> list[Probe]:
+def _unscaled(features: ndarray, labels: ndarray, c: ndarray, settings: ProbeSettings) -> list[Probe]:
     """scikit-learn's default logistic regression on raw features, which is the field's usual probe."""
     from sklearn.linear_model import LogisticRegression
 
-    return _classifier(LogisticRegression(), features, labels, c, balance)
+    return _classifier(LogisticRegression(), features, labels, c, settings)
 
 
-def _mass_mean(features: ndarray, labels: ndarray, c: ndarray, balance: bool) -> list[Probe]:
+def _mass_mean(features: ndarray, labels: ndarray, c: ndarray, settings: ProbeSettings) -> list[Probe]:
     """The difference between the classes' means. The log-odds are those of two Gaussians of one spread along it."""
     upper, lower = (side.T @ features.astype(float) / side.sum(axis=0)[:, None] for side in (labels, ~labels))
     direction = (upper - lower).T
@@ -158,12 +162,12 @@ def _mass_mean(features: ndarray, labels: ndarray, c: ndarray, balance: bool) ->
     variance = ((features @ direction - np.where(labels, high, low)) ** 2).mean(axis=0)
     # The floor keeps the log-odds finite where the classes have no spread at all.
     slope = (high - low) / np.maximum(variance, 1e-4 * (high - low) ** 2 + 1e-300)
-    prior = 0 if balance else logit(labels.mean(axis=0))
+    prior = 0 if settings.balance else logit(labels.mean(axis=0))
     return [Probe(terms) for terms in np.vstack([slope * direction, prior - slope * (high + low) / 2]).T]
 
 
 KINDS = {"logistic": _logistic, "unscaled": _unscaled, "mass-mean": _mass_mean}
-"""Each takes features, columns of labels, their C and whether to balance, and gives a probe for each column."""
+"""Each takes features, columns of labels, their C and the settings, and gives a probe for each column."""
 
 
 def _balanced(labels: ndarray) -> ndarray:
@@ -180,9 +184,9 @@ def _untrained(classifier: Any, balance: bool = False) -> tuple[Any, str | None]
     from sklearn.base import clone
 
     fresh = classifier() if isinstance(classifier, type) else clone(classifier, safe=False)
-    own = fresh.get_params() if hasattr(fresh, "set_params") else {}
-    wanted = {name: 0 for name, value in own.items() if name.endswith("random_state") and value is None}
-    by_class = {name: "balanced" for name in own if balance and name.endswith("class_weight")}
+    parameters = fresh.get_params() if hasattr(fresh, "set_params") else {}
+    wanted = {name: 0 for name, value in parameters.items() if name.endswith("random_state") and value is None}
+    by_class = {name: "balanced" for name in parameters if balance and name.endswith("class_weight")}
     if wanted or by_class:
         fresh.set_params(**wanted, **by_class)
     if not balance or by_class:
@@ -195,10 +199,12 @@ def _untrained(classifier: Any, balance: bool = False) -> tuple[Any, str | None]
     return fresh, f"{step}__sample_weight" if step else "sample_weight"
 
 
-def _classifier(classifier: Any, features: ndarray, labels: ndarray, c: ndarray, balance: bool) -> list[Probe]:
+def _classifier(
+    classifier: Any, features: ndarray, labels: ndarray, c: ndarray, settings: ProbeSettings
+) -> list[Probe]:
     probes = []
     for column in labels.T:
-        fresh, argument = _untrained(classifier, balance)
+        fresh, argument = _untrained(classifier, bool(settings.balance))
         fresh.fit(features.copy(), column.astype(int), **{argument: _balanced(column)} if argument else {})
         probes.append(_linear_if_possible(fresh, features))
     return probes

@@ -9,7 +9,7 @@ import pandas as pd
 
 from anchor_lens.display import html_summary, printable
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.results.tables import concatenate
+from anchor_lens.results.frames import concatenate
 
 METRICS = {
     "replay": "lessons kept ÷ candidate lessons",

@@ -17,10 +17,11 @@ AUTO = "auto"
 PRESETS: dict[str, dict[str, Any]] = {
     "sentences": {"prompt": "sentences", "probe": "unscaled", "balance": False, "refusal_prompt": AUTO}
 }
+PRESET_EXPERIMENTS = {"sentences": ("restated_subject",)}
 
 
 def with_preset(preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
-    """`options`, with the preset's value for each that was left to its default."""
+    """Return the options, with the preset's value for each that was left to its default."""
     if preset is not None and preset not in PRESETS:
         raise AnchorLensError(f"Unknown preset {preset!r}; choose from {', '.join(PRESETS)}.")
     chosen = {name: str(value) if isinstance(value, Default) else value for name, value in options.items()}
@@ -66,12 +67,12 @@ class MeasureSettings:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "MeasureSettings":
-        own: dict[str, Any] = {field.name: stored.get(field.name) for field in fields(cls)}
-        own |= {name: span_from_json(own[name]) for name in ("at", "keys")}
-        own["layers"] = own["layers"] and tuple(own["layers"])
+        values: dict[str, Any] = {field.name: stored.get(field.name) for field in fields(cls)}
+        values |= {name: span_from_json(values[name]) for name in ("at", "keys")}
+        values["layers"] = values["layers"] and tuple(values["layers"])
         for name, kind in (("refusal_prompt", Prompt), ("refusal_choice", RefusalChoice)):
-            own[name] = kind(**own[name]) if isinstance(own[name], Mapping) else own[name]
-        return cls(**own)
+            values[name] = kind(**values[name]) if isinstance(values[name], Mapping) else values[name]
+        return cls(**values)
 
     def _with_choice(self, choice: RefusalChoice | None) -> "MeasureSettings":
         return replace(self, refusal_prompt=REFUSAL_PROMPTS[choice.name], refusal_choice=choice) if choice else self

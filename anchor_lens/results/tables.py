@@ -1,4 +1,4 @@
-"""The tables of one or more analyses, in memory and as a folder of Parquet files."""
+"""The tables of one or more analyses, as a user holds them."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,8 +9,9 @@ import pandas as pd
 
 from anchor_lens.display import html_summary
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.results.frames import joined, labelled, read_tables, write_tables
+from anchor_lens.results.saving import ToSave, save_results
 from anchor_lens.results.summary import summarise
-from anchor_lens.written import damage, is_published, published_names
 
 Q_ANCHORED = "Q-Anchored"
 A_ANCHORED = "A-Anchored"
@@ -71,14 +72,20 @@ class Results:
         A pathway analysis keeps its answers and probes, and a comparison of detectors keeps its detectors.
 
         Args:
-            folder: A new folder, or one that `save` wrote before. Its results are replaced, and your own files stay.
+            folder: A new folder, or one that `save` wrote before. Its results are replaced, its report and figures are
+                removed, and your own files stay.
             also: Further results to store with it, such as those of experiments.
             activations: Whether to store a pathway analysis's activations, which take most of the space. With them,
                 `activations()` and another probe need no model.
         """
-        from anchor_lens.runs.saving import save_results
+        parts = [self, also] if isinstance(also, Results) else [self, *also]
+        if not all(isinstance(part, Results) for part in parts):
+            raise AnchorLensError("`also` takes the results of analyses and experiments.")
+        save_results([part._to_save() for part in parts], Path(folder).expanduser(), activations)
 
-        save_results([self, *([also] if isinstance(also, Results) else also)], Path(folder).expanduser(), activations)
+    def _to_save(self) -> ToSave:
+        """What `save` stores. A result that holds more than tables adds that."""
+        return ToSave(tables_of(self))
 
     def _write(self, folder: Path) -> None:
         """Write the files of a stage. A result that holds more than tables adds its own."""
@@ -102,14 +109,8 @@ def tables_of(results: Results) -> dict[str, pd.DataFrame]:
     return {name: getattr(results, name) for name in TABLES}
 
 
-def concatenate(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    filled = [frame for frame in frames if not frame.empty]
-    return pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
-
-
 def combine(parts: Iterable[Results]) -> Results:
-    tables = [tables_of(part) for part in parts]
-    return Results(**{name: concatenate(part[name] for part in tables) for name in TABLES})
+    return Results(**joined(map(tables_of, parts)))
 
 
 def noted(notes: Iterable[str], model: str, dataset: str) -> Results:
@@ -120,33 +121,5 @@ def results_for(model: str, dataset: str, tables: Mapping[str, pd.DataFrame]) ->
     return Results(**{name: labelled(table, model, dataset) for name, table in tables.items()})
 
 
-def labelled(frame: pd.DataFrame, model: str, dataset: str) -> pd.DataFrame:
-    """`frame` with the two columns that open every table."""
-    return frame.assign(model=model, dataset=dataset)[["model", "dataset", *frame.columns]]
-
-
-TABLES_FOLDER = "tables"
-
-
-def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> None:
-    for name, table in tables.items():
-        if not table.empty:
-            table.to_parquet(folder / f"{name}.parquet", index=False)
-
-
-def read_tables(names: Iterable[str], folder: Path) -> dict[str, pd.DataFrame]:
-    """Only the tables that we wrote are read. A user's file of such a name is none of our results."""
-    written = published_names(folder)
-    return {name: pd.read_parquet(folder / f"{name}.parquet") for name in names if f"{name}.parquet" in written}
-
-
 def read_results(folder: Path) -> Results:
     return Results(**read_tables(TABLES, folder))
-
-
-def require_tables(folder: Path) -> None:
-    if not is_published(folder):
-        raise AnchorLensError(f"The run in {folder.parent} has no results yet; repeat its command to finish it.")
-    broken = damage(folder)
-    if broken:
-        raise AnchorLensError(f"{folder / broken} is damaged; repeat the run's command to write it again.")

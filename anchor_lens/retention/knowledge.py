@@ -1,21 +1,24 @@
 """`knowledge` on a model: what it answers at each step, and what the reference step's probe makes of that."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.cohort import relation_numbers
-from anchor_lens.analyses.pathways.layer_probes import on_answer
-from anchor_lens.analyses.pathways.measurements import answer_and_measure
-from anchor_lens.analyses.pathways.refusals import as_asked, ask_again
-from anchor_lens.analyses.pathways.shards import objection
+from anchor_lens.core.cohort import relation_numbers
+from anchor_lens.core.cuts import KNOCKOUT
+from anchor_lens.core.layer_probes import on_answer
+from anchor_lens.core.measuring import Asking, Measuring
+from anchor_lens.core.refusals import as_asked, ask_again
+from anchor_lens.core.scheduling import measure_each
+from anchor_lens.core.shards import CLEAN, Shard, objection
+from anchor_lens.data.answers import Answer
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.hooks.sites import check_indices
-from anchor_lens.model.generation import shard_questions
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.crossfit import CrossFit, assign_folds, cross_fit, flipped, related_groups, require_both_classes
 from anchor_lens.results.settings import MeasureSettings
@@ -26,7 +29,6 @@ from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, random_s
 from anchor_lens.stats.proportions import share
 from anchor_lens.stats.significance import adjusted_gap, covariates
 
-_COLUMNS = ["id", "text", "grade", "logprob", "refused", "layer", "clean", "knocked_out"]
 _FROM_GRADES = r"value|low|high|(learned|accuracy|[qa]_anchored|gap|adjusted_gap|\w+_auc)(_low|_high)?"
 """The columns of rates that rest on a step's grades."""
 
@@ -34,25 +36,36 @@ _FROM_GRADES = r"value|low|high|(learned|accuracy|[qa]_anchored|gap|adjusted_gap
 def measure_knowledge(lens: Lens, study: Study, is_reference: bool) -> pd.DataFrame:
     """A row per question that could be asked. Only the reference step needs the knockout."""
     (layer,) = check_indices(lens.n_layers // 2 if study.layer is None else study.layer, lens.n_layers, "layer")
-    encoder = Encoder(lens.tokenizer, study.prompt)
     settings = MeasureSettings(layers=(layer,), refusal_prompt=None)
-    rows: dict[str, dict[str, object]] = {}
-    for questions in shard_questions(study.questions, study.prompt):
-        shard = answer_and_measure(
-            lens, encoder, questions, settings, study.grader, "knockout" if is_reference else "none"
-        )
-        refused = np.full(len(shard.answers), np.nan)
-        if study.refusal_prompt:
-            refused = ask_again(lens, [as_asked(answer) for answer in shard.answers], study.refusal_prompt)[0]
-        for row, a in enumerate(shard.answers):
-            logprob = np.mean(on_answer(a, a.logprobs)) if a.spans["answer"] else np.nan
-            probed = {} if objection(a, settings) else shard.arrays
-            vectors = (probed[name][0][row] if name in probed else None for name in ("clean", "knockout"))
-            values = (a.question.id, a.text, a.grade.value, logprob, refused[row], layer, *vectors)
-            rows[a.question.id] = dict(zip(_COLUMNS, values, strict=True))
+    asking = Asking(partial(Encoder, prompt=study.prompt), study.grader)
+    measuring = Measuring.with_knockout(settings, asking) if is_reference else Measuring(settings, asking)
+    answers: list[Answer] = []
+    rows: list[dict[str, object]] = []
+
+    def add_rows(shard: Shard) -> None:
+        for row, answer in enumerate(shard.answers):
+            arrays = {} if objection(answer, settings) else shard.arrays
+            answers.append(answer)
+            rows.append(
+                {
+                    "id": answer.question.id,
+                    "text": answer.text,
+                    "grade": answer.grade.value,
+                    "logprob": np.mean(on_answer(answer, answer.logprobs)) if answer.spans["answer"] else np.nan,
+                    "refused": np.nan,
+                    "layer": layer,
+                    "clean": arrays[CLEAN][0][row] if CLEAN in arrays else None,
+                    "knocked_out": arrays[KNOCKOUT][0][row] if KNOCKOUT in arrays else None,
+                }
+            )
+
+    measure_each(lens, measuring, study.questions, add_rows, "Answering")
     if not rows:
         raise AnchorLensError(f"None of the questions can be put to {lens.name} with this prompt.")
-    return pd.DataFrame(rows.values())
+    table = pd.DataFrame(rows)
+    if study.refusal_prompt:  # of every question, and not only of those whose answer the probes can read
+        table["refused"], _ = ask_again(lens, [as_asked(answer) for answer in answers], study.refusal_prompt)
+    return table
 
 
 class KnowledgeSeries:
@@ -155,14 +168,14 @@ class KnowledgeSeries:
         labels = self._with_shuffled(right[probed])
         resamples = Bootstrap(self._groups[probed], self._study.seed)
         scores = replace(frozen, folds=self._folds[probed]).logits(clean)
-        found = _named("frozen_auc", resamples.auc(scores[:, :1], labels[:, 0], self._folds[probed]))
+        aucs = _named("frozen_auc", resamples.auc(scores[:, :1], labels[:, 0], self._folds[probed]))
         try:
             scores = self._fit(rows, right, probed).logits(clean)
         except UndefinedError:
-            return found
+            return aucs
         for column, name in enumerate(("refitted_auc", "shuffled_auc")):
-            found |= _named(name, resamples.auc(scores[:, [column]], labels[:, column], self._folds[probed]))
-        return found
+            aucs |= _named(name, resamples.auc(scores[:, [column]], labels[:, column], self._folds[probed]))
+        return aucs
 
     def _by_pathway(self, step: int) -> StepRow:
         """Among the reference's right answers. Q-Anchored ones start more confident, hence the adjustment."""
@@ -173,17 +186,18 @@ class KnowledgeSeries:
         kept = (now == RIGHT)[counted] * 1.0
         groups = self._groups[counted]
         is_q = (start["pathway"] == Q_ANCHORED).to_numpy(dtype=bool)
-        found: StepRow = {"n_q_anchored": int(is_q.sum()), "n_a_anchored": int((~is_q).sum())}
+        columns: StepRow = {"n_q_anchored": int(is_q.sum()), "n_a_anchored": int((~is_q).sum())}
         for name, members in (("q_anchored", is_q), ("a_anchored", ~is_q)):
-            found |= share(name, int(kept[members].sum()), int(members.sum())) if members.sum() >= MIN_GROUP else {}
+            if members.sum() >= MIN_GROUP:
+                columns |= share(name, int(kept[members].sum()), int(members.sum()))
         if min(is_q.sum(), (~is_q).sum()) < MIN_GROUP:
-            return found
+            return columns
         raw = Bootstrap(groups, self._study.seed).difference(kept[:, None], is_q[:, None], ~is_q[:, None])
         basis = covariates(start[["logprob", "probe_logit"]].to_numpy(dtype=float), self._relations[counted])
         gap = adjusted_gap(kept, is_q, basis, groups)
         if gap:
-            found |= {"adjusted_gap": gap.value, "adjusted_gap_low": gap.low, "adjusted_gap_high": gap.high}
-        return found | _named("gap", raw)
+            columns |= {"adjusted_gap": gap.value, "adjusted_gap_low": gap.low, "adjusted_gap_high": gap.high}
+        return columns | _named("gap", raw)
 
 
 def _stacked(column: "pd.Series") -> ndarray:

@@ -13,7 +13,7 @@ from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.model.generation import replies
 from anchor_lens.model.lens import Lens
-from anchor_lens.results.tables import concatenate
+from anchor_lens.results.frames import concatenate
 from anchor_lens.retention.ratios import REPLAY_CONTROLS, StepRow, replay_row, too_few_graded
 from anchor_lens.retention.study import UNGRADABLE_REPLIES, Study, Tables
 
@@ -37,7 +37,9 @@ _FROM_GRADES = r"value|low|high|sample_accuracy|(no_lesson|other_lesson|kept_unl
 def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
     """A row per question. Those with right and wrong samples get a lesson and three retries."""
     questions = list(study.questions)
-    sampled = replies(lens, study.prompt, questions, study.samples, study.temperature, (study.seed, step, "samples"))
+    sampled = replies(
+        lens.runner, study.prompt, questions, study.samples, study.temperature, (study.seed, step, "samples")
+    )
     rows = []
     candidates = []
     for question, texts in zip(questions, sampled, strict=True):
@@ -57,7 +59,7 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
     ]
     lessons = [
         next(iter(texts), "") or ""
-        for texts in replies(lens, _lesson_prompt(study.prompt), pairs, keep_unfinished=True)
+        for texts in replies(lens.runner, _lesson_prompt(study.prompt), pairs, keep_unfinished=True)
     ]
     arms: dict[str, Sequence[str | None]] = {
         "kept": lessons,
@@ -153,7 +155,7 @@ def _retry(
     """
 
     def ask(asked: Sequence[Question]) -> Iterator[list[str | None]]:
-        return iter(replies(lens, study.prompt, asked, 1, study.temperature, (study.seed, step, "retries")))
+        return iter(replies(lens.runner, study.prompt, asked, 1, study.temperature, (study.seed, step, "retries")))
 
     # The hint leads the prompt. Beside the question it breaks the examples' pattern, and small models then fail
     # even when it states the answer.

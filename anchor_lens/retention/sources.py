@@ -15,8 +15,8 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
 from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.paths import short_names
+from anchor_lens.results.frames import concatenate
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, renamed
-from anchor_lens.results.tables import concatenate
 from anchor_lens.retention import storage
 from anchor_lens.retention.checkpoints import Name, holds_checkpoint, saved_steps
 from anchor_lens.retention.logs.trainer_folder import existing, run_name, step_in
@@ -85,7 +85,7 @@ def run(
         given, check_metric(metric), bool(set(wishes) - {"trust_remote_code"}), bool(measuring.get("revisions"))
     )
     idle = [name for name in wishes if name != "trust_remote_code"]
-    if idle and not any(own.checkpoints for own in runs):
+    if idle and not any(training.checkpoints for training in runs):
         raise AnchorLensError(f"{argument(idle[0])} applies to measuring checkpoints, but there are only logs to read.")
     check_reference(metric, reference)
     check_options(metric, group_size, scalars, scalar_logs)
@@ -197,14 +197,15 @@ def _load(run: _Run, saved: Path, name: str | None, flags: Mapping[str, Any]) ->
         result = replace(result, notes=concatenate([result.notes, added]))
     if name is None:
         return result
-    return renamed(result, lambda own: f"{name}: {own}" if len(result.settings) > 1 else name)
+    return renamed(result, lambda part: f"{name}: {part}" if len(result.settings) > 1 else name)
 
 
 def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:
+    # These load torch, which reading logs does not need.
+    from anchor_lens.choices import Choices
     from anchor_lens.retention.tracker import measure
-    from anchor_lens.runs.request import Request
 
-    given = Request(flags)
+    given = Choices(flags)
     out = flags["out"]
     questions = given.datasets()[0]
     if not (out / storage.MANIFEST).exists():  # so that an interrupted command finds a folder that it may use

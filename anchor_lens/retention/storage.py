@@ -15,8 +15,8 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.figures.files import FIGURES_FOLDER, redraw
 from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.report.page import write_page
+from anchor_lens.results.frames import TABLES_FOLDER, concatenate, read_tables, require_tables, write_tables
 from anchor_lens.results.retention import METRICS, TABLES, Retention, combine_runs
-from anchor_lens.results.tables import TABLES_FOLDER, concatenate, read_tables, require_tables, write_tables
 from anchor_lens.rules import RULES_OF_RELEASE, Rules, as_methods, differing
 from anchor_lens.store import locked, not_ours, read_versioned, replace_file
 from anchor_lens.written import publishing

@@ -13,7 +13,6 @@ import torch
 from anchor_lens.data.grading import Grader
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.model.lens import Lens
@@ -21,6 +20,7 @@ from anchor_lens.model.loading import DTYPES, dtype_name, load_bridge, resolve_d
 from anchor_lens.model.memory import release_memory
 from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.progress import track
 from anchor_lens.results.retention import Retention, check_metric, one_run
 from anchor_lens.retention.checkpoints import Name, find_checkpoints, unnumbered
 from anchor_lens.retention.history import SeenCheckpoint, remember
@@ -58,7 +58,7 @@ class Tracker:
             rows = measure_knowledge(lens, self.study, is_reference=self.is_empty)
         else:
             rows = measure_replay(lens, self.study, step)
-        return Snapshot(rows, lens._weights_digest(), dtype_name(lens.dtype), list(lens.check().notes))
+        return Snapshot(rows, lens.runner.weights_digest(), dtype_name(lens.dtype), list(lens.check().notes))
 
     def add(self, step: int, snapshot: Snapshot) -> None:
         self.dtype = self.dtype or snapshot.dtype
@@ -155,18 +155,18 @@ def measure(
         return _finished(tracker, name or checkpoints.name)
 
     sources = checkpoints if isinstance(checkpoints, str | os.PathLike | Mapping) else list(checkpoints)
-    found = find_checkpoints(sources, revisions, base)
-    models = {step: entry for step, entry in found.items() if isinstance(entry, ModelSource)}
+    by_step = find_checkpoints(sources, revisions, base)
+    models = {step: entry for step, entry in by_step.items() if isinstance(entry, ModelSource)}
     kept = _KeptSteps(tracker, cache, models)
-    deleted = kept.deleted_steps(found)
-    if reference in found and reference not in models:
-        raise AnchorLensError(f"The reference step cannot be measured: {found[reference or 0]}")
+    deleted = kept.deleted_steps(by_step)
+    if reference in by_step and reference not in models:
+        raise AnchorLensError(f"The reference step cannot be measured: {by_step[reference or 0]}")
     first = choose_reference(sorted([*models, *deleted]), reference)
 
-    for step in track(sorted([*found, *deleted], key=lambda step: (step != first, step)), "Measuring", "checkpoint"):
+    for step in track(sorted([*by_step, *deleted], key=lambda step: (step != first, step)), "Measuring", "checkpoints"):
         # All steps take the reference's precision, or a change in rounding would pass for forgetting.
         loading = Loading(resolve_dtype(tracker.dtype or dtype), device, device_map, offload_folder, trust_remote_code)
-        entry = found.get(step)
+        entry = by_step.get(step)
         outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, loading, kept)
         if not isinstance(outcome, str):
             tracker.add(step, outcome)
@@ -189,11 +189,11 @@ class _KeptSteps:
         self._cache = None if cache is None else Path(cache).expanduser()
         self._seen = {step: SeenCheckpoint.of(model) for step, model in models.items() if self._cache}
 
-    def deleted_steps(self, found: Container[int]) -> list[int]:
+    def deleted_steps(self, present: Container[int]) -> list[int]:
         """The steps that were measured with these settings, and whose checkpoints are gone. Notes say which."""
         if self._cache is None:
             return []
-        deleted = {step: seen for step, seen in remember(self._cache, self._seen).items() if step not in found}
+        deleted = {step: seen for step, seen in remember(self._cache, self._seen).items() if step not in present}
         self._seen |= deleted
         measured = [step for step in sorted(deleted) if any(map(is_done, self._folders(step, None, (False, True))))]
         fates = {

@@ -13,7 +13,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.options import declared
 from anchor_lens.paths import Shortener, is_absolute, paths_in
 from anchor_lens.report.commands import Blank, Expression, Repetition
-from anchor_lens.runs.manifest import Manifest, slug
+from anchor_lens.results.manifest import Manifest, slug
 
 Call = dict[str, Any]
 

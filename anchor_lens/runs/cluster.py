@@ -11,7 +11,7 @@ import torch
 
 from anchor_lens.errors import AnchorLensError, argument, first_cause
 from anchor_lens.model.source import Loading, ModelSource, find_model
-from anchor_lens.runs.workers import Task, Workers
+from anchor_lens.model.workers import LoadingWorkers, Task
 
 try:
     import ray
@@ -29,7 +29,7 @@ _PATIENCE = {
 }
 
 
-class _Worker(Workers):
+class _Worker(LoadingWorkers):
     """Keeps its model loaded between tasks. Each task says how to load it, so a restarted worker does as the others."""
 
     def __init__(self, source: ModelSource, revision: str, threads: int) -> None:
@@ -44,10 +44,10 @@ class _Worker(Workers):
                 raise AnchorLensError(f"{self.source.name} holds other weights on a worker's node.")
             self._revision = None
         self.loading = loading
-        return key, self.call(task, arguments)
+        return key, task(self.lens(), *arguments)
 
 
-class _RayWorkers(Workers):
+class _RayWorkers(LoadingWorkers):
     def __init__(self, source: ModelSource, loading: Loading, gpus: float | None) -> None:
         super().__init__(source, loading)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
@@ -88,7 +88,9 @@ class _RayWorkers(Workers):
 
 
 @contextmanager
-def connected(address: str, gpus_per_worker: float | None) -> Iterator[Callable[[ModelSource, Loading], Workers]]:
+def connected(
+    address: str, gpus_per_worker: float | None
+) -> Iterator[Callable[[ModelSource, Loading], LoadingWorkers]]:
     """Start Ray on this machine (`local`) or join a cluster, and yield a way to start workers on it."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     for name, wait in _PATIENCE.items():

@@ -13,6 +13,7 @@ from anchor_lens.figures.files import FIGURES_FOLDER, redraw
 from anchor_lens.figures.sizes import Width, size_of
 from anchor_lens.paths import short_names
 from anchor_lens.report.page import REPORT, write_page
+from anchor_lens.results.manifest import MARKERS, Manifest, holds_run, read_manifest
 from anchor_lens.results.retention import renamed
 from anchor_lens.results.tables import Results, combine, noted, tables_of
 from anchor_lens.retention.storage import MANIFEST as RETENTION_MANIFEST
@@ -20,7 +21,6 @@ from anchor_lens.retention.storage import is_earlier_format, stored_smoothing, w
 from anchor_lens.rules import differing
 from anchor_lens.runs.calls import repetition
 from anchor_lens.runs.folder import MIXED_RULES, Run, cells_in, damaged_file, load_run, shown_stages, write_run_tables
-from anchor_lens.runs.manifest import MARKERS, Manifest, holds_run, read_manifest
 from anchor_lens.store import locked
 from anchor_lens.written import SHARED_RECORD, SharedFolder
 
@@ -54,7 +54,7 @@ def _redraw(folders: Sequence[Path], out: Path | None, width: Width) -> Path:
     marker = next((name for name in _MARKERS if (out / name).exists()), None)
     if marker and [out.resolve()] != [folder.resolve() for folder in folders]:
         raise AnchorLensError(f"{out} holds a run, whose own figures would be lost; choose another {argument('out')}.")
-    of_training = [own for folder in folders for own in _retention_folders(folder)]
+    of_training = [training_folder for folder in folders for training_folder in _retention_folders(folder)]
     runs = [load_run(folder) for folder in folders if not _retention_folders(folder)]
     trainings = [retention.load(folder) for folder in of_training]
     counts = Counter((result.metric, name) for result in trainings for name in result.settings)
@@ -127,10 +127,10 @@ def _told_apart(runs: Sequence[Run], labels: Sequence[str]) -> list[Results]:
     cells = [
         cells_in(run) or list(run.curves.reindex(columns=["model", "dataset"]).value_counts().index) for run in runs
     ]
-    counts = Counter(cell for own in cells for cell in own)
+    counts = Counter(cell for run_cells in cells for cell in run_cells)
     parts = []
-    for run, label, own in zip(runs, labels, cells, strict=True):
-        names = {dataset: f"{dataset} ({label})" for model, dataset in own if counts[model, dataset] > 1}
+    for run, label, run_cells in zip(runs, labels, cells, strict=True):
+        names = {dataset: f"{dataset} ({label})" for model, dataset in run_cells if counts[model, dataset] > 1}
         tables = {
             name: table.assign(**{c: table[c].replace(names) for c in ("dataset", "trained_on") if c in table})
             for name, table in tables_of(run).items()
@@ -140,5 +140,5 @@ def _told_apart(runs: Sequence[Run], labels: Sequence[str]) -> list[Results]:
         other_methods = differing(runs[0]._methods(), run._methods())
         if other_methods:
             notes.append(f"This run differs from {labels[0]} in its {other_methods}.")
-        parts += [noted(notes, model, names.get(dataset, dataset)) for model, dataset in own]
+        parts += [noted(notes, model, names.get(dataset, dataset)) for model, dataset in run_cells]
     return parts

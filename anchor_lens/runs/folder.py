@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.probes.probe import UNSAID
-from anchor_lens.results.tables import TABLES_FOLDER, Results, combine, noted, read_results, require_tables, tables_of
+from anchor_lens.results.detector_copies import DESCRIPTION, DETECTORS_FOLDER
+from anchor_lens.results.frames import TABLES_FOLDER, require_tables
+from anchor_lens.results.manifest import PATHWAYS, RESULTS, Manifest, read_manifest, slug
+from anchor_lens.results.saving import AnalysisToSave, ToSave
+from anchor_lens.results.tables import Results, combine, noted, read_results, tables_of
 from anchor_lens.rules import as_methods
-from anchor_lens.runs.manifest import RESULTS, Manifest, read_manifest, slug
 from anchor_lens.written import damage, publishing
 
 if TYPE_CHECKING:
-    from anchor_lens.analyses import PathwayResult
+    from anchor_lens.core.result import PathwayResult
 
 MIXED_RULES = (
     "This run was begun by anchor-lens 0.1.0 and extended by 0.2.0, which found a question's key words by another "
-    "rule,"
+    "rule, "
     "so its curves may hold both. Run it again before you rely on questions that name no subject."
 )
 
@@ -62,9 +65,10 @@ class Run(Results):
         Returns:
             What `al.analyses.pathways` would: the tables, the answers with their ids, the probes and the split.
         """
-        from anchor_lens.runs.stored_analysis import reopen
+        from anchor_lens.runs.stored_analysis import reopen  # it loads torch, which opening a run's tables does not
 
-        cells = Manifest.model_validate(self.manifest).cells
+        manifest = Manifest.model_validate(self.manifest)
+        cells = manifest.cells
         named = [c for c in cells if c.model == model] or [
             c for c in cells if not model or slug(model) == slug(c.model)
         ]
@@ -72,8 +76,32 @@ class Run(Results):
         if len(chosen) != 1:
             held = "; ".join(f"{cell.model} on {cell.dataset}" for cell in cells) or "none"
             raise AnchorLensError(f"Choose one pathway analysis with model= and dataset=; {self.folder} has {held}.")
-        changes = {k: v for k, v in (("probe", probe), ("balance", balance)) if v is not None}
-        return reopen(self, chosen[0], changes, layers)
+        (cell,) = chosen
+        if (cell.model, cell.dataset) not in cells_in(self):
+            raise AnchorLensError(f"{cell} is unfinished; repeat the run's command.")
+        changes = {name: value for name, value in (("probe", probe), ("balance", balance)) if value is not None}
+        return reopen(self.folder, cell, manifest, self.answers, changes, layers)
+
+    def _to_save(self) -> ToSave:
+        from anchor_lens.detection.detector import Detector
+        from anchor_lens.runs.stored_analysis import has_probes, pathways_stage, read_pathways
+
+        manifest = Manifest.model_validate(self.manifest)
+        if manifest.saves and read_manifest(self.folder).saves != manifest.saves:
+            raise AnchorLensError(f"{self.folder} has been saved again since it was loaded; load it anew.")
+        analyses: list[AnalysisToSave] = []
+        for cell in manifest.cells:
+            stage = pathways_stage(self.folder, cell, manifest)
+            if has_probes(stage):
+                analyses += read_pathways(self.folder, cell, manifest)._to_save().analyses
+            elif damage(stage) and (manifest.is_earlier_format or PATHWAYS in cell.stages):
+                message = (
+                    f"{self.folder} no longer holds the probes and answers of {cell}, so only its tables are saved."
+                )
+                warnings.warn(message, AnchorLensWarning, stacklevel=3)
+        descriptions = sorted(self.folder.glob(f"{DETECTORS_FOLDER}/*/{DESCRIPTION}"))
+        detectors = [Detector.load(path.parent)._to_save() for path in descriptions]
+        return ToSave(tables_of(self), analyses, detectors, run_manifest=self.manifest)
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.prompts import Prompt, as_record
 from anchor_lens.data.questions import Questions, questions_hash
@@ -18,12 +19,12 @@ from anchor_lens.hooks.sites import check_indices, check_vector_site, layers_of
 from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.results.settings import MeasureSettings, RefusalChoice
+from anchor_lens.results.manifest import Manifest, ModelRecord, holds_run, read_manifest, slug
+from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tasks import ExperimentTask
 from anchor_lens.rules import RULES
 from anchor_lens.runs.calls import Call
-from anchor_lens.runs.manifest import Manifest, ModelRecord, holds_run, read_manifest, slug
-from anchor_lens.runs.usercode import Choice
+from anchor_lens.usercode import Choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,8 @@ class Recipe:
     def extractors(self) -> Extractors:
         return Extractors(self.question_extractor.load(), self.answer_extractor.load())
 
-    def with_choice(self, choice: RefusalChoice | None) -> "Recipe":
-        return replace(self, measure=self.measure._with_choice(choice))
+    def encoder(self, tokenizer: Any) -> Encoder:
+        return Encoder(tokenizer, self.prompt, self.extractors())
 
     def record(self) -> dict[str, Any]:
         settings = {

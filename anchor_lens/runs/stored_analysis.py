@@ -1,4 +1,4 @@
-"""A pathway analysis as a stage on disk, and the way back to a live `PathwayResult`."""
+"""From a pathway analysis that is stored as a stage, back to a live `PathwayResult`."""
 
 import json
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from safetensors import safe_open
 
-from anchor_lens.analyses.pathways.analysis import analyse
-from anchor_lens.analyses.pathways.arrays import StoredArray
-from anchor_lens.analyses.pathways.cohort import Cohort
-from anchor_lens.analyses.pathways.result import PathwayResult
-from anchor_lens.analyses.pathways.shards import Measured
-from anchor_lens.data.answers import write_answers
+from anchor_lens.core.analysis import analyse
+from anchor_lens.core.arrays import StoredArray
+from anchor_lens.core.cohort import Cohort
+from anchor_lens.core.result import PathwayResult
+from anchor_lens.core.shards import Measured
+from anchor_lens.core.storage import PROBES_FILE, SETTINGS_FILE
 from anchor_lens.data.grading import Grade
 from anchor_lens.data.prompts import as_record
 from anchor_lens.display import number_ranges
@@ -27,17 +27,12 @@ from anchor_lens.model.signature import Signature
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.probes.crossfit import cross_fit
 from anchor_lens.probes.probe import KINDS, UNSAID, Probe, ProbeSettings
+from anchor_lens.results.frames import read_tables
+from anchor_lens.results.manifest import PATHWAYS, QUESTION_IDS, QUESTIONS, WORK, Cell, Manifest
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.tables import read_results, read_tables, tables_of, write_tables
-from anchor_lens.runs.folder import Run, cells_in
-from anchor_lens.runs.manifest import PATHWAYS, QUESTIONS, WORK, Cell, Manifest
+from anchor_lens.results.tables import read_results, tables_of
 from anchor_lens.runs.work import answers_in, read_shards
-from anchor_lens.store import write_arrays
 from anchor_lens.written import damage, published_names
-
-PROBES = "probes.safetensors"
-QUESTION_IDS = "ids.json"
-_SETTINGS = "settings.json"
 
 
 def pathways_stage(folder: Path, cell: Cell, manifest: Manifest) -> Path:
@@ -47,7 +42,7 @@ def pathways_stage(folder: Path, cell: Cell, manifest: Manifest) -> Path:
 
 
 def has_probes(stage: Path) -> bool:
-    return PROBES in published_names(stage) and not damage(stage)
+    return PROBES_FILE in published_names(stage) and not damage(stage)
 
 
 def question_ids(stage: Path) -> list[str]:
@@ -58,34 +53,10 @@ def question_ids(stage: Path) -> list[str]:
     return list(json.loads((stage / QUESTION_IDS).read_bytes()))
 
 
-def write_pathways(result: PathwayResult, folder: Path) -> None:
-    """A classifier that is not linear is never stored. Its features are, so that it can be fitted again."""
-    write_tables(tables_of(result), folder)
-    write_answers(result.examples, folder)
-    arrays = {
-        "layers": np.array(result.layers),
-        "folds": result.probes._folds,
-        "clean": result.clean,
-        "knocked_out": result.knocked_out,
-        "reference": result.probes._signature.activations,
-        "later_layer": np.array([result._later_layer]),
-    }
-    if result._features:
-        arrays["features"] = np.stack([result._features(index) for index in range(len(result.layers))])
-    else:
-        terms = np.stack(
-            [[probe.coefficients for probe in result.probes._of(layer)] for layer in result.layers], axis=1
-        )
-        arrays |= {"weights": terms[..., :-1], "intercepts": terms[..., -1]}
-    write_arrays(arrays, folder / PROBES)
-    about = {"measure": as_record(result.settings), "probes": result._probe_record, "n_layers": result.probes._n_layers}
-    (folder / _SETTINGS).write_text(json.dumps(about, indent=1))
-
-
 def read_pathways(folder: Path, cell: Cell, manifest: Manifest, probing: ProbeSettings | None = None) -> PathwayResult:
     """The cell's present analysis. `probing` has the classifier to fit again, where that was not linear."""
     stage = pathways_stage(folder, cell, manifest)
-    with safe_open(stage / PROBES, "numpy") as file:
+    with safe_open(stage / PROBES_FILE, "numpy") as file:
         arrays = {name: file.get_tensor(name) for name in set(file.keys()) - {"features"}}
     about = _about(stage, cell, manifest)
     answers = answers_in(stage, cell, manifest)
@@ -93,7 +64,7 @@ def read_pathways(folder: Path, cell: Cell, manifest: Manifest, probing: ProbeSe
     settings = MeasureSettings.from_json(about["measure"])
     cohort = Cohort(answers, layers, arrays["clean"], arrays["knocked_out"], settings.seed)
     folds = arrays["folds"]
-    features = None if "weights" in arrays else StoredArray(stage / PROBES, "features").__getitem__
+    features = None if "weights" in arrays else StoredArray(stage / PROBES_FILE, "features").__getitem__
 
     fitted = {}
     for index, layer in enumerate(layers):
@@ -127,8 +98,8 @@ def read_pathways(folder: Path, cell: Cell, manifest: Manifest, probing: ProbeSe
 
 def _about(stage: Path, cell: Cell, manifest: Manifest) -> dict[str, Any]:
     """The stage's settings. One that is missing, damaged or of format 1 has those of its run."""
-    if _SETTINGS in published_names(stage) and not damage(stage):
-        return dict(json.loads((stage / _SETTINGS).read_bytes()))
+    if SETTINGS_FILE in published_names(stage) and not damage(stage):
+        return dict(json.loads((stage / SETTINGS_FILE).read_bytes()))
     if manifest.saved:
         raise AnchorLensError(f"The saved analysis in {stage} is damaged, so only its tables open; save it again.")
     names = [field.name for field in fields(ProbeSettings)]
@@ -141,26 +112,25 @@ def _about(stage: Path, cell: Cell, manifest: Manifest) -> dict[str, Any]:
     return {"measure": as_record(measure), "probes": probes, "n_layers": depth}
 
 
-def reopen(run: Run, cell: Cell, changes: dict[str, Any], layers: Layers = None) -> PathwayResult:
-    """The stored analysis, or else a new one of the stored activations, with the grades that the tables have."""
-    manifest = Manifest.model_validate(run.manifest)
-    if (cell.model, cell.dataset) not in cells_in(run):
-        raise AnchorLensError(f"{cell} is unfinished; repeat the run's command.")
-    stage = pathways_stage(run.folder, cell, manifest)
+def reopen(
+    folder: Path, cell: Cell, manifest: Manifest, answers: pd.DataFrame, changes: dict[str, Any], layers: Layers
+) -> PathwayResult:
+    """Return the stored analysis. With other probes or layers, analyse the stored shards, graded as in `answers`."""
+    stage = pathways_stage(folder, cell, manifest)
     is_stored = layers is None and has_probes(stage)
     if is_stored and not changes:
-        return read_pathways(run.folder, cell, manifest)
+        return read_pathways(folder, cell, manifest)
     about = _about(stage, cell, manifest)
     kind = about["probes"].get("probe", UNSAID["probe"])
     if "probe" not in changes and kind not in KINDS:
         raise AnchorLensError(f"This run's classifier, {kind.partition('@')[0]}, is not stored; give it as probe=...")
     probing = _changed_probes(about["probes"], changes)
     if is_stored and probing.record() == about["probes"]:
-        return read_pathways(run.folder, cell, manifest, probing)
+        return read_pathways(folder, cell, manifest, probing)
 
     settings = MeasureSettings.from_json(about["measure"])
     held = _stored_layers(stage, cell, manifest)
-    measured = _stored_activations(run.folder, cell, manifest, settings, held, run.answers)
+    measured = _stored_activations(folder, cell, manifest, settings, held, answers)
     wanted = layer_choice(layers)
     if wanted is not None:
         if set(wanted) - set(held):
@@ -173,7 +143,7 @@ def reopen(run: Run, cell: Cell, changes: dict[str, Any], layers: Layers = None)
 def _stored_layers(stage: Path, cell: Cell, manifest: Manifest) -> tuple[int, ...]:
     if cell.model in manifest.models:
         return tuple(manifest.models[cell.model].layers)
-    with safe_open(stage / PROBES, "numpy") as file:
+    with safe_open(stage / PROBES_FILE, "numpy") as file:
         return tuple(file.get_tensor("layers").tolist())
 
 

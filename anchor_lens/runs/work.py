@@ -1,35 +1,22 @@
-"""A run's `work/`: each shard's answers and activations, from which any grader and probe can be tried again."""
+"""Reading a run's `work/`: each shard's answers and activations, from which any grader and probe can be tried again."""
 
 from pathlib import Path
 
 from safetensors import safe_open
 
-from anchor_lens.analyses.pathways.arrays import StoredArray, whole
-from anchor_lens.analyses.pathways.shards import Shard
-from anchor_lens.data.answers import Answers, read_answers, write_answers
+from anchor_lens.core.arrays import StoredArray
+from anchor_lens.core.shards import Shard
+from anchor_lens.core.storage import ACTIVATIONS_FILE
+from anchor_lens.data.answers import Answers, read_answers
 from anchor_lens.data.methods import Methods
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.runs.manifest import WORK, Cell, Manifest
-from anchor_lens.store import write_arrays
+from anchor_lens.results.manifest import Cell, Manifest
 from anchor_lens.written import damage
-
-_ACTIVATIONS = "activations.safetensors"
-
-
-def shard_folders(folder: Path, cell: Cell, count: int, saves: int = 0) -> list[Path]:
-    """Each save of a result has shards of its own, so that one that is cut short leaves the last one whole."""
-    shards = folder / WORK / cell.folder / (f"shards-{saves}" if saves else "shards")
-    return [shards / f"{index:05d}" for index in range(count)]
-
-
-def write_shard(shard: Shard, folder: Path) -> None:
-    write_answers(shard.answers, folder)
-    write_arrays({name: whole(array) for name, array in shard.arrays.items()}, folder / _ACTIVATIONS)
 
 
 def read_shards(folder: Path, cell: Cell, manifest: Manifest) -> list[Shard]:
-    paths = shard_folders(folder, cell, cell.shards, manifest.saves)
+    paths = cell.shard_folders(folder, cell.shards, manifest.saves)
     if not paths or any(map(damage, paths)):
         advice = "repeat the run's command for them"
         if manifest.saved:
@@ -39,8 +26,8 @@ def read_shards(folder: Path, cell: Cell, manifest: Manifest) -> list[Shard]:
         raise AnchorLensError(f"The activations of {cell} are missing or damaged; {advice}.")
     shards = []
     for path in paths:
-        with safe_open(path / _ACTIVATIONS, "numpy") as file:
-            arrays = {name: StoredArray(path / _ACTIVATIONS, name) for name in list(file.keys())}
+        with safe_open(path / ACTIVATIONS_FILE, "numpy") as file:
+            arrays = {name: StoredArray(path / ACTIVATIONS_FILE, name) for name in list(file.keys())}
         shards.append(Shard(answers_in(path, cell, manifest), arrays))
     return shards
 

@@ -12,25 +12,30 @@ from counting import counting, describe
 from job import CUTS, SETTINGS, Activations, read_position
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.measurements import answer_and_measure
+from anchor_lens.core.cuts import cuts_of
+from anchor_lens.core.measuring import Asking, Measuring
+from anchor_lens.core.scheduling import measure_each
+from anchor_lens.core.shards import Shard
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.model.engine.selfcheck import relative_error, relative_errors
-from anchor_lens.model.generation import shard_questions
+from anchor_lens.model.engine.rounding import relative_errors
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 
 
 def ours(lens: al.Lens, encoder: Encoder, questions: al.Questions) -> tuple[Activations, list[al.Answer]]:
-    found = {}
+    activations = {}
     answers = []
-    for part in shard_questions(questions, encoder.prompt, lens._together):
-        shard = answer_and_measure(lens, encoder, part, SETTINGS, cuts="random")
-        answers += shard.answers
+
+    def keep(shard: Shard) -> None:
+        answers.extend(shard.answers)
         for name in ("clean", *CUTS):
-            for answer, row in zip(shard.answers, shard.arrays[name].swapaxes(0, 1), strict=True):
-                if not np.isnan(row).any():
-                    found[answer.question.id, name] = torch.from_numpy(row)
-    return found, answers
+            for answer, by_layer in zip(shard.answers, shard.arrays[name].swapaxes(0, 1), strict=True):
+                if not np.isnan(by_layer[0, 0]):
+                    activations[answer.question.id, name] = torch.from_numpy(by_layer)
+
+    measuring = Measuring(SETTINGS, Asking(lambda _: encoder), cuts_of(SETTINGS), has_controls=True)
+    measure_each(lens, measuring, questions, keep, "Measuring")
+    return activations, answers
 
 
 def best_rate(lens: al.Lens) -> float:
@@ -90,11 +95,11 @@ def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], 
 
     for name, side in sides.items():
         asked = questions.sample(options.loop_questions) if name == "loop" else questions
-        found, theirs = median_time(lambda side=side, asked=asked: side(encoder, asked), options.repeats)
+        activations, theirs = median_time(lambda side=side, asked=asked: side(encoder, asked), options.repeats)
         ids = {question.id for question in asked}
-        if set(found) != {key for key in expected if key[0] in ids}:
+        if set(activations) != {key for key in expected if key[0] in ids}:
             raise SystemExit(f"{name} measured other rows than anchor-lens did.")
-        error = max(relative_error(expected[key], value.cpu()) for key, value in found.items())
+        error = max(relative_errors(expected[key], value.cpu()).max() for key, value in activations.items())
         ratio = theirs / len(asked) / (seconds / n)
         print(
             f"  {name} {1000 * theirs / len(asked):.1f} ms, {ratio:.1f} times as long, error {error:.0e}",
@@ -107,9 +112,9 @@ def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], 
 def count(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
     """With as many tokens in a pass, and questions in a batch, as suit a GPU."""
     encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
-    lens._adapter.pass_tokens = 2048
+    lens.runner.adapter.pass_tokens = 2048
     print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
-    with counting(lens._adapter.network) as counts:
+    with counting(lens.runner.adapter.network) as counts:
         ours(lens, encoder, questions)
     print(f"  anchor-lens: {describe(counts)}", flush=True)
     for name in sides.keys() - {"loop"}:
@@ -122,20 +127,20 @@ def count(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], op
 def halve(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
     """bfloat16 against float32, on the questions that all three answer alike."""
     encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
-    found = {}
+    by_dtype = {}
     print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
-    for own in (lens, al.Lens.load(lens.name, device=options.device, dtype="bfloat16")):
-        own.check()
-        with counting(own._adapter.network) as counts:
-            found[own.dtype], answers = ours(own, encoder, questions)
-        found[own.dtype, "said"] = {answer.question.id: answer.ids for answer in answers}
-        print(f"  {own.dtype}: {describe(counts)}", flush=True)
+    for each in (lens, al.Lens.load(lens.name, device=options.device, dtype="bfloat16")):
+        each.check()
+        with counting(each.runner.adapter.network) as counts:
+            by_dtype[each.dtype], answers = ours(each, encoder, questions)
+        by_dtype[each.dtype, "said"] = {answer.question.id: answer.ids for answer in answers}
+        print(f"  {each.dtype}: {describe(counts)}", flush=True)
     rival = rivals.Batched(lens.name, options.device, options.batch, torch.bfloat16)
     theirs = rival(encoder, questions)
-    exact = found[torch.float32]
-    said = found[torch.float32, "said"], found[torch.bfloat16, "said"], rival.said
-    keys = [key for key in exact if len({own.get(key[0]) for own in said}) == 1]
-    for name, rounded in (("anchor-lens", found[torch.bfloat16]), ("batched", theirs)):
+    exact = by_dtype[torch.float32]
+    said = by_dtype[torch.float32, "said"], by_dtype[torch.bfloat16, "said"], rival.said
+    keys = [key for key in exact if len({each.get(key[0]) for each in said}) == 1]
+    for name, rounded in (("anchor-lens", by_dtype[torch.bfloat16]), ("batched", theirs)):
         errors = torch.stack([relative_errors(rounded[key].float().cpu(), exact[key]) for key in keys])
         print(f"  {name}: median error {errors.median():.2%}, mean {errors.mean():.2%}, in {len(keys)} reads")
 

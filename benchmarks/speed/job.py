@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.random_control import random_span
-from anchor_lens.analyses.pathways.shards import unmeasurable
+from anchor_lens.core.random_control import random_span
+from anchor_lens.core.shards import unmeasurable
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.results.settings import MeasureSettings
 

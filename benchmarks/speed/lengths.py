@@ -25,10 +25,9 @@ def asked(tokenizer, count: int, context_tokens: int) -> list[al.Question]:
 
 def ours(model: str, device: str, questions: list[al.Question], prompt: al.Prompt):
     lens = al.Lens.load(model, device=device, dtype="float32")
-    lens._adapter.end_tokens, lens.tokenizer.eos_token = (
-        set,
-        None,
-    )  # so that every reply is as long as on the other side
+    # No token ends a reply, so that every reply is as long as on the other side.
+    lens.runner.adapter.end_tokens = set
+    lens.tokenizer.eos_token = None
     lens.check()
 
     def work():

@@ -42,13 +42,13 @@ class Batched:
 
     @torch.no_grad()
     def __call__(self, encoder: Encoder, questions: Sequence[al.Question]) -> Activations:
-        found: Activations = {}
+        activations: Activations = {}
         answers = []
         for batch in sorted_batches([encoder.encode(question) for question in questions], self.size):
             for example, ids, ended, steps in self.generate(encoder, batch):
                 answer = finish(encoder, example, ids, ended)
                 if answer:
-                    found[answer.question.id, "clean"] = steps[read_position(answer) - len(example.ids) + 1]
+                    activations[answer.question.id, "clean"] = steps[read_position(answer) - len(example.ids) + 1]
                     answers.append(answer)
                     self.said[answer.question.id] = answer.ids
         for name, span in CUTS.items():
@@ -56,8 +56,8 @@ class Batched:
                 ids, mask = masked_batch(batch, span, self.device)
                 at = torch.tensor([read_position(answer) for answer in batch], device=self.device)
                 _, taken = self.forward(at, input_ids=ids, attention_mask=mask, use_cache=False)
-                found |= {(answer.question.id, name): row for answer, row in zip(batch, taken, strict=True)}
-        return found
+                activations |= {(answer.question.id, name): row for answer, row in zip(batch, taken, strict=True)}
+        return activations
 
     def generate(self, encoder: Encoder, batch: Sequence[Any]) -> Iterator[tuple[Any, list[int], bool, list[Tensor]]]:
         padded = encoder.tokenizer.pad(
@@ -108,7 +108,7 @@ class NNsight(Batched):
 @torch.no_grad()
 def loop(bridge: Any, encoder: Encoder, questions: Sequence[al.Question]) -> Activations:
     """TransformerLens as in a tutorial: a question at a time, and an early-stopped pass for each layer and cut."""
-    found: Activations = {}
+    activations: Activations = {}
     names = [f"blocks.{layer}.hook_mlp_out" for layer in range(bridge.cfg.n_layers)]
     device = next(bridge.parameters()).device
     for question in questions:
@@ -126,7 +126,7 @@ def loop(bridge: Any, encoder: Encoder, questions: Sequence[al.Question]) -> Act
             continue
         ids, _ = masked_batch([answer], "exact_question", device)
         _, clean = bridge.run_with_cache(ids, names_filter=names, stop_at_layer=len(names))
-        found[question.id, "clean"] = torch.stack([clean[name][0, -1] for name in names])
+        activations[question.id, "clean"] = torch.stack([clean[name][0, -1] for name in names])
         for cut, span in CUTS.items():
             if not answer.spans[span]:
                 continue
@@ -139,5 +139,5 @@ def loop(bridge: Any, encoder: Encoder, questions: Sequence[al.Question]) -> Act
                 ]
                 hooks.append((name, lambda x, hook, into=curve: into.append(x[0, -1])))
                 bridge.run_with_hooks(ids, fwd_hooks=hooks, stop_at_layer=layer + 1)
-            found[question.id, cut] = torch.stack(curve)
-    return found
+            activations[question.id, cut] = torch.stack(curve)
+    return activations

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import anchor_lens as al
+from anchor_lens.analyses.built_in import built_in_experiments
 from tests.support import tiny
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +24,7 @@ SCRIPTS = [
     "base_against_adapter",
     "score_strings",
 ]
-BUILT_IN = [Path(sys.modules[function.__module__].__file__) for function in al.analyses.EXPERIMENTS.values()]
+BUILT_IN = [Path(sys.modules[function.__module__].__file__) for function in built_in_experiments().values()]
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 load_once = cache(al.Lens.load)
 

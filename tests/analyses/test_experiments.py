@@ -8,7 +8,7 @@ import torch
 
 import anchor_lens as al
 from anchor_lens.analyses.saliency import probe_attribution
-from anchor_lens.runs.usercode import UserFiles
+from anchor_lens.usercode import UserFiles
 from tests.support import tiny
 from tests.support.oracle import cutting
 

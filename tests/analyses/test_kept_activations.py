@@ -1,7 +1,6 @@
 """A result keeps what its probes read, so that it can be looked at, probed again and compared fairly."""
 
 import gc
-import sys
 
 import numpy as np
 import pytest
@@ -22,7 +21,7 @@ def test_they_are_the_models_in_the_order_of_the_examples(lens, result):
 
 
 def test_large_ones_lie_on_disk_for_as_long_as_the_result_lives(lens, zoo, result, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules["anchor_lens.analyses.pathways.measurements"], "MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr("anchor_lens.core.scheduling.MOST_BYTES_IN_MEMORY", 1000)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     spilled = al.analyses.pathways(lens, zoo.answers("llama", 120), refusal_prompt=None, draws=2)
     assert list(tmp_path.glob("anchor-lens-*/*.safetensors"))

@@ -103,7 +103,7 @@ def test_a_new_built_in_experiment_is_one_file(tmp_path):
         "from anchor_lens import experiment\n@experiment(label='x')\ndef depth(lens, result): return result.clean\n"
     )
     (package / "analyses/depth.py").write_text(source)
-    code = "from anchor_lens.analyses import EXPERIMENTS, depth; assert EXPERIMENTS['depth'] is depth"
+    code = "from anchor_lens.analyses import built_in, depth; assert built_in.built_in_experiments()['depth'] is depth"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 

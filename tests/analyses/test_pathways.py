@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.random_control import random_span
-from anchor_lens.analyses.pathways.refusals import ask_again
+from anchor_lens.core.random_control import random_span
+from anchor_lens.core.refusals import ask_again
 from tests.support.oracle import auc_within_folds, cutting
 
 LAYER = 1
@@ -123,7 +123,7 @@ def test_exclusions_and_cautions_are_shown(lens, zoo):
 
 def test_one_class_is_refused_before_the_model_runs(lens, zoo, monkeypatch):
     wrong = zoo.answers("llama", 40).regrade(lambda *_: False)
-    monkeypatch.setattr(lens._adapter, "forward", None)
+    monkeypatch.setattr(lens.runner.adapter, "forward", None)
     with pytest.raises(al.AnchorLensError, match="Undefined: 0 correct of 40"):
         al.analyses.pathways(lens, wrong)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.random_control import INSERTED, random_span, with_unrelated
+from anchor_lens.core.random_control import INSERTED, random_span, with_unrelated
 from anchor_lens.hooks import knockout
 from tests.support import tiny
 

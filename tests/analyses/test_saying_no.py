@@ -13,8 +13,8 @@ from sklearn.preprocessing import StandardScaler
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.analysis import analyse
-from anchor_lens.analyses.pathways.shards import Measured, Shard
+from anchor_lens.core.analysis import analyse
+from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.report.findings import findings
 from anchor_lens.results.settings import MeasureSettings

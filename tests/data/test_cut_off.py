@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.shards import Measured, Shard, describe_answers
+from anchor_lens.core.description import describe_answers
+from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.prompts import PROMPTS
 from anchor_lens.results.settings import MeasureSettings

@@ -62,7 +62,7 @@ def test_reweighting_matches_the_hook_and_finite_differences(family, zoo):
     rows, gates = np.arange(len(answers)), chance.random(len(answers))
     probe = Probe(chance.normal(size=33) / 10)
     start = Start(2, rows >= 0, rows % 2 == 0, gates, probe, np.zeros(32), np.ones(32), ProbeSettings(probe_c=1.0))
-    trainer, workspace = Reweighter(start, answers, MeasureSettings()), lens._workspace()
+    trainer, workspace = Reweighter(start, answers, MeasureSettings()), lens.runner.workspace()
 
     def loss(*alphas):
         trainer.alphas.data = torch.tensor(alphas, dtype=torch.float64)

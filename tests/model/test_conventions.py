@@ -70,7 +70,7 @@ def test_the_last_stream_unembeds_to_the_models_logits(zoo, tmp_path, family, se
 
 def test_a_head_that_we_cannot_reproduce_is_refused_and_still_scores(zoo, tmp_path):
     lens = al.Lens.load(small("granite", zoo, tmp_path, logits_scaling=8.0))
-    lens._adapter.stated_logit_scale = lambda: 1.0
+    lens.runner.adapter.stated_logit_scale = lambda: 1.0
     text = lens.encode("Where is Peru?", " It is far away." * 12)
     with pytest.raises(al.AnchorLensError, match="do not reproduce its logits"):
         lens.unembed(lens.stream(text)[0])

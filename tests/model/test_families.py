@@ -59,7 +59,7 @@ def test_reads_cuts_and_answers_equal_the_stock_model(zoo, tmp_path, family):
     for mode in (None, "zero", "mask", "hide"):
         hooks, real = (
             [knockout("subject", mode=mode)] if mode else [],
-            "hide" if mode and lens._adapter.mixers else mode,
+            "hide" if mode and lens.runner.adapter.mixers else mode,
         )
         streams, logprobs = (
             lens.stream(examples, "resid_pre", layers=[1, 2, 3], hooks=hooks),
@@ -67,7 +67,7 @@ def test_reads_cuts_and_answers_equal_the_stock_model(zoo, tmp_path, family):
         )
         for example, stream, logprob in zip(examples, streams, logprobs, strict=True):
             # On other models a padding mask also moves positions, so `hide` is held to `mask`, after the span.
-            plain = real == "hide" and not lens._adapter.mixers
+            plain = real == "hide" and not lens.runner.adapter.mixers
             expected, states = stock_run(stock, example.ids, "mask" if plain else real, example.spans["subject"])
             start = example.spans["subject"][-1] + 1 if plain else 0
             assert_close(stream[start:], states[start:])

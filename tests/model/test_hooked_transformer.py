@@ -7,7 +7,7 @@ import pytest
 import transformer_lens
 
 import anchor_lens as al
-from anchor_lens.analyses import EXPERIMENTS
+from anchor_lens.analyses.built_in import built_in_experiments
 from anchor_lens.hooks import knockout, patch_answer, swap_questions
 from tests.support.oracle import Oracle, assert_close, cutting
 from tests.support.tiny import answered_questions, answered_rows
@@ -74,7 +74,7 @@ def test_without_weight_processing_the_curves_are_the_bridges(analysed):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", built_in_experiments())
 def test_every_experiment_runs_and_agrees_with_the_bridge(hooked, bridge, analysed, name):
     options = (
         {"probe_layer": 1, "limit": 2} if name in ("saliency", "activation_patching") or "knockout" in name else {}

@@ -13,7 +13,7 @@ from transformer_lens.model_bridge import TransformerBridge
 
 import anchor_lens as al
 from anchor_lens.hooks import knockout
-from anchor_lens.model.engine.engines import PaddedEngine
+from anchor_lens.model.engine.checked_model import EngineKind
 from tests.support import tiny
 from tests.support.oracle import Oracle, assert_close, assert_differs, cutting
 
@@ -119,10 +119,10 @@ def test_a_model_that_ignores_attention_hooks_in_one_layer_is_read_but_not_cut(z
 
 
 def test_a_model_that_mishandles_packing_falls_back_and_says_so(fresh, oracle, answers, monkeypatch):
-    forward = fresh._adapter.forward
-    monkeypatch.setattr(fresh._adapter, "forward", lambda ids, position_ids=None, **rest: forward(ids, **rest))
+    forward = fresh.runner.adapter.forward
+    monkeypatch.setattr(fresh.runner.adapter, "forward", lambda ids, position_ids=None, **rest: forward(ids, **rest))
     with pytest.warns(al.AnchorLensWarning, match="is off by"):
-        assert fresh.check().engine == PaddedEngine.description
+        assert fresh.check().engine == EngineKind.PADDED.value
     expected = oracle.read(answers, "resid_post", lambda a: cutting(a.spans["exact_question"], "zero"))
     assert_close(fresh.read(answers, hooks=[knockout()]), expected)
 
@@ -201,9 +201,9 @@ def test_bfloat16_is_batched_and_its_floor_is_shown(zoo, lens, result, monkeypat
     half, answers, passes = al.Lens.load(zoo.folder("llama"), dtype="bfloat16"), zoo.answers("llama", 60), []
     for own in (half, lens):
         own.check()
-        forward = own._adapter.forward
+        forward = own.runner.adapter.forward
         monkeypatch.setattr(
-            own._adapter, "forward", lambda *a, f=forward, own=own, **k: passes.append(own) or f(*a, **k)
+            own.runner.adapter, "forward", lambda *a, f=forward, own=own, **k: passes.append(own) or f(*a, **k)
         )
     assert_close(*(own.read(answers, hooks=[knockout()]) for own in (half, lens)), tolerance=0.1)
     assert passes.count(half) == passes.count(lens) < 5
@@ -246,14 +246,14 @@ def test_a_model_split_between_memory_and_disk(zoo, answers, tmp_path):
 
 
 def test_batches_shrink_after_running_out_of_memory(fresh, lens, zoo, monkeypatch):
-    answers, forward = zoo.answers("llama", 40), fresh._adapter.forward
+    answers, forward = zoo.answers("llama", 40), fresh.runner.adapter.forward
 
     def cramped(ids, **inputs):
         if ids.numel() > 200:
             raise torch.OutOfMemoryError
         return forward(ids, **inputs)
 
-    monkeypatch.setattr(fresh._adapter, "forward", cramped)
+    monkeypatch.setattr(fresh.runner.adapter, "forward", cramped)
     with pytest.warns(al.AnchorLensWarning, match="Out of memory; going on"):
         assert_close(fresh.read(answers, hooks=[knockout()]), lens.read(answers, hooks=[knockout()]))
 
@@ -265,7 +265,7 @@ def test_batches_shrink_after_running_out_of_memory(fresh, lens, zoo, monkeypatc
 def test_running_out_of_memory_once_leaves_no_trace(zoo, monkeypatch, dtype, failure):
     lens, answers = al.Lens.load(zoo.folder("llama"), dtype=dtype), zoo.answers("llama", 40)
     lens.check()
-    forward, failures, sizes = lens._adapter.forward, [], []
+    forward, failures, sizes = lens.runner.adapter.forward, [], []
 
     def fragile(ids, **inputs):
         if failures:
@@ -273,7 +273,7 @@ def test_running_out_of_memory_once_leaves_no_trace(zoo, monkeypatch, dtype, fai
         sizes.append(ids.numel())
         return forward(ids, **inputs)
 
-    monkeypatch.setattr(lens._adapter, "forward", fragile)
+    monkeypatch.setattr(lens.runner.adapter, "forward", fragile)
     expected, before = lens.read(answers), sizes.copy()
     failures.append(failure)
     with pytest.warns(al.AnchorLensWarning, match="Out of memory; going on"):

@@ -70,7 +70,7 @@ def assert_same_model(lens, tuned):
     expected = logprobs(tuned, texts(lens))
     with tuned.disable_adapter():
         effect = (expected - logprobs(tuned, texts(lens))).abs().max()
-    tolerance = 0.15 if lens._adapter.is_half_precision else 1e-4
+    tolerance = 0.15 if lens.runner.adapter.is_half_precision else 1e-4
     assert effect > 3 * tolerance
     torch.testing.assert_close(lens.logprob(texts(lens)), expected, atol=tolerance, rtol=0)
 

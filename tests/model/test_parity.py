@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 
 import anchor_lens as al
 from anchor_lens.hooks import knockout
-from anchor_lens.model.engine.engines import TreeEngine
+from anchor_lens.model.engine.checked_model import EngineKind
 from tests.support.oracle import Oracle, assert_close, assert_differs, cutting
 from tests.support.tiny import CONFIGS
 
@@ -17,7 +17,7 @@ SHORT = replace(al.Prompt.few_shot(), stop=(), max_new_tokens=5)
 
 
 def check_against_oracle(lens, oracle, answers, sites):
-    assert lens.check().engine == TreeEngine.description
+    assert lens.check().engine == EngineKind.PACKED.value
     for site in sites:
         clean = lens.read(answers, site)
         assert_close(clean, oracle.read(answers, site))
@@ -109,7 +109,7 @@ def test_the_same_tokens_with_different_spans_share_nothing_that_was_cut(lens, o
 def test_many_small_passes_equal_one_large_one(lens, zoo, monkeypatch):
     answers = zoo.answers("llama", 40)
     expected = lens.read(answers, hooks=[knockout()])
-    monkeypatch.setattr(lens._adapter, "pass_tokens", 20)
+    monkeypatch.setattr(lens.runner.adapter, "pass_tokens", 20)
     assert_close(lens.read(answers, hooks=[knockout()]), expected)
 
 
@@ -117,13 +117,13 @@ def test_activations_kept_from_generation_equal_a_fresh_read(lens, monkeypatch):
     from anchor_lens.data.encoder import Encoder
     from anchor_lens.model.generation import answer_all
 
-    encoder, workspace = Encoder(lens.tokenizer, SHORT), lens._workspace()
+    encoder, workspace = Encoder(lens.tokenizer, SHORT), lens.runner.workspace()
     examples = [encoder.encode(question) for question in al.load_questions("geography", limit=4)]
     answers = answer_all(workspace, encoder, examples, al.grade, record=["mlp_out"])
     expected = lens.read(answers, "mlp_out", "answer")
     cut = workspace.read(answers, "mlp_out", al.span("answer").last(), hooks=[knockout()])
     assert_close(torch.cat(cut), lens.read(answers, "mlp_out", "answer", hooks=[knockout()]))
-    monkeypatch.setattr(lens._adapter, "forward", None)
+    monkeypatch.setattr(lens.runner.adapter, "forward", None)
     assert_close(torch.cat(workspace.read(answers, "mlp_out", al.span("answer").last())), expected)
 
 
@@ -173,9 +173,11 @@ def test_a_sweep_skips_the_blocks_before_its_hook_and_changes_nothing(zoo, famil
 def test_a_prompt_longer_than_a_pass_goes_in_pieces(zoo, family, monkeypatch):
     lens, oracle, answers, sizes = zoo.lens(family), zoo.oracle(family), zoo.answers(family), []
     lens.check()
-    forward = lens._adapter.forward
-    monkeypatch.setattr(lens._adapter, "pass_tokens", 10)
-    monkeypatch.setattr(lens._adapter, "forward", lambda ids, **own: sizes.append(ids.numel()) or forward(ids, **own))
+    forward = lens.runner.adapter.forward
+    monkeypatch.setattr(lens.runner.adapter, "pass_tokens", 10)
+    monkeypatch.setattr(
+        lens.runner.adapter, "forward", lambda ids, **own: sizes.append(ids.numel()) or forward(ids, **own)
+    )
     for mode in MODES:
         expected = oracle.read(answers, "resid_post", lambda a, m=mode: cutting(a.spans["question"], m))
         assert_close(lens.read(answers, hooks=[knockout("question", mode=mode)]), expected)

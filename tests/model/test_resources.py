@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways.measurements import answer_and_measure
+from anchor_lens.core.measuring import Asking, Measuring, measure
 from anchor_lens.data.encoder import Encoder, decoded_offsets
 from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks import knockout
@@ -48,7 +48,7 @@ def test_experts_in_bfloat16_keep_the_fast_engine_unless_it_is_wrong(zoo, tmp_pa
     check = al.Lens.load(folder, dtype="bfloat16").check()
     assert (check.engine.split()[0], check.notes) == ("packed", ())
     # Without its mask, each packed example sees the others.
-    monkeypatch.setattr("anchor_lens.model.engine.token_tree._UNSEEN", 0)
+    monkeypatch.setattr("anchor_lens.model.engine.packing._NEVER_SEEN", 0)
     assert "is off by" in al.Lens.load(folder, dtype="bfloat16").check().notes[0]
 
 
@@ -81,18 +81,18 @@ def test_many_threads_get_what_one_would(fresh, answers):
 
 def test_a_long_text_goes_in_pieces_and_gives_the_same(fresh, lens, oracle):
     (answer,) = lens.answer([replace(LONG, subject="Peru")])
-    fresh._adapter.pass_tokens = 24
+    fresh.runner.adapter.pass_tokens = 24
     cut = [knockout("subject", mode="mask")]
     expected = oracle.run(answer.ids, cutting(answer.spans["subject"], "mask"))
     assert_close(fresh.stream(answer, hooks=cut)[0], expected["resid_post"].transpose(0, 1))
     assert_close(fresh.logprob(answer, hooks=cut), lens.logprob(answer, hooks=cut))
-    weights = [each._workspace().read([answer], "pattern", "answer")[0] for each in (fresh, lens)]
+    weights = [each.runner.workspace().read([answer], "pattern", "answer")[0] for each in (fresh, lens)]
     assert_close(*weights)
 
 
 def test_a_long_replys_logits_never_exist_all_at_once(fresh, oracle):
     rows = []
-    head = fresh._adapter.network.lm_head.original_component
+    head = fresh.runner.adapter.network.lm_head.original_component
     head.forward = lambda x: rows.append(x.shape[-2]) or torch.nn.Linear.forward(head, x)
     (answer,) = fresh.answer([LONG])
     assert max(rows) <= 64 < len(answer.logprobs)
@@ -130,9 +130,9 @@ def limit_cache(monkeypatch, nodes):
     store, sizes = TokenTree.store, []
 
     def limited(tree, *arguments):
-        if tree._size > nodes:
+        if tree._n_nodes > nodes:
             raise torch.OutOfMemoryError
-        sizes.append(tree._size)
+        sizes.append(tree._n_nodes)
         store(tree, *arguments)
 
     monkeypatch.setattr(TokenTree, "store", limited)
@@ -145,7 +145,9 @@ def test_a_cache_that_holds_part_of_a_batch_splits_it(fresh, monkeypatch, is_kno
 
     def work():
         encoder = Encoder(fresh.tokenizer, replace(SHORT, stop=tuple("eo")))
-        return answer_and_measure(fresh, encoder, questions, MeasureSettings(refusal_prompt=None))
+        return measure(
+            fresh, Measuring.for_analysis(MeasureSettings(refusal_prompt=None), Asking(lambda _: encoder)), questions
+        )
 
     with monkeypatch.context() as patch:
         sizes = limit_cache(patch, 10**9)
@@ -154,7 +156,7 @@ def test_a_cache_that_holds_part_of_a_batch_splits_it(fresh, monkeypatch, is_kno
         expected, replies = work(), fresh.answer(questions, prompt=SHORT)
     limit_cache(monkeypatch, room)
     if is_known:
-        monkeypatch.setattr(fresh._adapter, "cache_room", lambda: room // 2)
+        monkeypatch.setattr(fresh.runner.adapter, "cache_room", lambda: room // 2)
     with warnings.catch_warnings(record=True, action="always") as caught:
         split = work()
         assert [a.ids for a in fresh.answer(questions, prompt=SHORT)] == [a.ids for a in replies]
@@ -175,7 +177,8 @@ def test_only_the_probed_layers_are_recorded_while_generating(fresh, monkeypatch
     take, taken = Pass._take, set()
     monkeypatch.setattr(Pass, "_take", lambda self, site, layer, x: taken.add(layer) or take(self, site, layer, x))
     settings = MeasureSettings(layers=(1,), refusal_prompt=None)
-    answer_and_measure(fresh, Encoder(fresh.tokenizer, SHORT), al.load_questions("geography", limit=3), settings)
+    asking = Asking(lambda tokenizer: Encoder(tokenizer, SHORT))
+    measure(fresh, Measuring.for_analysis(settings, asking), al.load_questions("geography", limit=3))
     assert taken == {1}
 
 

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import anchor_lens as al
+from anchor_lens.model.engine.requests import Draw
 from anchor_lens.model.generation import replies
 from anchor_lens.retention.knowledge import KnowledgeSeries
 from anchor_lens.retention.replay import _retry, leaks
@@ -21,16 +22,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 def test_samples_follow_the_models_distribution(zoo, lens, answers):
     plain = transformers.AutoModelForCausalLM.from_pretrained(zoo.folder("llama"))
     expected = (plain(torch.tensor([answers[0].ids])).logits[0, -1].detach() / 0.3).softmax(0).numpy()
-    draws = [repeat((0.3, (n + 0.5) / 400)) for n in range(400)]
-    found = lens._workspace().generate([answers[0]] * 400, lambda ids: True, 1, draws=draws)
-    shares = np.bincount([reply.ids[0] if reply.ids else 0 for reply in found], minlength=len(expected)) / 400
+    draws = [repeat(Draw(0.3, (n + 0.5) / 400)) for n in range(400)]
+    step = next(lens.runner.workspace().generate([answers[0]] * 400, draws=draws))
+    shares = np.bincount(step.tokens, minlength=len(expected)) / 400
     assert expected.max() > 0.05
     assert np.abs(shares - expected).max() <= 1.1 / 400
 
 
 def test_a_sample_does_not_depend_on_its_batch(lens, questions):
-    together = replies(lens, PROMPT, questions[:5], 4, 1.0, keep_unfinished=True)
-    assert replies(lens, PROMPT, questions[3:4], 2, 1.0, keep_unfinished=True) == [together[3][:2]]
+    together = replies(lens.runner, PROMPT, questions[:5], 4, 1.0, keep_unfinished=True)
+    assert replies(lens.runner, PROMPT, questions[3:4], 2, 1.0, keep_unfinished=True) == [together[3][:2]]
     assert len(set(together[3])) > 1
 
 

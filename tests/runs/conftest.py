@@ -15,8 +15,8 @@ def data(tmp_path_factory):
 @pytest.fixture
 def run(command, zoo, data, tmp_path, monkeypatch):
     """A run of the tiny Llama in three shards. Drawing is slow, so it is off unless a test turns it on."""
-    monkeypatch.setattr("anchor_lens.model.generation.SHARD_TOKENS", 2000)
-    monkeypatch.setattr("anchor_lens.runs.workers.shards_at_once", lambda lens: 1)
+    monkeypatch.setattr("anchor_lens.model.sharding.SHARD_TOKENS", 2000)
+    monkeypatch.setattr("anchor_lens.model.runner.Runner.shards_at_once", lambda lens: 1)
 
     def call(*more, out="run", draw=False):
         common = ["--model", zoo.folder("llama"), "--data", data, "--refusal-prompt", "none", "--out", tmp_path / out]

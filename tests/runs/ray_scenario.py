@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from anchor_lens import cli
-from anchor_lens.model import generation
+from anchor_lens.model import sharding
 
 SET_INTERFACE_FLAGS, UP_AND_RUNNING = 0x8914, 0x41
 
@@ -25,7 +25,7 @@ def main(out, *flags):
     with socket.socket() as control:
         fcntl.ioctl(control, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP_AND_RUNNING))
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    generation.SHARD_TOKENS = 1000
+    sharding.SHARD_TOKENS = 1000
 
     from ray.cluster_utils import Cluster
 

@@ -26,7 +26,7 @@ def {name}(lens, result, limit=7):
 
 @pytest.fixture
 def start(zoo, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("anchor_lens.model.generation.SHARD_TOKENS", 2000)
+    monkeypatch.setattr("anchor_lens.model.sharding.SHARD_TOKENS", 2000)
     monkeypatch.setattr("anchor_lens.runs.outputs.redraw", lambda *_: {})
     return lambda **options: al.run(zoo.folder("llama"), data, refusal_prompt=None, out=tmp_path / "run", **options)
 

@@ -96,8 +96,8 @@ def in_order(table):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_history_loses_nothing(seed, zoo, lens, data, result, tmp_path, monkeypatch):
-    monkeypatch.setattr("anchor_lens.model.generation.SHARD_TOKENS", 2000)
-    monkeypatch.setattr("anchor_lens.runs.workers.shards_at_once", lambda lens: 1)
+    monkeypatch.setattr("anchor_lens.model.sharding.SHARD_TOKENS", 2000)
+    monkeypatch.setattr("anchor_lens.model.runner.Runner.shards_at_once", lambda lens: 1)
     monkeypatch.setattr(al.Lens, "load", lambda *_, **__: lens)
     # Drawing is slow. These stand-ins go through the same writer, and one has the name of a user's file.
     drawn = {"accuracy.csv": b"ours", "notes.pdf": b"ours"}
@@ -117,7 +117,7 @@ def test_any_history_loses_nothing(seed, zoo, lens, data, result, tmp_path, monk
 
     with monkeypatch.context() as patch:
         patch.setattr("anchor_lens.runs.stages.analyse", None)
-        patch.setattr("anchor_lens.runs.workers.run_experiment", None)
+        patch.setattr("anchor_lens.core.steps.run_experiment", None)
         for name, limit, probe_c in sorted(history.finished):
             if limit == history.limit:  # none of these is computed again
                 start(history.run_folder, limit=limit, experiments=name, probe_c=probe_c)

@@ -8,20 +8,22 @@ import pytest
 from filelock import FileLock
 
 import anchor_lens as al
-from anchor_lens.runs import work, workers
+from anchor_lens.core import scheduling
+from anchor_lens.model.runner import Runner
+from anchor_lens.runs import shard_cache
 from tests.support import tiny
 
 
 @pytest.fixture
 def measured(monkeypatch):
     """The size of each shard that goes through the model."""
-    sizes, measure = [], workers.measure_shard
+    sizes, measure = [], scheduling.measure
 
-    def counting(lens, recipe, questions):
+    def counting(lens, measuring, questions):
         sizes.append(len(questions))
-        return measure(lens, recipe, questions)
+        return measure(lens, measuring, questions)
 
-    monkeypatch.setattr(workers, "measure_shard", counting)
+    monkeypatch.setattr(scheduling, "measure", counting)
     return sizes
 
 
@@ -32,14 +34,14 @@ def assert_same_run(first, second):
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 def test_an_interrupted_run_goes_on_where_it_stopped(run, measured, tmp_path, monkeypatch, failure):
-    write = work.write_shard
+    write = shard_cache.write_shard
 
     def fail_on_the_second(shard, folder):
         write(shard, folder)
         if len(measured) == 2:
             raise failure
 
-    monkeypatch.setattr(work, "write_shard", fail_on_the_second)
+    monkeypatch.setattr(shard_cache, "write_shard", fail_on_the_second)
     stopped = run()
     assert stopped.code != 0
     assert isinstance(failure, KeyboardInterrupt) or "The disk is full" in stopped.err
@@ -118,7 +120,7 @@ def test_a_hook_is_measured_again_when_the_data_that_it_loads_changes(run, tmp_p
 
 def test_shards_that_share_their_passes_give_the_same_run(run, measured, tmp_path, monkeypatch):
     run(out="apart")
-    monkeypatch.setattr(workers, "shards_at_once", lambda lens: 2)
+    monkeypatch.setattr(Runner, "shards_at_once", lambda lens: 2)
     run()
     assert measured == [20, 20, 20, 40, 20]
     assert len(list(tmp_path.glob("run/work/*/shards/*"))) == 3

@@ -84,7 +84,7 @@ def test_the_ways_for_large_probes_give_the_same_fit(rows, width, copies, device
     features, labels = problem(rows * copies, width)
     features = features[:rows].repeat(copies, axis=0).astype(np.float32)
     monkeypatch.setattr("anchor_lens.probes.logistic._LARGE", 0)
-    monkeypatch.setattr("anchor_lens.probes.logistic._accelerator", lambda: device)
+    monkeypatch.setattr("anchor_lens.probes.logistic._usable_gpu", lambda _: device)
     terms = fit_logistic(features, labels[:, None], 0.1)[:, 0]
     expected = reference(features.astype(float), labels, 0.1).decision_function(features.astype(float))
     np.testing.assert_allclose(features @ terms[:-1] + terms[-1], expected, atol=2e-3)

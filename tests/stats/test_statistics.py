@@ -6,7 +6,7 @@ from jaxtyping import TypeCheckError
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from anchor_lens.analyses.pathways.cohort import delta_p, flips
+from anchor_lens.core.cohort import delta_p, flips
 from anchor_lens.stats.bootstrap import Bootstrap
 from anchor_lens.stats.significance import adjusted_gap, covariates, max_null_pvalues, sign_flip_pvalues
 

@@ -106,10 +106,10 @@ def save_family(family, tokenizer, folder):
 
 def treatment(lens):
     """How the self-check chose to run a model, as the manual's table says it."""
-    engine, adapter = lens.check().engine.split()[0].capitalize(), lens._adapter
-    attention = (
-        "Fused" if adapter.attention else "The model's own" if adapter._unwrapping.attention else "TransformerLens's"
-    )
+    engine, adapter = lens.check().engine.split()[0].capitalize(), lens.runner.adapter
+    attention = "TransformerLens's"
+    if lens.runner.checked_model().route.has_our_attention:
+        attention = "Fused" if adapter.calls_attention_function else "The model's own"
     return f"| {engine} | {attention} | {'`hide`' if adapter.mixers else 'All'} |"
 
 

@@ -1,10 +1,17 @@
-"""Our own attention function, which `transformers` models call during our passes.
+"""Our attention function, which `transformers` models call in place of theirs during our passes.
 
-It builds the weights only in a layer where something needs them, and takes the built-in cuts as ready-made masks.
+Building the attention weights is slow, so each layer takes the first of these ways that it can:
+
+1. With no mask at all, torch's fused causal kernel.
+2. With masks that only add to the scores, the fused kernel with those masks. A `mask` knockout is such a mask.
+3. Otherwise the scores and weights are built. That is needed for a `zero` knockout, for a hook or a read at the scores
+   or the weights, and for a model with attention sinks or a soft cap.
+
+Older models have their attention written out, and call no such function. There the edits go around the softmax.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,120 +20,127 @@ from typing import Any
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 Edit = Callable[[Tensor], Tensor | None]
+"""Takes a site's tensor, and returns the tensor to go on with, or None to keep it."""
+
 IMPLEMENTATION = "anchor_lens"
 _FEW_QUERIES = 64
 _SOFTMAXES = (torch.nn.functional.softmax, torch.softmax, Tensor.softmax)
-_current: ContextVar["Attention"] = ContextVar("attention")
+_serving: ContextVar["Attention"] = ContextVar("attention")
 
 
 @dataclass
 class Masks:
-    """What one or more layers add to their scores and multiply their weights by, each [pack, #head, query, key]."""
+    """The masks of one or more layers, each shaped [pack, #head, query, key]."""
 
     added: Tensor | None = None
+    """What is added to the scores."""
     factors: Tensor | None = None
-    complete: bool = False
-    """Whether `added` is all the masking there is. If not, the model's own mask applies too."""
-    _ready: dict[tuple[object, ...], tuple[Tensor, Tensor | None]] = field(default_factory=dict)
+    """What the weights are multiplied by."""
+    is_complete: bool = False
+    """Whether `added` is all the masking there is. If not, the mask that the model made applies too."""
+    _prepared: dict[tuple[object, ...], tuple[Tensor, Tensor | None]] = field(default_factory=dict)
 
-    def grouped(self, own: Tensor | None, like: Tensor, n_keys: int, groups: int) -> tuple[Tensor, Tensor | None]:
-        """Both masks where `like` is, with the query heads that share a key head laid end to end. Made once a pass."""
-        key = (self.complete or id(own), like.device, like.dtype, groups)
-        if key not in self._ready:
-            added = _additive(own, like, n_keys) if not self.complete else 0
-            added = added + self.added.to(like) if self.added is not None else added
-            assert isinstance(added, Tensor)
-            self._ready[key] = (
-                _group(added, groups),
-                None if self.factors is None else _group(self.factors.to(like), groups),
-            )
-        return self._ready[key]
+    def prepared(
+        self, models_mask: Tensor | None, query: Tensor, n_keys: int, group_size: int
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return `added` and `factors` with the query's device and dtype, and with its heads in groups.
+
+        The result is kept, so that layers which share these masks do this work once.
+        """
+        key = (None if self.is_complete else id(models_mask), query.device, query.dtype, group_size)
+        if key not in self._prepared:
+            if self.added is None:
+                added = _additive(models_mask, query, n_keys)
+            elif self.is_complete:
+                added = self.added.to(query)
+            else:
+                added = _additive(models_mask, query, n_keys) + self.added.to(query)
+            factors = None if self.factors is None else _in_groups(self.factors.to(query), group_size)
+            self._prepared[key] = (_in_groups(added, group_size), factors)
+        return self._prepared[key]
 
 
-def _additive(mask: Tensor | None, like: Tensor, n_keys: int) -> Tensor:
-    if mask is None:
-        mask = torch.ones(1, 1, like.shape[2], n_keys, dtype=torch.bool, device=like.device).tril(
-            n_keys - like.shape[2]
-        )
-    return torch.where(mask, 0, torch.finfo(like.dtype).min).to(like) if mask.dtype == torch.bool else mask.to(like)
+def _additive(models_mask: Tensor | None, query: Tensor, n_keys: int) -> Tensor:
+    """The model's mask as numbers to add. `transformers` gives None for a plain causal mask."""
+    n_queries = query.shape[2]
+    if models_mask is None:
+        everything = torch.ones(1, 1, n_queries, n_keys, dtype=torch.bool, device=query.device)
+        models_mask = everything.tril(n_keys - n_queries)
+    if models_mask.dtype == torch.bool:
+        models_mask = torch.where(models_mask, 0, torch.finfo(query.dtype).min)
+    return models_mask.to(query)
 
 
-def _group(mask: Tensor, groups: int) -> Tensor:
-    if mask.shape[1] == 1:
-        return mask.repeat(1, 1, groups, 1) if groups > 1 else mask
-    return mask.reshape(len(mask), -1, groups * mask.shape[2], mask.shape[3])
+def _in_groups(mask: Tensor, group_size: int) -> Tensor:
+    """Lay the query heads that share a key head end to end, so that the keys need not be copied for each."""
+    n_packs, n_heads, n_queries, n_keys = mask.shape
+    if n_heads > 1:
+        return mask.reshape(n_packs, -1, group_size * n_queries, n_keys)
+    return mask.repeat(1, 1, group_size, 1) if group_size > 1 else mask
 
 
 class Attention:
-    """What is to happen in each layer's attention during the present pass."""
+    """The masks and edits of each layer's attention, for one call of the model."""
 
-    def __init__(self, layers: Mapping[torch.nn.Module, int], n_heads: int) -> None:
-        self.layers = layers
-        self._n_heads = n_heads
-        self.edits: defaultdict[tuple[str, int], list[Edit]] = defaultdict(list)
+    def __init__(self, layer_of_module: Mapping[torch.nn.Module, int], n_heads: int) -> None:
+        self.layer_of_module = layer_of_module
         self.masks: dict[int, Masks] = {}
+        self._n_heads = n_heads
+        self._edits: defaultdict[tuple[str, int], list[Edit]] = defaultdict(list)
+
+    def add_edit(self, site: str, layer: int, edit: Edit) -> None:
+        self._edits[site, layer].append(edit)
+
+    def has_edits(self, layer: int) -> bool:
+        return bool(self._edits["attn_scores", layer] or self._edits["pattern", layer])
+
+    def edited(self, site: str, layer: int, x: Tensor) -> Tensor:
+        for edit in self._edits[site, layer]:
+            changed = edit(x)
+            if changed is not None:
+                x = changed
+        return x
 
     @contextmanager
-    def editing(self, site: str, layer: int, edit: Edit) -> Iterator[None]:
-        self.edits[site, layer].append(edit)
-        try:
-            yield
-        finally:
-            self.edits[site, layer].remove(edit)
-
-    @contextmanager
-    def masked(self, masks: dict[int, Masks]) -> Iterator[None]:
-        self.masks = masks
-        try:
-            yield
-        finally:
-            self.masks = {}
-
-    @contextmanager
-    def serving(self, configs: list[Any]) -> Iterator[None]:
-        before = [config._attn_implementation for config in configs]
-        token = _current.set(self)
+    def serving(self, configs: Sequence[Any]) -> Iterator[None]:
+        """Make the modules with these `transformers` configurations call our attention function."""
+        implementations = [config._attn_implementation for config in configs]
+        token = _serving.set(self)
         try:
             for config in configs:
                 config._attn_implementation_internal = IMPLEMENTATION
             yield
         finally:
-            _current.reset(token)
-            for config, own in zip(configs, before, strict=True):
-                config._attn_implementation_internal = own
+            _serving.reset(token)
+            for config, implementation in zip(configs, implementations, strict=True):
+                config._attn_implementation_internal = implementation
 
-    def is_watched(self, layer: int) -> bool:
-        return bool(self.edits["attn_scores", layer] or self.edits["pattern", layer])
+    def around_softmax(self, layer: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Run the `forward` of a module whose attention is written out, with the edits before and after its softmax."""
 
-    def edited(self, site: str, layer: int, x: Tensor) -> Tensor:
-        for edit in self.edits[site, layer]:
-            changed = edit(x)
-            x = x if changed is None else changed
-        return x
-
-    def intercepting(self, layer: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Run attention that is written out in the model, with the edits placed around its softmax."""
-
-        def around(softmax: Callable[..., Tensor], scores: Tensor, *more: Any, **options: Any) -> Tensor:
+        def edited_softmax(softmax: Callable[..., Tensor], scores: Tensor, *more: Any, **options: Any) -> Tensor:
             by_head = self.edited("attn_scores", layer, scores.view(-1, self._n_heads, *scores.shape[-2:]))
             return self.edited("pattern", layer, softmax(by_head, *more, **options)).view(scores.shape)
 
-        with _AroundSoftmax(around):
+        with _ReplacedSoftmax(edited_softmax):
             return forward(*args, **kwargs)
 
 
-class _AroundSoftmax(TorchFunctionMode):
-    def __init__(self, around: Callable[..., Tensor]) -> None:
+class _ReplacedSoftmax(TorchFunctionMode):
+    def __init__(self, replacement: Callable[..., Tensor]) -> None:
         super().__init__()
-        self._around = around
+        self._replacement = replacement
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._around(func, *args, **kwargs or {}) if func in _SOFTMAXES else func(*args, **kwargs or {})
+        if func in _SOFTMAXES:
+            return self._replacement(func, *args, **kwargs or {})
+        return func(*args, **kwargs or {})
 
 
 def _attend(
@@ -141,44 +155,56 @@ def _attend(
     s_aux: Tensor | None = None,
     **_: Any,
 ) -> tuple[Float[Tensor, "pack query head value_width"], None]:
-    state = _current.get()
-    layer = state.layers[module]
-    masks = state.masks.get(layer) or Masks()
-    (packs, heads, queries, width) = query.shape
-    scale = scaling or width**-0.5
-    groups = heads // key.shape[1]
+    """The function that `transformers` calls, with its names for the arguments. `s_aux` holds the attention sinks."""
+    attention = _serving.get()
+    layer = attention.layer_of_module[module]
+    masks = attention.masks.get(layer) or Masks()
+    n_packs, n_heads, n_queries, width = query.shape
     n_keys = key.shape[2]
-    fused = torch.nn.functional.scaled_dot_product_attention
+    group_size = n_heads // key.shape[1]
+    scale = scaling or width**-0.5
+    needs_weights = masks.factors is not None or softcap or s_aux is not None or attention.has_edits(layer)
 
-    if masks.factors is not None or softcap or s_aux is not None or state.is_watched(layer):
-        # In float32, as the fused kernels do their sums.
-        added, factors = masks.grouped(attention_mask, exact := query.float(), n_keys, groups)
-        scores = exact.reshape(packs, -1, groups * queries, width) @ key.float().transpose(2, 3)
-        scores = (
-            torch.add(added, scores, alpha=scale)
-            if not softcap
-            else softcap * (scores * (scale / softcap)).tanh() + added
+    if not needs_weights and attention_mask is None and masks.added is None:
+        mixed = scaled_dot_product_attention(
+            query, key, value, is_causal=n_queries > 1, scale=scale, enable_gqa=group_size > 1
         )
-        scores = state.edited("attn_scores", layer, scores.view(packs, heads, queries, n_keys))
-        if s_aux is None:
-            weights = scores.softmax(dim=-1)
-        else:  # a sink takes its share of the weight, and gives nothing back
-            sinks = s_aux.view(1, -1, 1, 1).expand(packs, -1, queries, 1)
-            weights = torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
-        weights = weights.reshape(packs, -1, groups * queries, n_keys)
-        weights = state.edited("pattern", layer, (weights if factors is None else weights * factors).view(scores.shape))
-        mixed = (weights.reshape(packs, -1, groups * queries, n_keys) @ value.float()).to(value.dtype)
-    elif attention_mask is None and masks.added is None:
-        mixed = fused(query, key, value, is_causal=queries > 1, scale=scale, enable_gqa=groups > 1)
-    elif query.is_cpu and queries > _FEW_QUERIES:
-        # This spares copying a large mask, but a GPU has no fast kernel for it.
-        mixed = fused(
-            query, key, value, masks.grouped(attention_mask, query, n_keys, 1)[0], scale=scale, enable_gqa=groups > 1
-        )
+    elif not needs_weights and query.is_cpu and n_queries > _FEW_QUERIES:
+        # Leaving the groups to the kernel spares copying a large mask. A GPU has no fast kernel that does so.
+        added, _factors = masks.prepared(attention_mask, query, n_keys, group_size=1)
+        mixed = scaled_dot_product_attention(query, key, value, added, scale=scale, enable_gqa=group_size > 1)
+    elif not needs_weights:
+        added, _factors = masks.prepared(attention_mask, query, n_keys, group_size)
+        grouped_query = query.reshape(n_packs, -1, group_size * n_queries, width)
+        mixed = scaled_dot_product_attention(grouped_query, key, value, added, scale=scale)
     else:
-        added, _factors = masks.grouped(attention_mask, query, n_keys, groups)
-        mixed = fused(query.reshape(packs, -1, groups * queries, width), key, value, added, scale=scale)
-    return mixed.reshape(packs, heads, queries, -1).transpose(1, 2).contiguous(), None
+        by_head = (n_packs, n_heads, n_queries, n_keys)
+        by_group = (n_packs, -1, group_size * n_queries, n_keys)
+        query = query.float()  # the fused kernels also do their sums in float32
+        added, factors = masks.prepared(attention_mask, query, n_keys, group_size)
+        products = query.reshape(n_packs, -1, group_size * n_queries, width) @ key.float().transpose(2, 3)
+        if softcap:
+            scores = softcap * (products * (scale / softcap)).tanh() + added
+        else:
+            scores = torch.add(added, products, alpha=scale)
+        del products  # as large as the weights
+        weights = _softmax(attention.edited("attn_scores", layer, scores.view(by_head)), s_aux)
+        if factors is not None:
+            weights = (weights.reshape(by_group) * factors).view(by_head)
+        weights = attention.edited("pattern", layer, weights)
+        mixed = (weights.reshape(by_group) @ value.float()).to(value.dtype)
+    return mixed.reshape(n_packs, n_heads, n_queries, -1).transpose(1, 2).contiguous(), None
+
+
+def _softmax(
+    scores: Float[Tensor, "pack head query key"], sinks: Tensor | None
+) -> Float[Tensor, "pack head query key"]:
+    """A head's sink takes its share of the weight, and has no value to give."""
+    if sinks is None:
+        return scores.softmax(dim=-1)
+    n_packs, _, n_queries, _ = scores.shape
+    sink_scores = sinks.view(1, -1, 1, 1).expand(n_packs, -1, n_queries, 1)
+    return torch.cat([scores, sink_scores], dim=-1).softmax(dim=-1)[..., :-1]
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from anchor_lens.errors import AnchorLensError, UndefinedError, first_cause
-from anchor_lens.model.adapters import Adapter, Finished, finish
+from anchor_lens.model.engine.adapters import Adapter
+from anchor_lens.model.engine.call import calling
+from anchor_lens.model.engine.checked_model import CheckedModel
 from anchor_lens.model.memory import is_out_of_memory
 
 _REMEDY = "load the model without the quantisation or kernel that it comes from"
@@ -38,38 +40,45 @@ def unbroken_gradients(adapter: Adapter) -> Iterator[None]:
 
 
 def attention_attribution(
-    adapter: Adapter,
+    model: CheckedModel,
     ids: Sequence[int],
     site: str,
     layer: int,
     position: int,
     loss: Callable[[Tensor], Tensor],
 ) -> Float[Tensor, "layer head query key"]:
-    """A ⊙ ∂L/∂A in layers 0 to `layer`, where L is `loss` of the activation at `site`.
+    """Return A ⊙ ∂L/∂A in layers 0 to `layer`. A is the attention weights, and L is `loss` of the activation at `site`.
 
-    The weights' own gradients are neither computed nor changed.
+    The gradients of the model's parameters are neither computed nor changed.
     """
-    if not adapter.layers_with("pattern", range(layer + 1)):
+    attending_layers = model.adapter.layers_with("pattern", range(layer + 1))
+    if not attending_layers:
         raise UndefinedError(f"This model has no attention up to layer {layer}.")
     patterns: list[Tensor] = []
     readout: list[Tensor] = []
 
     def keep(into: list[Tensor], x: Tensor) -> Tensor:
+        # With frozen weights, the graph has to begin here.
         into.append(x if x.requires_grad else x.detach().requires_grad_())
         return into[-1]
 
+    with calling(model, keeps_graph=True) as call:
+        call.hold(unbroken_gradients(model.adapter))
+        for attending_layer in attending_layers:
+            call.edit("pattern", attending_layer, partial(keep, patterns))
+        call.edit(site, layer, partial(keep, readout))
+        call.stop_after(layer)
+        call.run(torch.tensor([ids]))
     with torch.enable_grad():
-        with ExitStack() as stack, adapter.evaluating(), unbroken_gradients(adapter), suppress(Finished):
-            for earlier in adapter.layers_with("pattern", range(layer + 1)):
-                stack.enter_context(adapter.editing("pattern", earlier, partial(keep, patterns)))
-            stack.enter_context(adapter.editing(site, layer, partial(keep, readout)))
-            stack.enter_context(adapter.editing("resid_post", layer, finish))
-            adapter.forward(torch.tensor([ids], device=adapter.device))
         value = loss(readout[0][0, position].flatten().cpu().double())
         if not value.requires_grad:
             raise AnchorLensError("The loss has no gradient; compute it from the vector with torch's own operations.")
         gradients = _gradients(value, patterns)
-    return torch.stack([(a.detach().float() * g.float())[0].cpu() for a, g in zip(patterns, gradients, strict=True)])
+    products = [
+        (pattern.detach().float() * gradient.float())[0].cpu()
+        for pattern, gradient in zip(patterns, gradients, strict=True)
+    ]
+    return torch.stack(products)
 
 
 def _gradients(value: Tensor, patterns: Sequence[Tensor]) -> list[Tensor]:

@@ -15,8 +15,8 @@ import pandas as pd
 
 from anchor_lens.data.readers.table_reader import half_written
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
+from anchor_lens.results.frames import concatenate
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, one_run
-from anchor_lens.results.tables import concatenate
 from anchor_lens.retention.logs.log_records import (
     LogReader,
     Record,

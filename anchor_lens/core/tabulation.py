@@ -9,14 +9,14 @@ import pandas as pd
 from jaxtyping import Float
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.claims import (
+from anchor_lens.core.claims import (
     groups_claim,
     information_claim,
     only_where_testable,
     tokens_claim,
     truth_claim,
 )
-from anchor_lens.analyses.pathways.cohort import (
+from anchor_lens.core.cohort import (
     Cohort,
     by_pathway,
     curve,
@@ -26,137 +26,170 @@ from anchor_lens.analyses.pathways.cohort import (
     flips,
     pathway_gaps,
 )
-from anchor_lens.analyses.pathways.information import Information
-from anchor_lens.analyses.pathways.layer_probes import (
+from anchor_lens.core.cuts import KNOCKOUT, Cut
+from anchor_lens.core.description import describe_answers
+from anchor_lens.core.information import Information
+from anchor_lens.core.layer_probes import (
     OTHER_STRENGTHS,
+    CutScores,
+    Paired,
     Scores,
     beats_chance,
     paired_excess,
     probe_quality,
     surface_features,
 )
-from anchor_lens.analyses.pathways.random_control import missing_reason
-from anchor_lens.analyses.pathways.refusals import describe_choice
-from anchor_lens.analyses.pathways.shards import Measured, describe_answers
+from anchor_lens.core.random_control import missing_reason
+from anchor_lens.core.refusals import describe_choice
+from anchor_lens.core.shards import Measured, missing_span
 from anchor_lens.data.spans import span
 from anchor_lens.errors import argument
 from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.frames import concatenate, labelled
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.tables import Results, concatenate, labelled
+from anchor_lens.results.tables import Results
 from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
+
+_PERMUTATIONS = 100
 
 
 def tabulate(
-    measured: Measured,
-    cohort: Cohort,
-    scores: Scores,
-    refusals: dict[str, ndarray],
-    probing: ProbeSettings,
+    measured: Measured, cohort: Cohort, scores: Scores, refusals: dict[str, ndarray], probing: ProbeSettings
 ) -> Results:
-    described = describe_answers(measured)
     settings = measured.settings
+    described = describe_answers(measured)
+    outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
+    auc_curves, quality = probe_quality(cohort, scores)
+    gaps = pathway_gaps(cohort, outcomes, "pathways")
+    information = Information.of(cohort, scores.refitted, surface_features(cohort), scores.folds)
+
+    claims = [
+        tokens_claim(cohort, scores.knockout),
+        truth_claim(cohort, scores.knockout, scores.shuffled_excess),
+        groups_claim(cohort, gaps),
+        information_claim(cohort, information),
+    ]
+    is_testable = beats_chance(cohort, scores, quality["auc_low"])
+
+    effects = []
+    curves: list[pd.DataFrame] = []
+    exclusions = []
+    for cut, cut_scores in scores.cuts.items():
+        effects += _cut_effects(cohort, cut, cut_scores)
+        curves += _cut_curves(cohort, cut, cut_scores.logits)
+        exclusions += _cut_exclusions(cohort, cut, cut_scores.logits)
+    curves += outcome_curves(cohort, outcomes)
+    curves += stability_curves(cohort, scores)
+    if information:
+        curves += information.curves()
+    exclusions.append(_refusal_exclusions(cohort, settings, refusals["idk_rate"]))
+
+    headline: dict[str, Any] = dict(quality)
+    notes = list(cautions(cohort, settings, probing, refusals["idk_rate"]))
+    if settings.refusal_choice:
+        notes.append(describe_choice(settings.refusal_choice))
+        headline["refusal_prompt"] = settings.refusal_choice.name
+    for name, values in refusals.items():
+        headline[f"{name}_correct"] = pd.Series(values[cohort.correct]).mean()
+        headline[f"{name}_incorrect"] = pd.Series(values[~cohort.correct]).mean()
+    if scores.rebatched is not None:
+        rates = 100 * flips(cohort.clean, scores.rebatched)
+        curves.append(curve("flip_rate", "rebatched", cohort.layers, cohort.bootstrap.rate(rates)))
+        effects.append(effect_rows(cohort, "rebatched", scores.rebatched))
+        notes.append(_describe_rounding(cohort, np.nanmean(rates, axis=0)))
 
     def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
 
-    outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
-    headline: Mapping[str, Any]
-    (aucs, headline) = probe_quality(cohort, scores)
-    gaps = pathway_gaps(cohort, outcomes, "pathways")
-    refusal_rates = {
-        f"{name}_{grade}": pd.Series(values[rows]).mean()
-        for name, values in refusals.items()
-        for grade, rows in (("correct", cohort.correct), ("incorrect", ~cohort.correct))
-    }
-    per_example = pd.DataFrame({"id": [a.id for a in cohort.answers], "fold": scores.folds, **refusals})
-    effects = (
-        effect_rows(
-            cohort,
-            "random" if cut else "knockout",
-            scores.cut[cut],
-            draw=cut - 1.0 if cut else np.nan,
-            displacement=scores.displacement[cut],
-            attention_removed=scores.attention_removed[cut],
-        )
-        for cut in range(len(scores.cut))
-    )
-    choice = settings.refusal_choice
-    aside = sum(answer.question.id in choice.set_aside for answer in cohort.answers) if choice else 0
-    unasked = int(np.isnan(refusals["idk_rate"]).sum()) - aside if settings.refusal_prompt else 0
-    uncontrolled = {missing_reason(settings.keys): int(np.isnan(scores.cut[1, :, 0]).sum())}
-    exclusions = [
-        exclusion_rows("the random control and its claims", uncontrolled),
-        exclusion_rows(
-            "the I-don't-know rate",
-            {"no reply under the refusal prompt": unasked, "set aside to choose the prompt": aside},
-        ),
-    ]
-    information = Information.of(cohort, scores.refitted, surface_features(cohort), scores.folds)
-    testable = beats_chance(cohort, scores, headline["auc_low"])
-    claims = [
-        tokens_claim(cohort, scores.cut),
-        truth_claim(cohort, scores.cut, scores.shuffled_excess),
-        groups_claim(cohort, gaps),
-        information_claim(cohort, information),
-    ]
-    curves = [
-        *knockout_curves(cohort, scores.cut),
-        *outcome_curves(cohort, outcomes),
-        *stability_curves(cohort, scores),
-        *(information.curves() if information else ()),
-    ]
-    notes = list(cautions(cohort, settings, probing, refusals["idk_rate"]))
-    floor = []
-    if choice:
-        notes.append(describe_choice(choice))
-        headline = {**headline, "refusal_prompt": choice.name}
-    if scores.rebatched is not None:
-        rates = 100 * flips(cohort.clean, scores.rebatched)
-        curves.append(curve("flip_rate", "rebatched", cohort.layers, cohort.bootstrap.rate(rates)))
-        floor = [effect_rows(cohort, "rebatched", scores.rebatched)]
-        by_layer = np.nanmean(rates, axis=0)
-        notes.append(
-            f"In this precision, rounding in other batches alone flips {by_layer.mean():.1f}% of verdicts, and at most "
-            f"{by_layer.max():.1f}% (layer {cohort.layers[by_layer.argmax()]}). The knockout flips "
-            f"{100 * cohort.q_anchored.mean():.1f}%."
-        )
+    per_example = pd.DataFrame({"id": [answer.id for answer in cohort.answers], "fold": scores.folds, **refusals})
     return Results(
-        overview=described.overview.assign(**headline, **refusal_rates),
+        overview=described.overview.assign(**headline),
         answers=described.answers.merge(per_example, on="id", how="left"),
-        effects=table([*effects, *floor]),
-        curves=table([*curves, *aucs]),
-        claims=table(only_where_testable(claim, testable) for claim in claims),
+        effects=table(effects),
+        curves=table([*curves, *auc_curves]),
+        claims=table(only_where_testable(claim, is_testable) for claim in claims),
         gaps=table([gaps]),
         exclusions=concatenate([described.exclusions, table(exclusions)]),
         notes=concatenate([described.notes, table([pd.DataFrame({"note": notes})])]),
     )
 
 
-PERMUTATIONS = 100
+def _cut_effects(cohort: Cohort, cut: Cut, scores: CutScores) -> list[pd.DataFrame]:
+    """A row for each example and layer, under the cut and under each draw of its control."""
+    displacement = scores.displacement
+    removed = scores.attention_removed
+    frames = [
+        effect_rows(
+            cohort,
+            cut.name,
+            scores.logits.cut,
+            draw=np.nan,
+            displacement=displacement.cut,
+            attention_removed=removed.cut,
+        )
+    ]
+    for draw, logits in enumerate(scores.logits.controls):
+        columns = {"displacement": displacement.controls[draw], "attention_removed": removed.controls[draw]}
+        frames.append(effect_rows(cohort, cut.control, logits, draw=float(draw), **columns))
+    return frames
 
 
-def knockout_curves(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> Iterator[pd.DataFrame]:
-    """ΔP by pathway and the flip rates, for the knockout and for the random control."""
-    # The control is split by its own flips: that is the picture which any disturbance draws.
-    for series, after in (("knockout", cut[0]), ("random", cut[1])):
-        for pathway, members in by_pathway(flips(cohort.clean, after) == 1).items():
+def _cut_curves(cohort: Cohort, cut: Cut, logits: Paired) -> Iterator[pd.DataFrame]:
+    """ΔP by pathway and the flip rate, for a cut and for its control, and the difference between the two rates."""
+    for series, after in ((cut.name, logits.cut), (cut.control, logits.controls[0])):
+        # The knockout's control is split by its own flips: that is the picture which any disturbance draws.
+        q_anchored = flips(cohort.clean, after) == 1 if cut.name == KNOCKOUT else cohort.q_anchored
+        for pathway, members in by_pathway(q_anchored).items():
             estimate = cohort.bootstrap.mean(delta_p(cohort.clean, after), members)
             yield curve("delta_p", series, cohort.layers, estimate, pathway)
 
-    flipped = flips(cohort.clean, cut)
-    excess = paired_excess(cohort.clean, cut)
-    for series, values in (("knockout", flipped[0]), ("random", flipped[1:].mean(axis=0))):
-        yield curve("flip_rate", series, cohort.layers, cohort.bootstrap.rate(100 * values, ~np.isnan(excess)))
-    yield curve("flip_rate", "difference", cohort.layers, cohort.bootstrap.mean(100 * excess))
+    excess = paired_excess(cohort.clean, logits)
+    has_control = ~np.isnan(excess)
+    flipped = {
+        cut.name: flips(cohort.clean, logits.cut),
+        cut.control: flips(cohort.clean, logits.controls).mean(axis=0),
+    }
+    for series, values in flipped.items():
+        yield curve("flip_rate", series, cohort.layers, cohort.bootstrap.rate(100 * values, has_control))
+    difference = "difference" if cut.name == KNOCKOUT else f"{cut.name} less its control"
+    yield curve("flip_rate", difference, cohort.layers, cohort.bootstrap.mean(100 * excess))
+
+
+def _cut_exclusions(cohort: Cohort, cut: Cut, logits: Paired) -> list[pd.DataFrame]:
+    """Count the analysed answers that lack the cut's span, and those that have the span but no control."""
+    lacking = filter(None, (missing_span(answer, cut.keys) for answer in cohort.answers))
+    n_uncontrolled = int((np.isnan(logits.controls[0, :, 0]) & ~np.isnan(logits.cut[:, 0])).sum())
+    scope = "the random control and its claims" if cut.name == KNOCKOUT else cut.control
+    return [exclusion_rows(cut.name, lacking), exclusion_rows(scope, {missing_reason(cut.keys): n_uncontrolled})]
+
+
+def _refusal_exclusions(cohort: Cohort, settings: MeasureSettings, idk_rate: Float[ndarray, " row"]) -> pd.DataFrame:
+    set_aside = settings.refusal_choice.set_aside if settings.refusal_choice else ()
+    n_set_aside = sum(answer.question.id in set_aside for answer in cohort.answers)
+    n_silent = int(np.isnan(idk_rate).sum()) - n_set_aside if settings.refusal_prompt else 0
+    counts = {"no reply under the refusal prompt": n_silent, "set aside to choose the prompt": n_set_aside}
+    return exclusion_rows("the I-don't-know rate", counts)
+
+
+def _describe_rounding(cohort: Cohort, flip_rates: Float[ndarray, " layer"]) -> str:
+    return (
+        f"In this precision, rounding in other batches alone flips {flip_rates.mean():.1f}% of verdicts, and at most "
+        f"{flip_rates.max():.1f}% (layer {cohort.layers[flip_rates.argmax()]}). The knockout flips "
+        f"{100 * cohort.q_anchored.mean():.1f}%."
+    )
 
 
 def outcome_curves(cohort: Cohort, outcomes: Mapping[str, ndarray]) -> Iterator[pd.DataFrame]:
-    """Each outcome by pathway, beside the split that the knockout's shifts give when dealt out at random."""
+    """Each outcome's mean by pathway, beside its control.
+
+    A verdict near the boundary flips under any shift. So the control deals the knockout's shifts out to the answers at
+    random, and weighs each answer by its chance of being Q-Anchored then.
+    """
     stream = random_stream(cohort.seed, "shifts")
     shifts = cohort.knocked_out - cohort.clean
     chance = np.zeros_like(shifts)
-    for _ in range(PERMUTATIONS):
-        chance += flips(cohort.clean, cohort.clean + stream.permutation(shifts)) / PERMUTATIONS
+    for _ in range(_PERMUTATIONS):
+        chance += flips(cohort.clean, cohort.clean + stream.permutation(shifts)) / _PERMUTATIONS
 
     for measure, outcome in outcomes.items():
         values = outcome.reshape(len(outcome), -1)

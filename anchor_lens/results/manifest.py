@@ -25,12 +25,16 @@ FORMAT_VERSION = 3
 MANIFEST = "run.json"
 RESULTS = "results"
 WORK = "work"
+FIGURES_FOLDER = "figures"
+REPORT = "report.html"
 MARKERS = (MANIFEST, f"{RESULTS}/{MANIFEST}", f"{WORK}/{MANIFEST}")
 """The manifest, its spare copy, and where format 2 has that copy."""
 
 QUESTIONS = "the questions"
 PATHWAYS = "the pathway analysis"
 """The two stages that every finished cell has."""
+QUESTION_IDS = "ids.json"
+"""In the first of those, the ids of the questions in the dataset's order."""
 
 _LIBRARIES = ("anchor-lens", "torch", "transformers", "transformer-lens", "numpy", "scipy", "pandas")
 
@@ -95,6 +99,11 @@ class Cell(BaseModel):
     def stage(self, run_folder: Path, name: str) -> Path:
         return run_folder / RESULTS / self.folder / name
 
+    def shard_folders(self, run_folder: Path, count: int, saves: int = 0) -> list[Path]:
+        """Each save of a result has shards of its own, so that a save that is cut short leaves the last one whole."""
+        shards = run_folder / WORK / self.folder / (f"shards-{saves}" if saves else "shards")
+        return [shards / f"{index:05d}" for index in range(count)]
+
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
@@ -126,6 +135,9 @@ class Manifest(BaseModel):
     def mixes_rules(self) -> bool:
         """Version 0.2.0 would add to a folder of 0.1.0, though it found spans by other rules."""
         return self.is_earlier_format and len({versions["anchor-lens"] for versions in self.libraries}) > 1
+
+    def cell(self, model: str, dataset: str) -> Cell | None:
+        return next((cell for cell in self.cells if (cell.model, cell.dataset) == (model, dataset)), None)
 
     def saved_tables(self, run_folder: Path) -> Path:
         return run_folder / RESULTS / f"saved-{self.saves}"

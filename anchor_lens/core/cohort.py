@@ -166,13 +166,13 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
                 if min(sizes.values()) < MIN_GROUP:
                     continue
                 basis = covariates(cohort.clean[rows, column], cohort.relations[rows])
-                found = adjusted_gap(values[rows, column], member[rows], basis, cohort.groups[rows])
-                if found:
-                    records[-1] |= {"gap": found.value, "low": found.low, "high": found.high}
+                adjusted = adjusted_gap(values[rows, column], member[rows], basis, cohort.groups[rows])
+                if adjusted:
+                    records[-1] |= {"gap": adjusted.value, "low": adjusted.low, "high": adjusted.high}
                     tested.append(len(records) - 1)
                     evidence.append(np.zeros(len(rows)))
-                    evidence[-1][rows] = found.contributions
-                    discounts.append(found.understatement)
+                    evidence[-1][rows] = adjusted.contributions
+                    discounts.append(adjusted.understatement)
 
     gaps = pd.DataFrame(records).assign(p_value=np.nan)
     if tested:

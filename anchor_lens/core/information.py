@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.special import ndtr, ndtri
 
-from anchor_lens.analyses.pathways.cohort import Cohort, curve
+from anchor_lens.core.cohort import Cohort, curve
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.extraction.words import fold
 from anchor_lens.probes.crossfit import MIN_CLASS, cross_fit, out_of_fold
@@ -34,17 +34,18 @@ def first_letters(answers: Sequence[Answer]) -> Bool[ndarray, " row"]:
 
 def refit(
     clean: Float[ndarray, "row feature"],
-    cuts: Sequence[ndarray],
+    knocked_out: ndarray,
+    under_control: ndarray,
     labels: Bool[ndarray, "row 2"],
     folds: Int[ndarray, " row"],
     settings: ProbeSettings,
     clean_logits: Float[ndarray, " row"],
 ) -> Float[ndarray, "series row"]:
     """Held-out log-odds for each of `SERIES`. All are fitted on the rows with a random cut, and NaN elsewhere."""
-    rows = ~np.isnan(cuts[1][:, 0])
+    rows = ~np.isnan(under_control[:, 0])
     logits = np.full((len(SERIES), len(folds)), np.nan)
     if _is_testable(labels[rows, 0]) and len(set(folds[rows])) > 1:
-        for features, series in ((cuts[1][rows], [1, 3]), (cuts[0][rows], [2, 4])):
+        for features, series in ((under_control[rows], [1, 3]), (knocked_out[rows], [2, 4])):
             logits[np.ix_(series, rows)] = cross_fit(features, labels[rows], folds[rows], settings).logits(features).T
         logits[0, rows] = (
             clean_logits if rows.all() else out_of_fold(clean[rows], labels[rows, 0], folds[rows], settings)

@@ -74,24 +74,26 @@ class UserFiles:
 
     def named(self, reference: str) -> Any:
         path, name = _split(reference)
-        found = getattr(self._module(path), name, None)
-        if found is None:
+        thing = getattr(self._module(path), name, None)
+        if thing is None:
             raise AnchorLensError(f"{path} has no function {name!r}; name one as {path}:function.")
-        return found
+        return thing
 
     def contents(self, reference: str) -> list[Any]:
         """The thing that is named, or else all that the file defines or configures, without what it only imports."""
         path, name = _split(reference)
         module = self._module(path)
-        own = [value for key, value in vars(module).items() if not key.startswith("_")]
-        defined = [v for v in own if isinstance(v, Hook) or getattr(v, "__module__", None) == module.__name__]
+        public = [value for key, value in vars(module).items() if not key.startswith("_")]
+        defined = [v for v in public if isinstance(v, Hook) or getattr(v, "__module__", None) == module.__name__]
         return [self.named(reference)] if name else defined
 
     def hooks(self, reference: str) -> list[Hook]:
         """A file's configured hooks, and each other one that it defines."""
         configured = [value for value in self.contents(reference) if isinstance(value, Hook)]
         factories = [value for value in self.contents(reference) if isinstance(value, HookFactory)]
-        defined = [own() for own in factories if all(hook.function is not own.function for hook in configured)]
+        defined = [
+            factory() for factory in factories if all(hook.function is not factory.function for hook in configured)
+        ]
         if not configured + defined:
             raise AnchorLensError(f"{_split(reference)[0]} defines no hook; decorate a function with @al.hook(...).")
         return configured + defined
@@ -111,9 +113,11 @@ def _run_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise AnchorLensError(f"There is no readable Python file at {path}.")
     name = "_anchor_lens_user_code"  # so that a file called hooks.py shadows nothing
-    spec = importlib.util.spec_from_loader(name, loader := _UncachedLoader(name, str(path)))
+    loader = _UncachedLoader(name, str(path))
+    spec = importlib.util.spec_from_loader(name, loader)
     assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     try:
         loader.exec_module(module)
     except Exception as error:

@@ -11,10 +11,10 @@ import pandas as pd
 import torch
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.cohort import by_pathway, curve, effect_rows, exclusion_rows, pathway_gaps
-from anchor_lens.analyses.pathways.random_control import TOO_FEW, random_name
-from anchor_lens.analyses.pathways.result import PathwayResult
-from anchor_lens.analyses.pathways.tabulation import outcome_curves
+from anchor_lens.core.cohort import by_pathway, curve, effect_rows, exclusion_rows, pathway_gaps
+from anchor_lens.core.random_control import TOO_FEW
+from anchor_lens.core.result import PathwayResult
+from anchor_lens.core.tabulation import outcome_curves
 from anchor_lens.data.answers import Answer
 from anchor_lens.data.questions import UNSAMPLED
 from anchor_lens.errors import AnchorLensError
@@ -22,7 +22,8 @@ from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks.hook import describe_value
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.charts import OTHER_CAPTIONS, PATHWAY_CHARTS, Chart, chart_rows, check_measure
-from anchor_lens.results.tables import EVERYONE, Results, concatenate, results_for
+from anchor_lens.results.frames import concatenate
+from anchor_lens.results.tables import EVERYONE, Results, results_for
 
 Experiment = Callable[..., Results]
 _TAKEN = {*PATHWAY_CHARTS, *OTHER_CAPTIONS, "pathways", "all", "knockout", "random", "log_popularity"}
@@ -74,7 +75,7 @@ class Findings:
             names: Such as "exact_answer", or "random_0" for those that have a random control.
         """
         for name in names:
-            reason = TOO_FEW if name == random_name(0) else f"no {name}"
+            reason = TOO_FEW if name == "random_0" else f"no {name}"
             self.keep(functools.partial(Answer.named_span, name=name), reason)
 
     def sample(self, limit: int | None) -> None:
@@ -112,7 +113,7 @@ class Findings:
                 examples were measured.
             columns: Further columns, each one number or shaped like `logits`.
         """
-        further = {name: own if np.ndim(own) == 0 else self._by_layer(own) for name, own in columns.items()}
+        further = {name: values if np.ndim(values) == 0 else self._by_layer(values) for name, values in columns.items()}
         if logits is None:
             logits = np.where(np.isnan(next(iter(further.values()), 0.0)), np.nan, self._cohort.clean)
         self._effects.append(effect_rows(self._cohort, condition, self._by_layer(logits), **further))
@@ -141,7 +142,9 @@ class Findings:
         """
         cohort = self._cohort
         values = self._array(values) if axes else self._by_layer(values)
-        if axes and (len(cohort.layers) > 1 or any(len(own) != values.shape[1] for own in axes.values())):
+        if axes and (
+            len(cohort.layers) > 1 or any(len(coordinates) != values.shape[1] for coordinates in axes.values())
+        ):
             raise AnchorLensError("A sweep needs Findings(result.at_layer()), and a coordinate for each of its points.")
         layers = cohort.layers * values.shape[1] if axes else cohort.layers
         for pathway, members in (by_pathway(cohort.q_anchored) if split else {EVERYONE: np.True_}).items():
@@ -236,7 +239,7 @@ def experiment(*, label: str, caption: str = "", **style: Any) -> Callable[[Call
     chart = Chart(label, caption, **style)
 
     def decorate(function: Callable[..., Any]) -> Experiment:
-        name = _own_name(function.__name__)
+        name = _unclaimed(function.__name__)
         signature = inspect.signature(function)
         if len(signature.parameters) < 2:
             raise AnchorLensError(f"Experiment {name!r} must take a lens and the result of pathways().")
@@ -245,13 +248,13 @@ def experiment(*, label: str, caption: str = "", **style: Any) -> Callable[[Call
         def run(*args: Any, **kwargs: Any) -> Results:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
-            (_, lens), (_, result), *own = bound.arguments.items()
+            (_, lens), (_, result), *arguments = bound.arguments.items()
             check_subject(name, lens, result)
             source_hash = None if function.__module__.startswith("anchor_lens.") else fingerprint(function)
             findings = _as_findings(name, function(*args, **kwargs), result)
             for curves in findings._curves:
-                _own_name(curves["measure"].iloc[0])
-            findings.arguments = dict(own) | findings.arguments
+                _unclaimed(curves["measure"].iloc[0])
+            findings.arguments = dict(arguments) | findings.arguments
             findings._charts = {name: chart} | findings._charts
             return findings._results(name, source_hash)
 
@@ -272,7 +275,8 @@ def check_subject(name: str, lens: Lens, result: object) -> None:
     result.probes._signature.check(lens)
 
 
-def _own_name(name: str) -> str:
+def _unclaimed(name: str) -> str:
+    """Return the name, unless a built-in analysis has it."""
     if check_measure(name).lower() in _TAKEN:
         raise AnchorLensError(
             f"The name {name!r} belongs to a built-in analysis, so their results would mix; rename it."
@@ -284,7 +288,9 @@ def _as_findings(name: str, returned: Any, result: PathwayResult) -> Findings:
     if isinstance(returned, Findings):
         return returned
     findings = Findings(result)
-    several = {str(key): own for key, own in returned.items()} if isinstance(returned, Mapping) else {name: returned}
+    several = (
+        {str(key): values for key, values in returned.items()} if isinstance(returned, Mapping) else {name: returned}
+    )
     for series, values in several.items():
         if isinstance(returned, Mapping):
             findings.add_rows(f"{name}: {series}", value=values)

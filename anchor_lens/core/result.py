@@ -8,22 +8,23 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.cohort import Cohort, delta_p, flips
-from anchor_lens.analyses.pathways.measurements import cut_names
-from anchor_lens.analyses.pathways.random_control import INSERTED, random_span, with_unrelated
-from anchor_lens.analyses.pathways.shards import Measured
+from anchor_lens.core.cohort import Cohort, delta_p, flips
+from anchor_lens.core.random_control import INSERTED, random_span, with_unrelated
+from anchor_lens.core.shards import CLEAN, Measured
+from anchor_lens.core.storage import write_pathways, write_shard
 from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.prompts import as_record
 from anchor_lens.data.spans import Example
-from anchor_lens.display import track
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import is_knockout, knockout
 from anchor_lens.hooks.hook import AnyHook, Hook, bind_hooks
-from anchor_lens.model.generation import shard_examples
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.probes.probe import UNSAID, ProbeSettings
+from anchor_lens.progress import track
+from anchor_lens.results.saving import AnalysisToSave, ToSave, Write
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.tables import Results
+from anchor_lens.results.tables import Results, tables_of
 from anchor_lens.rules import Rules, as_methods
 from anchor_lens.stats.bootstrap import random_stream
 
@@ -89,13 +90,37 @@ class PathwayResult(Results):
         Returns:
             A vector for each of `examples` and `layers`. An example without a random control has NaN under that cut.
         """
-        cuts = cut_names(self.settings)
-        if cut is not None and cut not in cuts:
-            raise AnchorLensError(
-                f"There is no cut {cut!r}; choose from {', '.join(cuts)}, or none for the clean pass."
-            )
         measured = self._measured()
-        return np.stack([measured.read(cut or "clean", measured.layers.index(layer)) for layer in self.layers], axis=1)
+        names = [name for each in measured.cuts for name in (each.name, *each.draw_names)]
+        if cut is not None and cut not in names:
+            raise AnchorLensError(
+                f"There is no cut {cut!r}; choose from {', '.join(names)}, or none for the clean pass."
+            )
+        return np.stack([measured.read(cut or CLEAN, measured.layers.index(layer)) for layer in self.layers], axis=1)
+
+    def _to_save(self) -> ToSave:
+        made_by = self.examples.methods
+        settings: dict[str, object] = {
+            name: made_by[name] for name in ("question_extractor", "answer_extractor") if name in made_by
+        }
+        if "prompt" in made_by:
+            settings["prompt"] = as_record(made_by["prompt"])
+        grader = {"grader": made_by["grader"]} if "grader" in made_by else {}
+        analysis = AnalysisToSave(
+            self.examples.model,
+            self.examples.dataset,
+            self._rules,
+            recorded={"settings": settings | as_record(self.settings), "analysis": grader | self._probe_record},
+            write=partial(write_pathways, self),
+            shards=self._shards_to_save,
+        )
+        return ToSave(tables_of(self), [analysis])
+
+    def _shards_to_save(self) -> tuple[Sequence[str], list[Write]]:
+        measured = self._measured()
+        ids = measured.ids or [*(answer.id for answer in measured.given), *measured.given.excluded]
+        indices = [measured.layers.index(layer) for layer in self.layers]
+        return ids, [partial(write_shard, shard.at_layers(indices)) for shard in measured.shards]
 
     def _methods(self) -> dict[str, object]:
         settings = {
@@ -112,7 +137,9 @@ class PathwayResult(Results):
         Returns:
             A result with that one layer. Its tables stay whole.
         """
-        probes = self.probes._at(layer := self._later_layer if layer is None else layer)
+        if layer is None:
+            layer = self._later_layer
+        probes = self.probes._at(layer)
         features = self._features and partial(_one_layer, self._features, self.layers.index(layer))
         return replace(
             self, probes=probes, _cohort=self._cohort.at_layer(layer), _later_layer=layer, _features=features
@@ -143,11 +170,15 @@ class PathwayResult(Results):
             The log-odds, shaped like `clean`, with NaN in the rows of the examples that were not given.
         """
         chosen = list(self.examples if examples is None else examples)
-        logits = np.full(self.clean.shape, np.nan)
         bound = bind_hooks(hooks, chosen)
-        for shard in track(shard_examples(chosen), "Probing", "shard"):
-            activations = lens.read(shard, self.settings.site, self.settings.at, layers=self.layers, hooks=bound)
-            logits[self.rows(shard)] = self.probes.logits(activations, shard).numpy()
+
+        def judge(batch: list[Answer]) -> ndarray:
+            activations = lens.read(batch, self.settings.site, self.settings.at, layers=self.layers, hooks=bound)
+            return self.probes.logits(activations, batch).numpy()
+
+        logits = np.full(self.clean.shape, np.nan)
+        if chosen:
+            logits[self.rows(chosen)] = lens.runner.map_batches(judge, chosen, "Probing")
         return logits
 
     def control_logits(
@@ -168,15 +199,21 @@ class PathwayResult(Results):
         """
         if not (isinstance(cut, Hook) and is_knockout(cut)):
             raise AnchorLensError("A random control is matched to a cut from al.hooks.knockout, which this is not.")
-        chosen = list(self.examples if examples is None else examples)
         keys = cut.arguments["keys"]
-        same = [knockout(**{**cut.arguments, "keys": INSERTED}, layers=cut.layers)]
-        spans = (random_span(own, keys, lens.tokenizer, self.settings.seed) for own in chosen)
-        drawn = [own.with_spans(**{INSERTED: at}) for own, at in zip(chosen, spans, strict=True) if at]
-        how = keys, lens.tokenizer, lens.context_length, self.settings.seed
-        longer = [edited for own in chosen if (edited := with_unrelated(own, *how))]
-        moved = self.clean + self.logits(lens, longer, same) - self.logits(lens, longer)
-        return np.where(np.isnan(moved), self.logits(lens, drawn, same), moved)
+        seed = self.settings.seed
+        drawn = []
+        lengthened = []
+        for example in self.examples if examples is None else examples:
+            positions = random_span(example, keys, lens.tokenizer, seed)
+            if positions:
+                drawn.append(example.with_spans(**{INSERTED: positions}))
+            longer = with_unrelated(example, keys, lens.tokenizer, lens.context_length, seed)
+            if longer:
+                lengthened.append(longer)
+        control = [knockout(**{**cut.arguments, "keys": INSERTED}, layers=cut.layers)]
+        # The inserted tokens change the logits by being there. Only what cutting them changes is the control.
+        moved = self.clean + self.logits(lens, lengthened, control) - self.logits(lens, lengthened)
+        return np.where(np.isnan(moved), self.logits(lens, drawn, control), moved)
 
     def sweep(
         self, lens: Lens, examples: Iterable[Answer], interventions: Sequence[Iterable[AnyHook]]
@@ -191,14 +228,14 @@ class PathwayResult(Results):
         Returns:
             The log-odds under each intervention, with NaN in the rows of the examples that were not given.
         """
-        one = self.at_layer()
+        one_layer = self.at_layer()
         chosen = list(examples)
         bound = [bind_hooks(hooks, chosen) for hooks in interventions]
         logits = np.full((len(self.examples), len(bound)), np.nan)
         for cached, batch in lens.sweep(chosen):
-            one.logits(cached, batch)  # the streams that each intervention starts from
-            for column, hooks in enumerate(track(bound, "Intervening", "pass")):
-                logits[self.rows(batch), column] = one.logits(cached, batch, hooks)[self.rows(batch), 0]
+            one_layer.logits(cached, batch)  # the streams that each intervention starts from
+            for column, hooks in enumerate(track(bound, "Intervening", "passes")):
+                logits[self.rows(batch), column] = one_layer.logits(cached, batch, hooks)[self.rows(batch), 0]
         return logits
 
     def delta_p(self, logits: Float[ndarray, "example column"]) -> Float[ndarray, "example column"]:

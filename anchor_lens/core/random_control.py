@@ -23,10 +23,6 @@ _UNRELATED = (
 )
 
 
-def random_name(draw: int) -> str:
-    return f"random_{draw}"
-
-
 def control_pool(example: Example, keys: Span | str, tokenizer: Any) -> list[int]:
     """List the tokens from which a random control is drawn.
 
@@ -48,26 +44,34 @@ def control_pool(example: Example, keys: Span | str, tokenizer: Any) -> list[int
 
     special = set(tokenizer.all_special_ids)
     cut = set(span(keys).positions(example))
-    lead = [at for at in example.spans.get("answer", ()) if at < min(example.spans.get("exact_answer", ()), default=0)]
-    fields = [list(example.spans.get(name, ())) for name in _FIELDS]
-    parts: list[Iterable[int]] = [own for own in (*fields, lead) if not cut.isdisjoint(own)]
-    others = {at for own in parts or [span("question").positions(example)] for at in own} - cut
-    return [at for at in sorted(others) if at > 0 and is_wordlike(example.ids[at])]
+    answer_start = min(example.spans.get("exact_answer", ()), default=0)
+    parts = [list(example.spans.get(name, ())) for name in _FIELDS]
+    parts.append([position for position in example.spans.get("answer", ()) if position < answer_start])
+    parts_with_keys: list[Iterable[int]] = [part for part in parts if not cut.isdisjoint(part)]
+    if not parts_with_keys:
+        parts_with_keys = [span("question").positions(example)]
+    others = {position for part in parts_with_keys for position in part} - cut
+    return [position for position in sorted(others) if position > 0 and is_wordlike(example.ids[position])]
 
 
 def random_span(example: Example, keys: Span | str, tokenizer: Any, seed: int, draw: int = 0) -> Positions:
-    """A draw that depends on the seed and the question alone, not on its batch or shard."""
+    """Draw as many tokens from the control pool as `keys` has.
+
+    The draw depends on the seed and the question, and not on the batch. So the rows of one reply get the same tokens,
+    and share the passes under that control.
+    """
     if span(keys) == span("answer_sentence"):  # scattered words would disturb the passage in another way
         return example.named_span("other_sentence")
     pool = control_pool(example, keys, tokenizer)
     count = len(span(keys).positions(example))
     if len(pool) < count or _is_whole(example, keys):
         return Positions(reason=TOO_FEW)
-    stream = random_stream(seed, "control", example.id, draw)
+    stream = random_stream(seed, "control", example.question.id, draw)
     return Positions(stream.choice(pool, count, replace=False).tolist())
 
 
 def _is_whole(example: Example, keys: Span | str) -> bool:
+    """Whether `keys` names a whole part of the text, such as the passage, and covers all of it."""
     cut = set(span(keys).positions(example))
     named = span(keys).names() & {"prompt", *_FIELDS}
     return any(cut.issuperset(example.spans[name]) for name in named)
@@ -76,21 +80,22 @@ def _is_whole(example: Example, keys: Span | str) -> bool:
 def with_unrelated(
     example: AnyExample, keys: Span | str, tokenizer: Any, room: int, seed: int, draw: int = 0
 ) -> AnyExample | None:
-    """A whole passage or question has no other tokens, so as many unrelated ones are put before it, as `INSERTED`.
+    """Put as many unrelated tokens before a whole passage or question as it has, and name them `INSERTED`.
 
-    The control is then what cutting those changes. None for any other span, and for a text that would outgrow `room`.
+    Such a span has no other tokens to draw from, so its control is what cutting the inserted tokens changes. Returns
+    None for any other span, and for a text that would outgrow `room`.
     """
     cut = span(keys).positions(example)
     if not _is_whole(example, keys) or len(example.ids) + len(cut) > room:
         return None
     words = tokenizer(_UNRELATED, add_special_tokens=False, verbose=False)["input_ids"]
-    start = int(random_stream(seed, "control", example.id, draw).integers(len(words)))
+    start = int(random_stream(seed, "control", example.question.id, draw).integers(len(words)))
     longer = edit_tokens(example, {cut[0]: [*islice(cycle(words), start, start + len(cut)), example.ids[cut[0]]]})
     return longer.with_spans(**{INSERTED: range(cut[0], cut[0] + len(cut))})
 
 
 def missing_reason(keys: Span | str) -> str:
-    """Why an example has no control."""
+    """Say why an example may have no control for this span."""
     if span(keys) == span("answer_sentence"):
         return "the context has no other sentence"
     if span(keys).names() <= {"exact_question", "subject", "property"}:

@@ -5,12 +5,12 @@ import pandas as pd
 from jaxtyping import Bool, Float
 from numpy import ndarray
 
-from anchor_lens.analyses.pathways.cohort import (
+from anchor_lens.core.cohort import (
     Cohort,
     flips,
 )
-from anchor_lens.analyses.pathways.information import Information
-from anchor_lens.analyses.pathways.layer_probes import paired_excess
+from anchor_lens.core.information import Information
+from anchor_lens.core.layer_probes import Paired, paired_excess
 from anchor_lens.results.summary import WORTH
 from anchor_lens.results.tables import EVERYONE
 from anchor_lens.stats.bootstrap import MIN_GROUP
@@ -22,21 +22,19 @@ _ONE_SIDED = 1.645
 """How far a one-sided 95% bound lies from its estimate, in standard errors."""
 
 
-def tokens_claim(cohort: Cohort, cut: Float[ndarray, "cut row layer"]) -> pd.DataFrame:
+def tokens_claim(cohort: Cohort, cut: Paired) -> pd.DataFrame:
     """The knockout flips more verdicts than a random one does, on the same questions."""
     excess = paired_excess(cohort.clean, cut)
     paired = ~np.isnan(excess[:, 0])
     if paired.sum() < MIN_GROUP:
         return _untestable("tokens", cohort, int(paired.sum()))
-    rates = 100 * flips(cohort.clean, cut)[:, paired].mean(axis=1)
+    rates = 100 * flips(cohort.clean, np.concatenate([cut.cut[None], cut.controls]))[:, paired].mean(axis=1)
     pvalues = sign_flip_pvalues(excess[paired], cohort.groups[paired], cohort.seed)
     random = rates[1:].mean(axis=0)
     return _rows("tokens", cohort, rates[0], random, pvalues, rates[0] - random, _error(cohort, excess))
 
 
-def truth_claim(
-    cohort: Cohort, cut: Float[ndarray, "cut row layer"], shuffled_excess: Float[ndarray, "shuffle layer"]
-) -> pd.DataFrame:
+def truth_claim(cohort: Cohort, cut: Paired, shuffled_excess: Float[ndarray, "shuffle layer"]) -> pd.DataFrame:
     """That excess is larger than probes fitted to shuffled labels reach at any layer."""
     excess = paired_excess(cohort.clean, cut)
     paired = ~np.isnan(excess[:, 0])

@@ -1,1 +1,0 @@
-"""The pathway analysis: measure, probe, split by the knockout, and test the split."""
