@@ -1,4 +1,4 @@
-"""Which source gives each exact span: the file, the dataset's subject, or an extractor.
+"""Choose the source of each exact span: the question file, the dataset's subject, or an extractor.
 
 Nothing here reads a gold answer, so right and wrong answers get their spans in the same way.
 """
@@ -23,6 +23,7 @@ from anchor_lens.errors import AnchorLensError
 QuestionExtractor = Callable[[str], Sequence[CharRange | str] | str | None]
 """A function from a question's text to its key pieces, as strings or as ranges of characters."""
 AnswerExtractor = Callable[[str, str], CharRange | str | None]
+"""A function from a question's text and its answer's text to the answer's key piece."""
 
 
 @dataclass(frozen=True)
@@ -50,80 +51,115 @@ class Extractors:
     answer: AnswerExtractor = key_phrase
 
     def _names(self) -> dict[str, str]:
-        """What each is called, with `rule` for the default."""
-        return {role: "rule" if own is getattr(Extractors, role) else name_of(own) for role, own in vars(self).items()}
+        """Return the name of each role's extractor. A default extractor is called `rule`."""
+        names = {}
+        for role, extractor in vars(self).items():
+            is_default = extractor is getattr(Extractors, role)
+            names[role] = "rule" if is_default else name_of(extractor)
+        return names
 
 
 def locate_in_question(question: Question, extractors: Extractors) -> dict[str, tuple[list[CharRange], str]]:
-    """Each span's ranges in the stripped question, and the reason to give if there are none."""
+    """Locate the subject, the property and the exact question in the question's stripped text.
+
+    Each span's name maps to its ranges, and to the reason to report if there are no ranges.
+    """
     text = question.text.strip()
     subject = find_subject(text, question.subject) if question.subject else None
     no_subject = "the subject is not in the question" if question.subject else "the question names no subject"
     relation_words = find_property(text, question.relation, subject) if question.relation else []
 
     if question.exact_question:
-        exact = _ranges(text, question.exact_question), "the given span is not in the question"
+        exact_ranges = _ranges(text, question.exact_question)
+        no_exact_ranges = "the given span is not in the question"
     elif question.subject:
-        exact = [subject, *relation_words] if subject else [], no_subject
+        exact_ranges = [subject, *relation_words] if subject else []
+        no_exact_ranges = no_subject
     else:
-        exact = _ranges(text, extractors.question(text) or ()), "the extractor found nothing in the question"
+        exact_ranges = _ranges(text, extractors.question(text) or ())
+        no_exact_ranges = "the extractor found nothing in the question"
     return {
         "subject": ([subject] if subject else [], no_subject),
         "property": (relation_words, "the relation's words are not in the question"),
-        "exact_question": exact,
+        "exact_question": (exact_ranges, no_exact_ranges),
     }
 
 
 def locate_in_answer(question: Question, text: str, extractors: Extractors) -> tuple[CharRange | None, str]:
-    """The exact answer's range in `text`, and the reason to give if there is none."""
+    """Return the exact answer's range in the reply `text`, and the reason to report if the range is None."""
     if not text:
         return None, "the answer is empty"
+    piece, reason = _answer_piece(question, text, extractors)
+    if not piece:
+        return None, reason
+    ranges = _ranges(text, [piece])
+    return (ranges[0] if ranges else None), reason
+
+
+def _answer_piece(question: Question, text: str, extractors: Extractors) -> tuple[CharRange | str | None, str]:
+    """Take the exact answer from the question file, else from the chosen option, else from the extractor."""
     if question.exact_answer and question.prediction is not None:
-        piece: CharRange | str | None = question.exact_answer
-        reason = "the given span is not in the answer"
-    elif chosen := question.choices and chosen_option(text, question.choices):
-        piece = chosen[1]
-        reason = "the answer chooses no option"
-    else:
-        piece = extractors.answer(question.text, text)
-        reason = "the extractor found nothing in the answer"
-    return next(iter(_ranges(text, [piece] if piece else [])), None), reason
+        return question.exact_answer, "the given span is not in the answer"
+    if question.choices:
+        chosen = chosen_option(text, question.choices)
+        if chosen:
+            _, span = chosen
+            return span, "the answer chooses no option"
+    return extractors.answer(question.text, text), "the extractor found nothing in the answer"
 
 
 def restates_subject(question: Question, reply: str) -> bool:
-    """Whether `reply` repeats the subject, or the question's longest key phrase if it names none."""
-    text = question.text
-    subject = question.subject or max((text[start:end] for start, end in question_keywords(text)), key=len, default="")
+    """Whether `reply` repeats the question's subject. A question with no subject uses its longest keyword."""
+    subject = question.subject
+    if not subject:
+        keywords = [question.text[start:end] for start, end in question_keywords(question.text)]
+        subject = max(keywords, key=len, default="")
     return bool(occurrences(reply, subject))
 
 
 def sentences_beside(question: Question, answer: str) -> tuple[CharRange | None, CharRange | None]:
-    """In the stripped context, the sentence that holds `answer`, and the one without it that is nearest in length.
+    """Return two ranges of the question's stripped context: a sentence that holds `answer`, and a control sentence.
 
-    Of several that hold it, the one that shares most words with the question is taken.
+    Of several sentences that hold the answer, take the one that shares most words with the question. The control is the
+    sentence without the answer that is nearest to it in length.
     """
     context = (question.context or "").strip()
-    asked = {stem(word) for word in words(question.text)}
-    holds = {place: bool(occurrences(context[slice(*place)], answer)) for place in sentences(context)}
-
-    def shared(place: CharRange) -> int:
-        return len(asked & {stem(word) for word in words(context[slice(*place)]) if word.key not in FUNCTION_WORDS})
-
-    own = max(filter(holds.get, holds), key=shared, default=None)
-    if own is None:
+    question_stems = {stem(word) for word in words(question.text)}
+    with_answer = []
+    without_answer = []
+    for start, end in sentences(context):
+        if occurrences(context[start:end], answer):
+            with_answer.append((start, end))
+        else:
+            without_answer.append((start, end))
+    if not with_answer:
         return None, None
-    others = (place for place, found in holds.items() if not found)
-    return own, min(others, key=lambda place: abs(place[1] - place[0] - own[1] + own[0]), default=None)
+
+    def shared_word_count(sentence: CharRange) -> int:
+        start, end = sentence
+        return len(
+            question_stems & {stem(word) for word in words(context[start:end]) if word.key not in FUNCTION_WORDS}
+        )
+
+    def length(sentence: CharRange) -> int:
+        start, end = sentence
+        return end - start
+
+    answer_sentence = max(with_answer, key=shared_word_count)
+    control = min(without_answer, key=lambda sentence: abs(length(sentence) - length(answer_sentence)), default=None)
+    return answer_sentence, control
 
 
 def _ranges(text: str, pieces: Sequence[CharRange | str] | str) -> list[CharRange]:
-    """The range of every piece, or nothing if one is missing: half a span would mislead."""
+    """Return the range of every piece in `text`. Return none if a piece is missing, since half a span would mislead."""
+    if isinstance(pieces, str):
+        pieces = [pieces]
     ranges = []
-    for piece in [pieces] if isinstance(pieces, str) else pieces:
-        found = find_subject(text, piece) if isinstance(piece, str) else piece
-        if found is None:
+    for piece in pieces:
+        span = find_subject(text, piece) if isinstance(piece, str) else piece
+        if span is None:
             return []
-        if not (isinstance(found, tuple | list) and len(found) == 2 and 0 <= found[0] < found[1] <= len(text)):
+        if not (isinstance(span, tuple | list) and len(span) == 2 and 0 <= span[0] < span[1] <= len(text)):
             raise AnchorLensError(f"The extractor returned {piece!r}, which is no range within {text!r}.")
-        ranges.append((found[0], found[1]))
+        ranges.append((span[0], span[1]))
     return ranges

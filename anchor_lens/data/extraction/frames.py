@@ -1,4 +1,7 @@
-"""The subject of a question where capitals do not mark it: what is left once the words that ask are set aside."""
+"""Find the subject of a question in which no capitals mark it, as in "who wrote gone with the wind".
+
+A frame is a regular expression for one common way of asking, such as "who wrote X". The subject is what fills the gap.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +10,9 @@ from anchor_lens.data.extraction.words import AUXILIARIES, PREPOSITIONS, QUESTIO
 
 
 def _one_of(choices: str | Iterable[str]) -> str:
-    return f"(?:(?:{'|'.join(choices.split() if isinstance(choices, str) else sorted(choices))}) )"
+    """Return a pattern for any one of the words in `choices`, followed by a space."""
+    alternatives = choices.split() if isinstance(choices, str) else sorted(choices)
+    return f"(?:(?:{'|'.join(alternatives)}) )"
 
 
 # The patterns read a question's words, each followed by one space.
@@ -36,49 +41,57 @@ _GENUS = _one_of("song movie film show series book novel play album poem term ph
 _PART_OF = rf"(?:(?:the )?(?:\S+ )??{_PART}(?:\d+ )?(?:of|for|in|on|to) )?"
 _THE_GENUS = rf"(?:the (?:tv |last |\d+ )?{_GENUS}(?!of |is ))?"
 _INSTALMENT = r"(?:(?:season|episode) \S+ )*"
-# The subject is X where it may be a title. Elsewhere it is N: it needs no "the", and many words would be a clause.
-_X = rf"{_PART_OF}{_THE_GENUS}(?P<subject>(?:\S+ )+?)(?<!\bthe ){_INSTALMENT}"
-_N = rf"{_PART_OF}{_THE_GENUS}(?:the )?(?:most |last )?(?P<subject>(?:\S+ ){{1,7}}?)(?<!\bthe ){_PREPOSITION}?"
+# A subject that may be a title keeps its "the" and has any length. Any other subject is a noun phrase: it drops its
+# "the" and is short, since many words would be a clause. In the examples, X is a title and N a noun phrase.
+_TITLE = rf"{_PART_OF}{_THE_GENUS}(?P<subject>(?:\S+ )+?)(?<!\bthe ){_INSTALMENT}"
+_NOUN = rf"{_PART_OF}{_THE_GENUS}(?:the )?(?:most |last )?(?P<subject>(?:\S+ ){{1,7}}?)(?<!\bthe ){_PREPOSITION}?"
 _IN = _one_of("in on at during")
 _AFTERTHOUGHT = rf"{_INSTALMENT}(?:(?:this|last) year |in \d{{4}} |in the (?:usa?|uk) )?(?:and (?:what |{_WHEN}).+)?"
 
 # The first frame that fits a whole question tells its subject.
 _FRAMES = (
     # When was X built? When did X come out? When did N join the union?
-    rf"{_WHEN}{_BE}the (?:first|last) time {_N}(?:{_PARTICIPLE}|{_VERB}|{_AUXILIARY}).*",
-    rf"{_ASKS}{_BE}{_X}{_ADVERBS}{_PARTICIPLE}{_PREPOSITION}?",
-    rf"{_ASKS}{_DO}{_X}{_ADVERBS}{_VERB}(?:place |{_PREPOSITION})?",
-    rf"{_ASKS}{_DO}{_N}{_ADVERBS}(?:{_VERB}|{_PARTICIPLE}).*",
-    rf"{_WHEN}{_BE}{_N}{_ADVERBS}(?:{_PARTICIPLE}{_PREPOSITION}|going to ).*",
+    rf"{_WHEN}{_BE}the (?:first|last) time {_NOUN}(?:{_PARTICIPLE}|{_VERB}|{_AUXILIARY}).*",
+    rf"{_ASKS}{_BE}{_TITLE}{_ADVERBS}{_PARTICIPLE}{_PREPOSITION}?",
+    rf"{_ASKS}{_DO}{_TITLE}{_ADVERBS}{_VERB}(?:place |{_PREPOSITION})?",
+    rf"{_ASKS}{_DO}{_NOUN}{_ADVERBS}(?:{_VERB}|{_PARTICIPLE}).*",
+    rf"{_WHEN}{_BE}{_NOUN}{_ADVERBS}(?:{_PARTICIPLE}{_PREPOSITION}|going to ).*",
     # Who played the king in X? What is X made of? Who is the author of X? What is X's job?
-    rf"who (?:{_AUXILIARY}(?:\S+ )?)?{_ACTS}(?:\S+ ){{0,5}}?(?:in|on) (?!{_THE_GENUS}$){_X}",
-    rf"(?:who|what) {_BE}{_X}(?:(?:the|an?) \S+ |{_PARTICIPLE})(?:of|for) ",
-    rf"(?:who|what|which) {_BE}the {_WORD}{{1,5}}{_IN}{_N}",
-    rf"(?:who|what|which) {_BE}the {_WORD}{{1,5}}(?:of|for|in|by) {_X}",
-    rf"(?:who|what) {_BE}{_X}'s {_WORD}{{1,2}}",
+    rf"who (?:{_AUXILIARY}(?:\S+ )?)?{_ACTS}(?:\S+ ){{0,5}}?(?:in|on) (?!{_THE_GENUS}$){_TITLE}",
+    rf"(?:who|what) {_BE}{_TITLE}(?:(?:the|an?) \S+ |{_PARTICIPLE})(?:of|for) ",
+    rf"(?:who|what|which) {_BE}the {_WORD}{{1,5}}{_IN}{_NOUN}",
+    rf"(?:who|what|which) {_BE}the {_WORD}{{1,5}}(?:of|for|in|by) {_TITLE}",
+    rf"(?:who|what) {_BE}{_TITLE}'s {_WORD}{{1,2}}",
     # Who wrote X? Who scored the first goal in N? Who won N?
-    rf"who {_AUXILIARY}?{_MAKES}{_X}",
-    rf"who (?!d[oi]\S+ )(?:\S+ ){{1,7}}?{_IN}(?!\d+ $|a |{_THE_GENUS}$){_N}",
-    rf"(?:(?:who|what) {_BE}(?:{_PARTICIPLE}{_PREPOSITION})?|who {_AUXILIARY}?\S+ {_PREPOSITION}*){_N}",
+    rf"who {_AUXILIARY}?{_MAKES}{_TITLE}",
+    rf"who (?!d[oi]\S+ )(?:\S+ ){{1,7}}?{_IN}(?!\d+ $|a |{_THE_GENUS}$){_NOUN}",
+    rf"(?:(?:who|what) {_BE}(?:{_PARTICIPLE}{_PREPOSITION})?|who {_AUXILIARY}?\S+ {_PREPOSITION}*){_NOUN}",
     # How many seasons of N are there? What genre is X? Which saint spoke at N?
-    rf"how many {_WORD}{{1,2}}(?:{_AUXILIARY}(?:there |{_PARTICIPLE})?)?{_PREPOSITION}{_N}(?:are there )?",
-    rf"{_PREPOSITION}?(?:what|which) {_WORD}{_BE}{_X}",
-    rf"{_ASKS}(?:{_BE}|{_DO}|did they \S+ ){_N}",
-    rf"{_WHICH}{_PREPOSITION}{_N}",
+    rf"how many {_WORD}{{1,2}}(?:{_AUXILIARY}(?:there |{_PARTICIPLE})?)?{_PREPOSITION}{_NOUN}(?:are there )?",
+    rf"{_PREPOSITION}?(?:what|which) {_WORD}{_BE}{_TITLE}",
+    rf"{_ASKS}(?:{_BE}|{_DO}|did they \S+ ){_NOUN}",
+    rf"{_WHICH}{_PREPOSITION}{_NOUN}",
     # As typed into a search box: "cast of X", "X release date".
     rf"(?!.*\b(?:{_AUXILIARY}|{_QUESTION_WORD}))"
-    rf"(?:(?:cast|list|types?|genre|winners?) of )?{_X}(?:(?:cast|release|episode) .*)?",
+    rf"(?:(?:cast|list|types?|genre|winners?) of )?{_TITLE}(?:(?:cast|release|episode) .*)?",
 )
-# No frame is tried on a longer question, which bounds the time.
-_LONGEST = 20
+# No frame is tried on a question of more words, which bounds the time.
+_LONGEST_QUESTION = 20
 
 
-def framed_subject(found: Sequence[Word]) -> Chunk | None:
-    """The "gone with the wind" of "when did gone with the wind come out", or None if no frame fits."""
-    text = "".join(f"{word.key} " for word in found)
-    for frame in _FRAMES if len(found) <= _LONGEST else ():
+def framed_subject(question_words: Sequence[Word]) -> Chunk | None:
+    """Return the subject by the first frame that fits the question, or None if no frame fits.
+
+    The subject of "when did gone with the wind come out" is "gone with the wind".
+    """
+    if len(question_words) > _LONGEST_QUESTION:
+        return None
+    text = "".join(f"{word.key} " for word in question_words)
+    for frame in _FRAMES:
         match = re.fullmatch(frame + _AFTERTHOUGHT, text)
         if match:
-            first, after = (text.count(" ", 0, offset) for offset in match.span("subject"))
+            # Each word ends in a space, so the spaces before an offset count the words before it.
+            first = text.count(" ", 0, match.start("subject"))
+            after = text.count(" ", 0, match.end("subject"))
             return Chunk("name", first, after - 1)
     return None

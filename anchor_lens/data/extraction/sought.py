@@ -1,4 +1,4 @@
-"""What a question tells of its answer: which words are no news, and what sort of thing is wanted."""
+"""Read a question for clues to its answer: the sort of thing that is wanted, and which words would be nothing new."""
 
 import re
 from typing import Literal
@@ -41,7 +41,8 @@ _SYNONYMS = [
         "uk": "united kingdom",
     }.items()
 ]
-_MEMBERS = {
+# For focus words that have few possible answers, the usual ones.
+_USUAL_ANSWERS = {
     "color colour": word_set(
         "black blue brown gold green grey gray orange pink purple red silver violet white yellow crimson maroon"
     ),
@@ -80,47 +81,66 @@ _FOCUS = re.compile(
 
 
 def root(key: str) -> str:
-    """Enough to see "directed" in "director"."""
+    """Return a word without its inflection or its "-er" or "-or": "directed" and "director" both give "direct"."""
     return re.sub(r"(?<=....)[eo]r$|(?<=...)(?:ing|ed|es|e|s)$", "", key)
 
 
 class Sought:
-    """A question, read for what its answer will look like."""
+    """What a question says about the answer that it seeks."""
 
     def __init__(self, question: str) -> None:
-        asked = Passage(question)
-        keys = [word.key for word in asked.words]
+        passage = Passage(question)
+        keys = [word.key for word in passage.words]
         # Of several sentences, the last that opens with a question word does the asking.
-        start = max(
-            (at for at, key in enumerate(keys) if key in QUESTION_WORDS and asked.opens_sentence[at]), default=0
-        )
-        self.text = text = " ".join(keys[start:])
-        match = _FOCUS.search(text)
-        focus = set((match[1] or match[2]).split() if match else ()) - {"different"}
-        self.sort = next(sort for sort, pattern in _SORTS.items() if re.search(pattern, text))
+        openings = [index for index, key in enumerate(keys) if key in QUESTION_WORDS and passage.opens_sentence[index]]
+        self.text = " ".join(keys[max(openings, default=0) :])
+        """The folded words from the asking sentence onwards."""
+        self.sort = next(sort for sort, pattern in _SORTS.items() if re.search(pattern, self.text))
         self.content = {root(key) for key in keys if key not in STOP_WORDS}
-        self.focus = _with_synonyms(focus)
-        """The words for what is wanted: "river" in "Which river ...", "wrote" in "Who wrote ..."."""
-        self.members = frozenset().union(*(own for names, own in _MEMBERS.items() if focus & word_set(names)))
-        """The usual answers, where those are few."""
-        self.prepositions = set(re.findall(r"\b\w+(?= (?:which|what|whom?)\b|$)", text)) & PREPOSITIONS
-        """The "in" of "In which ..." or of "... born in?"."""
-        self.is_relative = not focus.isdisjoint(_RELATIVES)
-        self._known = _with_synonyms(set(keys)) - _options(asked)
+        """The roots of the question's content words."""
+        focus_keys = _focus_keys(self.text)
+        self.focus = _roots_with_synonyms(focus_keys)
+        """The roots of the words for what is wanted: "river" in "Which river ...", "wrote" in "Who wrote ..."."""
+        self.usual_answers = _usual_answers(focus_keys)
+        """The usual answers where there are few, as for a colour or a sport. Otherwise empty."""
+        self.prepositions = set(re.findall(r"\b\w+(?= (?:which|what|whom?)\b|$)", self.text)) & PREPOSITIONS
+        """The prepositions that would introduce the answer: the "in" of "In which ..." or of "... born in?"."""
+        self.is_relative = not focus_keys.isdisjoint(_RELATIVES)
+        """Whether the question asks for a member of someone's family."""
+        self._known_roots = _roots_with_synonyms(set(keys)) - _option_roots(passage)
 
     def knows(self, key: str) -> bool:
-        """Whether the question has this word already. A corrected spelling is not new."""
-        ours = root(key)
-        may_be_misspelt = len(ours) > 5 and ours.isalpha()
-        return ours in self._known or (may_be_misspelt and any(OSA.distance(ours, own) <= 1 for own in self._known))
+        """Whether the question has this word, a synonym of it or, for a long word, a misspelling of it."""
+        word_root = root(key)
+        if word_root in self._known_roots:
+            return True
+        may_be_misspelt = len(word_root) > 5 and word_root.isalpha()
+        return may_be_misspelt and any(OSA.distance(word_root, known) <= 1 for known in self._known_roots)
 
 
-def _with_synonyms(keys: set[str]) -> set[str]:
-    return {root(key) for key in keys.union(*(said for asked, said in _SYNONYMS if keys & asked))}
+def _focus_keys(text: str) -> set[str]:
+    """Return the words that name what is wanted: "english" and "river" in "which english river is longest"."""
+    match = _FOCUS.search(text)
+    if not match:
+        return set()
+    return set((match[1] or match[2]).split()) - {"different"}
 
 
-def _options(asked: Passage) -> set[str]:
-    """The names on either side of an "or" are possible answers."""
-    forks = {index for index, word in enumerate(asked.words) if word.key == "or"}
-    options = [chunk for chunk in asked.chunks if chunk.last + 1 in forks or chunk.first - 1 in forks]
-    return {root(word.key) for chunk in options for word in asked.words_of(chunk)}
+def _usual_answers(focus_keys: set[str]) -> set[str]:
+    usual: set[str] = set()
+    for categories, answers in _USUAL_ANSWERS.items():
+        if focus_keys & word_set(categories):
+            usual.update(answers)
+    return usual
+
+
+def _roots_with_synonyms(keys: set[str]) -> set[str]:
+    synonyms = {synonym for asked, said in _SYNONYMS if keys & asked for synonym in said}
+    return {root(key) for key in keys | synonyms}
+
+
+def _option_roots(question: Passage) -> set[str]:
+    """Return the roots in the chunks on either side of an "or". These are possible answers, so they count as new."""
+    or_indices = {index for index, word in enumerate(question.words) if word.key == "or"}
+    options = [chunk for chunk in question.chunks if chunk.last + 1 in or_indices or chunk.first - 1 in or_indices]
+    return {root(word.key) for chunk in options for word in question.words_of(chunk)}

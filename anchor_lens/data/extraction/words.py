@@ -1,4 +1,8 @@
-"""A text as words and phrases that remember where they stand, so that normalising never shifts an offset."""
+"""Split a text into words, sentences and chunks (dates, numbers, names and phrases).
+
+Each word keeps its offsets in the original text, so a match on normalised words can be given as a range of characters.
+This file also has the English word lists that extraction and grading share.
+"""
 
 import re
 import unicodedata
@@ -80,11 +84,12 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("’‘`´ʼʻ", "'")
     | dict.fromkeys("‐‑–—−", "-")
 )
+# Matched against the stand-ins of `_shape`: a number with separators, a word, a possessive "'s", or a run of symbols.
 _WORD_SHAPE = re.compile(r"\d+(?:[.,:]\d+)+[a-z]*|[a-z\d]+(?:'(?!s\b)[a-z]+)*|(?<=\S)'s\b|\x00[\x00x]*")
 
 
 class Word(NamedTuple):
-    """A word as written, the form in which it is compared, and its offsets."""
+    """A word as written (`text`), its folded form for comparisons (`key`), and its character offsets."""
 
     text: str
     key: str
@@ -93,7 +98,7 @@ class Word(NamedTuple):
 
 
 def fold(text: str) -> str:
-    """`text` without case, accents or typographic variants. Its length may change."""
+    """Remove case, accents and typographic variants: "São" becomes "sao". The text's length may change."""
     if text.isascii():
         return text.lower().replace("`", "'")
     decomposed = unicodedata.normalize("NFKD", text.replace("´", "'")).casefold()
@@ -107,15 +112,24 @@ def _is_accent(char: str) -> bool:
 
 
 def words(text: str) -> list[Word]:
-    """Words and numbers. "3.14", "don't" and an emoji are one word each; a possessive "'s" is its own."""
+    """Split a text into words. "3.14", "don't" and an emoji are one word each, and so is a possessive "'s"."""
     shape = "".join(map(_shape, text))
-    pieces = ((text[match.start() : match.end()], match.span()) for match in _WORD_SHAPE.finditer(shape))
-    return [Word(piece, key, *span) for piece, span in pieces if (key := fold(piece))]
+    text_words = []
+    for match in _WORD_SHAPE.finditer(shape):
+        start, end = match.span()
+        written = text[start:end]
+        key = fold(written)
+        if key:  # A stray accent folds to nothing.
+            text_words.append(Word(written, key, start, end))
+    return text_words
 
 
 @cache
 def _shape(char: str) -> str:
-    """One stand-in per character, since `re` does not count combining marks as part of a word."""
+    """Return one ASCII stand-in for a character, since `re` does not count combining marks as part of a word.
+
+    Outside ASCII, a letter, mark or digit becomes "x", a symbol such as an emoji NUL, and anything else a space.
+    """
     if char in "'’ʼ´`":
         return "'"
     if char.isascii():
@@ -127,25 +141,30 @@ def _shape(char: str) -> str:
 
 
 def stem(word: Word) -> str:
-    """Enough to see "played" in "plays"."""
+    """Return a word's key without its inflection: "played" and "plays" both give "play"."""
     return re.sub(r"(?<=...)(?:ing|ed|es|e|s)$", "", word.key)
 
 
 def cover(run: Sequence[Word]) -> CharRange:
-    """The range from the first word to the last."""
+    """Return the range of characters from the first word to the last."""
     return run[0].start, run[-1].end
 
 
-def gap_before(text: str, found: Sequence[Word], index: int) -> str:
-    """What stands between a word and the one before it, less an initial's or abbreviation's full stop."""
+def gap_before(text: str, text_words: Sequence[Word], index: int) -> str:
+    """Return the characters between a word and the previous word.
+
+    The full stop of an initial or an abbreviation is left out, so that "Dr. Jones" is not read as two sentences.
+    """
+    word = text_words[index]
     if index == 0:
-        return text[: found[0].start]
-    previous = found[index - 1]
-    gap = text[previous.end : found[index].start]
-    is_initial = len(previous.key) == 1 and previous.key.isalpha()
-    if previous.key == "no" and found[index].key[0].isdigit():
+        return text[: word.start]
+    previous = text_words[index - 1]
+    gap = text[previous.end : word.start]
+    if previous.key == "no" and word.key[0].isdigit():  # "No. 5"
         return gap.removeprefix(".")
-    opens_sentence = found[index].text.istitle() and found[index].key in FUNCTION_WORDS - {"a", "i"}
+    is_initial = len(previous.key) == 1 and previous.key.isalpha()
+    # In "vitamin C. It is ...", the capital of "It" shows that the full stop does end a sentence.
+    opens_sentence = word.text.istitle() and word.key in FUNCTION_WORDS - {"a", "i"}
     if (is_initial or previous.key in ABBREVIATIONS) and not opens_sentence:
         return gap.removeprefix(".")
     return gap
@@ -156,21 +175,30 @@ def ends_sentence(gap: str) -> bool:
 
 
 def sentences(text: str) -> list[CharRange]:
-    """Each sentence or line, with its punctuation and without the space around it."""
-    found = words(text)
-    edges = [0]
-    for index in range(1, len(found)):
-        gap = gap_before(text, found, index)
+    """Return the range of each sentence or line, with its punctuation and without the space around it."""
+    text_words = words(text)
+    starts = [0]
+    for index in range(1, len(text_words)):
+        gap = gap_before(text, text_words, index)
         if ends_sentence(gap):
-            edges.append(found[index].start - len(re.split(r"[\s。]", gap)[-1]))
-    pieces = ((start, text[start:end]) for start, end in pairwise([*edges, len(text)]))
-    return [(at + len(own) - len(own.lstrip()), at + len(own.rstrip())) for at, own in pieces if own.strip()]
+            # An opening quotation mark or bracket belongs to the new sentence.
+            opening_marks = re.split(r"[\s。]", gap)[-1]
+            starts.append(text_words[index].start - len(opening_marks))
+
+    ranges = []
+    for start, end in pairwise([*starts, len(text)]):
+        sentence = text[start:end]
+        if sentence.strip():
+            indent = len(sentence) - len(sentence.lstrip())
+            ranges.append((start + indent, start + len(sentence.rstrip())))
+    return ranges
 
 
 Kind = Literal["quote", "date", "number", "name", "phrase"]
 
-# A text is read as one letter for each word, after a comma where punctuation precedes it. The letters:
-# m month, d day, y year, n other number, N name, o "of", t "the", p particle, s "'s", w other content word.
+# To find chunks, a text is rewritten as one tag for each word, after a comma where punctuation precedes the word.
+# The tags: m month, d day, y year, n other number, N name, o "of", t "the", p particle, s "'s", w other content word,
+# and "-" any other stop word. "Born on May 3, 1950" is "N-md,y".
 _GRAMMAR = re.compile(
     r"(?P<date>do?m(?:,?y)?|md(?:,?y)?|mo?,?y|y(?![nNw]))"
     r"|(?P<number>[dyn]+)"
@@ -178,12 +206,13 @@ _GRAMMAR = re.compile(
     r"|(?P<phrase>w+)"
 )
 _QUOTED = re.compile(r"""(?<!\w)(?:"+[^"\s][^"\n]*"(?!"?\w)|“[^”\n]+”|['‘]\w(?:[^'’\n]|['’]\w)*['’](?!\w))""")
+# These gaps between two words do not break a chunk.
 _JOINERS = ("", "-", "–", "&", "/")
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """The words `first` to `last`, inclusive."""
+    """A run of a passage's words, from index `first` to index `last` inclusive."""
 
     kind: Kind
     first: int
@@ -191,13 +220,13 @@ class Chunk:
 
 
 class Passage:
-    """A text with its words, and what stands between them."""
+    """A text with its words, the gap before each word, and its chunks."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.words = words(text)
         self.gaps = [gap_before(text, self.words, index) for index in range(len(self.words))]
-        self.opens_sentence = [not index or ends_sentence(gap) for index, gap in enumerate(self.gaps)]
+        self.opens_sentence = [index == 0 or ends_sentence(gap) for index, gap in enumerate(self.gaps)]
         self.chunks = list(self._parse())
         """The dates, numbers, names and phrases, in order. They do not overlap."""
 
@@ -205,25 +234,30 @@ class Passage:
         return self.words[chunk.first : chunk.last + 1]
 
     def _parse(self) -> Iterator[Chunk]:
-        shape = ""
-        owners = []
+        """Find the chunks by matching `_GRAMMAR` against the words' tags."""
+        tags = ""
+        word_of_tag = []
         for index, gap in enumerate(self.gaps):
-            letters = ("" if gap.strip(" \xa0") in _JOINERS else ",") + self._letter(index)
-            shape += letters
-            owners += [index] * len(letters)
+            if gap.strip(" \xa0") not in _JOINERS:
+                tags += ","
+                word_of_tag.append(index)
+            tags += self._tag(index)
+            word_of_tag.append(index)
         kinds: tuple[Kind, ...] = ("date", "number", "name", "phrase")
-        for match in _GRAMMAR.finditer(shape):
+        for match in _GRAMMAR.finditer(tags):
             kind = next(kind for kind in kinds if match[kind])
-            yield Chunk(kind, owners[match.start()], owners[match.end() - 1])
+            yield Chunk(kind, word_of_tag[match.start()], word_of_tag[match.end() - 1])
 
     def quotes(self) -> Iterator[Chunk]:
-        """Whatever stands in quotation marks, except the whole text."""
+        """Yield each run of words in quotation marks, unless that run is the whole text."""
         for match in _QUOTED.finditer(self.text):
-            inside = range(*(bisect_left(self.words, at, key=lambda word: word.start) for at in match.span()))
-            if 0 < len(inside) < len(self.words):
-                yield Chunk("quote", inside[0], inside[-1])
+            first = bisect_left(self.words, match.start(), key=lambda word: word.start)
+            after = bisect_left(self.words, match.end(), key=lambda word: word.start)
+            if 0 < after - first < len(self.words):
+                yield Chunk("quote", first, after - 1)
 
-    def _letter(self, index: int) -> str:
+    def _tag(self, index: int) -> str:
+        """Return the one character that stands for a word in `_GRAMMAR`."""
         text, key, _, end = self.words[index]
         if key in MONTHS and text[0].isupper():
             return "m"
@@ -234,8 +268,10 @@ class Passage:
         if key[0].isdigit() or key in SCALES or (key in NUMBER_WORDS and text.islower()):
             return "n"
         is_initial = len(text) == 1 and self.text[end : end + 1] == "."
-        is_plain = key in STOP_WORDS and self.opens_sentence[index] and not is_initial
-        if not text.islower() and not is_plain and key != "'s" and (text[0].isupper() or not text.isascii()):
+        is_sentence_opener = key in STOP_WORDS and self.opens_sentence[index] and not is_initial
+        # A word in a script without capitals counts as a name.
+        looks_like_name = not text.islower() and (text[0].isupper() or not text.isascii())
+        if looks_like_name and not is_sentence_opener and key != "'s":
             return "N"
         if key in NAME_PARTICLES:
             return "p"
