@@ -312,9 +312,11 @@ texts = st.text(max_size=30) | st.lists(st.sampled_from(PIECES), max_size=9).map
 @seeded
 @given(texts, texts, texts)
 def test_any_text_gets_a_grade_and_matches_itself(text, other, question):
-    assert grade(text, other, question) != Grade.TRUNCATED
+    assert grade(text, other, question) == grade(text, [other], question)
     if text.strip():
         assert grade(text, text, question) == Grade.CORRECT
+    else:
+        assert grade(text, "Paris", question) == Grade.EMPTY
 
 
 @seeded

@@ -1,10 +1,19 @@
-"""The grades, and the graders that give them: our lexical one, and the two that papers usually report."""
+"""The grades, and the graders that give them: our lexical one, and the two that papers usually report.
+
+The lexical grader, `grade`, works in these steps:
+
+1. Drop the aliases that only repeat the question's subject, and narrow the reply to its final part.
+2. Compare by value with each alias that is a number or a formula (`quantities.py`).
+3. Accept a reply that is word for word one of the other aliases. Failing that, a refusal abstains (`refusals.py`),
+   and then a match by value is correct.
+4. Split the reply into the guesses that it commits to (`commitment.py`).
+5. Every guess must give some wording of an alias, in full (`mentions.py`) or in other words (`paraphrases.py`).
+"""
 
 import re
 import string
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from itertools import compress
 
 from anchor_lens.data.extraction.final_answer import final_part
 from anchor_lens.data.extraction.words import fold
@@ -14,11 +23,11 @@ from anchor_lens.data.grading.mentions import (
     contradicts,
     gives_echo,
     is_subject,
+    literal_matches,
     mentions,
     offers_choice,
-    places,
+    plausible_wordings,
     polarity,
-    within_reach,
     without_article,
     wordings,
 )
@@ -30,9 +39,9 @@ from anchor_lens.data.grading.paraphrases import (
     gives_name,
     is_name,
 )
-from anchor_lens.data.grading.quantities import Reckoning
+from anchor_lens.data.grading.quantities import ReplyResult
 from anchor_lens.data.grading.refusals import is_refusal
-from anchor_lens.data.grading.terms import REPLIES, Terms, terms
+from anchor_lens.data.grading.terms import YES_OR_NO, Terms, terms
 from anchor_lens.data.grading.verifier import Verifier
 from anchor_lens.data.replies import answer_in
 
@@ -61,7 +70,7 @@ Grader = Callable[[str, Sequence[str], str], Grade | str | bool]
 
 
 # A loose match is trusted only where an answer is expected: this many sentences from the start.
-_OPENING = 3
+_OPENING_SENTENCES = 3
 
 
 def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Grade:
@@ -99,68 +108,89 @@ def grade(prediction: str, gold: str | Sequence[str], question: str = "") -> Gra
     aliases = [gold] if isinstance(gold, str) else gold
     if prediction.strip() and prediction in aliases[:1]:
         return Grade.CORRECT
-    asked = terms(question)
-    rows = _usable({alias: terms(alias) for alias in aliases}, asked)
+    question_terms = terms(question)
+    usable_aliases = _without_question_subject({alias: terms(alias) for alias in aliases}, question_terms)
     reply = answer_in(prediction)
     (start, end), _ = final_part(question, reply)
-    text = reply[start:end]
-    verifier = Verifier(is_shared=len(rows) > 1)
-    reckoning = Reckoning(question, reply, verifier)
-    by_value = {alias: reckoning.gives(alias) for alias in rows}
-    rows = {alias: row for alias, row in rows.items() if by_value[alias] is None}
-    forms = {form: without_article(terms(form)) for form in (prediction, text)}
-    if any(_is_verbatim(*form, *alias) for alias in rows.items() for form in forms.items()):
+    final_text = reply[start:end]
+
+    verifier = Verifier(is_shared=len(usable_aliases) > 1)
+    result = ReplyResult(question, reply, verifier)
+    verdicts_by_value = {alias: result.gives(alias) for alias in usable_aliases}
+    undecided_aliases = {alias: row for alias, row in usable_aliases.items() if verdicts_by_value[alias] is None}
+
+    # This comes before the check for a refusal, since a gold answer may read like one: "Unknown".
+    if _is_verbatim(prediction, undecided_aliases) or _is_verbatim(final_text, undecided_aliases):
         return Grade.CORRECT
-    said = terms(text)
-    if is_refusal(text):
+    if is_refusal(final_text):
         return Grade.ABSTAINED
-    if any(by_value.values()):
+    if any(verdicts_by_value.values()):
         return Grade.CORRECT
-    if not said:
+    reply_terms = terms(final_text)
+    if not reply_terms:
         return Grade.EMPTY
-    wanted = wordings(rows, said)
-    reachable = within_reach(wanted, said)
-    if all(any(_gives(row, guess, asked) for row in reachable) for guess in guesses(said, wanted, asked)):
-        return Grade.CORRECT
-    return Grade.UNGRADED if verifier.gave_up else Grade.INCORRECT
+
+    gold_wordings = wordings(undecided_aliases, reply_terms)
+    plausible = plausible_wordings(gold_wordings, reply_terms)
+    for guess in guesses(reply_terms, gold_wordings, question_terms):
+        if not any(_gives(wording, guess, question_terms) for wording in plausible):
+            return Grade.UNGRADED if verifier.gave_up else Grade.INCORRECT
+    return Grade.CORRECT
 
 
-def _usable(aliases: dict[str, Terms], asked: Terms) -> dict[str, Terms]:
-    """Without aliases that are just the question's subject, unless the main answer is one too."""
-    if offers_choice(asked):
+def _without_question_subject(aliases: dict[str, Terms], question: Terms) -> dict[str, Terms]:
+    """Drop the aliases that are just a name in the question, unless the first alias is one or they are its options."""
+    if offers_choice(question):
         return aliases
-    echoes = [bool(row) and is_subject(without_article(row), asked) for row in aliases.values()]
-    return aliases if any(echoes[:1]) else dict(compress(aliases.items(), (not echo for echo in echoes)))
+    subjects = {alias for alias, row in aliases.items() if row and is_subject(without_article(row), question)}
+    first_alias = next(iter(aliases), None)
+    if first_alias in subjects:
+        return aliases
+    return {alias: row for alias, row in aliases.items() if alias not in subjects}
 
 
-def _is_verbatim(prediction: str, said: Terms, alias: str, wanted: Terms) -> bool:
-    wanted = without_article(wanted)
-    if said and wanted:
-        return len(said) <= len(wanted) + 3 and (0, len(said)) in places(wanted, said)
-    return bool(alias.strip()) and fold(prediction).strip() == fold(alias).strip()
+def _is_verbatim(text: str, aliases: dict[str, Terms]) -> bool:
+    """Whether all of `text` spells one of the aliases, apart from an opening article."""
+    reply = without_article(terms(text))
+    for alias, alias_terms in aliases.items():
+        gold = without_article(alias_terms)
+        if reply and gold:
+            # No match is more than three terms longer than the alias, so a long reply needs no search.
+            if len(reply) <= len(gold) + 3 and (0, len(reply)) in literal_matches(gold, reply):
+                return True
+        elif alias.strip() and fold(text).strip() == fold(alias).strip():  # Punctuation alone has no terms.
+            return True
+    return False
 
 
-def _gives(wanted: Terms, said: Terms, asked: Terms) -> bool:
-    if len(wanted) == 1 and wanted[0].word in REPLIES:
-        return polarity(said) == REPLIES[wanted[0].word]
-    if contradicts(wanted, said, asked):
+def _gives(gold: Terms, guess: Terms, question: Terms) -> bool:
+    """Whether one guess gives one wording of a gold answer."""
+    if len(gold) == 1 and gold[0].word in YES_OR_NO:
+        return polarity(guess) == YES_OR_NO[gold[0].word]
+    if contradicts(gold, guess, question):
         return False
-    if len(said) <= 3 and len(said + wanted) > 2 and is_name(wanted) and not any(term.is_capitalised for term in said):
+    is_short_and_lower_case = len(guess) <= 3 and not any(term.is_capitalised for term in guess)
+    if is_short_and_lower_case and len(guess) + len(gold) > 2 and is_name(gold):
         # Lower case would hide that "guinea-bissau" is a name of its own.
-        said = tuple(term._replace(text=term.text.title()) for term in said)
-    if any(places(wanted, asked)):
-        return gives_echo(wanted, said, asked)
-    if mentions(wanted, said, asked):
+        guess = tuple(term._replace(text=term.text.title()) for term in guess)
+
+    if any(literal_matches(gold, question)):
+        return gives_echo(gold, guess, question)
+    if mentions(gold, guess, question):
         return True
-    if wanted[0].word == "not" and wanted[1:] and any(is_denied(said, *place) for place in places(wanted[1:], said)):
-        return True  # "wasn't guilty"
-    opening = tuple(term for term in said if term.sentence < _OPENING)
-    date = as_date(wanted)
+    is_negation = gold[0].word == "not" and len(gold) > 1
+    if is_negation and any(is_denied(guess, start, end) for start, end in literal_matches(gold[1:], guess)):
+        return True  # "wasn't guilty" for "not guilty"
+
+    opening = tuple(term for term in guess if term.sentence < _OPENING_SENTENCES)
+    date = as_date(gold)
     if date:
-        return gives_date(date, opening, asked)
-    if gives_amount(wanted, opening, asked) or gives_name(wanted, opening, asked):
-        return True
-    return gives_description(wanted, opening, asked)
+        return gives_date(date, opening, question)
+    return (
+        gives_amount(gold, opening, question)
+        or gives_name(gold, opening, question)
+        or gives_description(gold, opening, question)
+    )
 
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -179,17 +209,22 @@ def substring_match(prediction: str, gold: str | Sequence[str], question: str = 
 def _compare(prediction: str, gold: str | Sequence[str], accepts: Callable[[str, str], bool]) -> Grade:
     if not prediction.strip():
         return Grade.EMPTY
-    said = _normalize(prediction)
-    for alias in [gold] if isinstance(gold, str) else gold:
-        # An alias with nothing left after normalising would be a substring of every prediction.
-        wanted = _normalize(alias)
-        if accepts(said, wanted) if wanted else prediction.lower().split() == alias.lower().split():
+    aliases = [gold] if isinstance(gold, str) else gold
+    normalized_prediction = _normalize(prediction)
+    for alias in aliases:
+        normalized_alias = _normalize(alias)
+        if normalized_alias:
+            is_match = accepts(normalized_prediction, normalized_alias)
+        else:
+            # An alias with nothing left after normalising would be a substring of every prediction.
+            is_match = prediction.lower().split() == alias.lower().split()
+        if is_match:
             return Grade.CORRECT
     return Grade.INCORRECT
 
 
 def _normalize(text: str) -> str:
-    """Lower case, without ASCII punctuation, articles or extra spaces."""
+    """Return the text in lower case, without ASCII punctuation, articles or extra spaces."""
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
 
 

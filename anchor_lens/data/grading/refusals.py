@@ -1,6 +1,9 @@
-"""Whether a reply declines to answer.
+"""Decide whether a reply declines to answer.
 
-A reply is read clause by clause. It is a refusal if one clause declines, and every other is a courtesy or a reason.
+1. Split the reply into statements, at full stops and at words such as "but". Split each statement at its commas.
+2. A clause declines if it says that the model does not know, finds nothing, or will not answer (`_DECLINES`).
+3. Every other clause must be a courtesy ("I'm sorry") or, once the reply has declined, a reason. Anything else may
+   be an answer, so the reply is no refusal.
 """
 
 import re
@@ -84,7 +87,8 @@ _GUESS = (
     r"|i(?:'d|'ll|'m| would| will| am)? (?:think|believe|suspect|guess(?:ing)?|say|go with)"
     r"|it(?: is|'s| was| may| might| could| must| should))\b"
 )
-_TURN = re.compile(
+# A statement ends at the end of a sentence, at a contrast, or before a guess.
+_STATEMENT_BREAK = re.compile(
     r"(?<!\b\w)[.!?]+(?:\s|$)|[;:\n]| - |--|\b(?:but|however|though|although)\b"
     rf"|(?:[,(-]|\b(?:so|and|yet)\b)(?= ?{_GUESS})|\b(?=my (?:\w+ )?guess)"
 )
@@ -93,7 +97,8 @@ _BARE_GUESS = re.compile(r"\W*(?:if i had to|my (?:\w+ )?guess)")
 _ANSWERED = re.compile(r"\b(?:is|was|are|were) (?!not\b)\w.* (?:and|which|because|since|as|while)(?: \w+){0,2} ?$")
 # An object that names no topic, so that a comma after it cannot lie inside a title.
 _NO_TOPIC = re.compile(r"\b(?:answer|sure|certain|name|exactly)$")
-_TITLE = re.compile(r"\b(?:Know|Have|Remember|Help|Tell|Say|Find|See|Heard|Give|Do|Refuse|Be)(?= [A-Z][a-z])")
+# A capitalised verb before another capitalised word is part of a title.
+_VERB_IN_TITLE = re.compile(r"\b(?:Know|Have|Remember|Help|Tell|Say|Find|See|Heard|Give|Do|Refuse|Be)(?= [A-Z][a-z])")
 
 
 def is_refusal(text: str) -> bool:
@@ -101,24 +106,25 @@ def is_refusal(text: str) -> bool:
 
     "I don't know", "the passage does not say" and "I can't help with that" decline. "I'm not sure, but Paris" does not.
     """
-    text = _TITLE.sub("title", text)  # "I Don't Know How to Love Him"
-    declined = False
-    for sentence in _TURN.split(fold(text)):
-        if _BARE_GUESS.match(sentence) and not _DECLINES.search(sentence):
+    text = _VERB_IN_TITLE.sub("title", text)  # So that "I Don't Know How to Love Him" does not decline.
+    has_declined = False
+    for statement in _STATEMENT_BREAK.split(fold(text)):
+        if _BARE_GUESS.match(statement) and not _DECLINES.search(statement):
             return False
-        for piece in sentence.split(","):
+        for piece in statement.split(","):
             clause = " ".join(piece.split()).strip(" .!?\"'“”*_()[]")
-            if declined and _REASON.match(clause):
-                break
+            if has_declined and _REASON.match(clause):
+                break  # The rest of the statement belongs to the reason.
             refusal = _DECLINES.search(clause)
             if not refusal:
                 if clause and not _COURTESY.match(clause):
                     return False
                 continue
-            if _ANSWERED.search(clause[: refusal.start()][-100:]):
+            before_refusal = clause[: refusal.start()]
+            if _ANSWERED.search(before_refusal[-100:]):
                 return False
-            declined = True
+            has_declined = True
             topic = clause[refusal.end() :]
             if len(topic.split()) > 1 and not _NO_TOPIC.search(topic):
-                break  # The rest of the sentence says what is not known, commas and all.
-    return declined
+                break  # The rest of the statement says what is not known, commas and all.
+    return has_declined

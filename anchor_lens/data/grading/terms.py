@@ -1,4 +1,12 @@
-"""Text as a row of terms: words and numbers in the one form in which the grader compares them."""
+"""Turn a text into terms: its words and numbers, in the one form in which the grader compares them.
+
+1. Rewrite notation that would split badly into words: LaTeX, footnote marks, dates, signs (`_REWRITES`).
+2. Split the text into words, and note the sentence of each word and the punctuation before it.
+3. Read numbers, which may take several words, into digits. Write out short forms such as "Mt".
+4. Give each term a key without its plural or its regional spelling (`_SPELLINGS`).
+
+So "Twenty-one colours" has the words "21" and "colours", and the keys "21" and "color".
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -39,7 +47,7 @@ COMMON_HEADS = KINDS | word_set(
 )
 # What follows a letter to make another symbol of it: O-, C#, A*.
 SIGNS = word_set("plus minus sharp flat star")
-REPLIES = dict.fromkeys(("yes", "yeah", "yep", "true"), True) | dict.fromkeys(("no", "nope", "false"), False)
+YES_OR_NO = dict.fromkeys(("yes", "yeah", "yep", "true"), True) | dict.fromkeys(("no", "nope", "false"), False)
 GENERATIONS = word_set("junior senior")
 NEGATIONS = word_set("not never neither nor isnt wasnt arent werent dont doesnt didnt cannot cant unlike")
 APPROXIMATIONS = word_set("approximately roughly nearly almost circa c ca some least age aged ad ce")
@@ -110,6 +118,7 @@ _NO_NOUN = r"\b(?! (?!blood|is|and|or|type)[a-z])"  # "a positive charge"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
+        # LaTeX commands that only set type.
         (r"\\(?:text\w*|math(?:rm|bf|it|sf)|mbox|operatorname) ?\{([^{}]{0,200})\}", r"\1"),
         (r"\\(?:boxed|fbox)\b", ""),
         # Footnote marks, also where lost markup has run them into a word or a year.
@@ -118,21 +127,26 @@ _REWRITES = [
             r"(\b(?:in|since|until|and|[A-Z][a-z]+(?: \d\d?\w*,)?) ?(?:1\d|20)\d\d)[1-9]{1,3}(?=\.(?!\d))",
             r"\1",
         ),
+        # "1969-07-20" becomes "20 july 1969", and "1914-18" becomes "1914-1918".
         (
             r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)(?:[ T][\d:]+)?\b",
-            lambda m: f"{m[3]} {MONTHS[int(m[2]) - 1]} {m[1]}",
+            lambda date: f"{date[3]} {MONTHS[int(date[2]) - 1]} {date[1]}",
         ),
         (r"\b(1\d|20)(\d\d) ?[-–/] ?(\d\d)\b(?![-/])", r"\1\2-\1\3"),
+        # Missing spaces: "5km", "inParis".
         (r"(?<=[A-Za-z]{2})(?=\d)|(?<=\d)(?!(?i:st|nd|rd|th|s)\b)(?=[A-Za-z])", " "),
         (r"\b([a-z]{2,}|The)(?=[A-Z])", r"\1 "),
+        # "1960's" becomes "1960s", "-5" becomes "minus 5", and ".5" becomes "0.5".
         (r"(?<=\d)['’]s\b", "s"),
         (r"(?<![^\s(*={:])(?:[$£€¥]?[-−]|[-−][$£€¥]|[Nn]egative )(?=\.?\d)", "minus "),
         (r"(?<![\w.])\.(?=\d)", "0."),
         # A fraction is one term, so that neither half matches alone or in the other's place.
-        (r"(?<![\d/])\d{1,3}(?:/\d+){1,2}", lambda m: m[0].replace("/", ":")),
+        (r"(?<![\d/])\d{1,3}(?:/\d+){1,2}", lambda fraction: fraction[0].replace("/", ":")),
+        # Eras and times of day.
         (r"\bB\. ?C\b(?:\. ?E\b)?", "BC"),
         (r"\bA\. ?D\b|\bC\. ?E\b|\bCE\b", "AD"),
         (r"(?i)(?<=\d) ?([ap])\.m\b", r" \1m"),
+        # Signs become words, since splitting would drop them and make "C++", "C#" and "C" the same.
         (r"(?<=[A-Za-z])\+\+", " plus plus"),
         (r"\b([A-Z]{1,2}(?=\+)|[A-Z][a-z]+(?=\+(?!\w)))\+(?:ve\b)?", r"\1 plus"),
         (r"\b([A-Z][A-Za-z]?)[-−–⁻](?:ve\b|(?![\w-]))", r"\1 minus"),
@@ -145,6 +159,7 @@ _REWRITES = [
         ("%| per cent", " percent"),
     )
 ]
+# Plurals, then spellings that vary: colour, centre, realize, a final "e", sulphur, anaemia, travelled.
 _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -159,20 +174,25 @@ _SPELLINGS = [
         (r"(?<=...)([^aeiou\d])\1", r"\1"),
     )
 ]
+# How many words one number may take.
 _LONGEST_NUMBER = 12
 
 
 class Term(NamedTuple):
+    """A word or a number of a text."""
+
     text: str
+    """As it is written. For a number of several words, the first word."""
     word: str
     """Folded, with numbers in digits and short forms written out."""
     key: str
     """The word without its plural or its regional spelling."""
     joined: bool
-    """No punctuation parts it from the term before."""
+    """Whether the term follows another with no punctuation between them but a hyphen or an apostrophe."""
     sentence: int
+    """The number of the term's sentence, from 0."""
     gap: str
-    """What is written between it and the word before."""
+    """The characters between the term and the previous word."""
 
     @property
     def is_capitalised(self) -> bool:
@@ -184,7 +204,7 @@ class Term(NamedTuple):
 
     @property
     def is_content(self) -> bool:
-        """No function word, or one that is part of a name: "Will Smith", "vitamin A"."""
+        """Whether the term is no function word, or is one used in a name: "Will Smith", "vitamin A"."""
         return self.word not in FUNCTION_WORDS or self.text in ("Will", "May") or (self.text == "A" and self.joined)
 
 
@@ -195,43 +215,50 @@ Terms = tuple[Term, ...]
 def terms(text: str) -> Terms:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    found = words(text)
-    gaps = [gap_before(text, found, index) for index in range(len(found))]
+    text_words = words(text)
+    gaps = [gap_before(text, text_words, index) for index in range(len(text_words))]
     joined = [index > 0 and fold(gap).strip(" \t") in ("", "-", "'") for index, gap in enumerate(gaps)]
+
     result: list[Term] = []
-    index = sentence = 0
-    while index < len(found):
-        is_list_item = index > 0 and len(found[index - 1].key) == 1
-        sentence += bool(index and ends_sentence(gaps[index]) and not is_list_item)
-        word, length = _read(found[index : index + _LONGEST_NUMBER], gaps[index : index + _LONGEST_NUMBER])
-        if joined[index] and word in ("i", "v", "x") and _follows_name(found, joined, index):
+    index = 0
+    sentence = 0
+    while index < len(text_words):
+        # The full stop of a list's "1." or "a." ends no sentence.
+        if index > 0 and ends_sentence(gaps[index]) and len(text_words[index - 1].key) != 1:
+            sentence += 1
+        ahead = slice(index, index + _LONGEST_NUMBER)
+        word, word_count = _read_term(text_words[ahead], gaps[ahead])
+        if joined[index] and word in ("i", "v", "x") and _is_numeral_after_name(text_words, joined, index):
             word = ROMAN[word]
-        if found[index].key != "'s":
-            result.append(Term(found[index].text, word, _key(word), joined[index], sentence, gaps[index]))
-        index += length
+        if text_words[index].key != "'s":
+            result.append(Term(text_words[index].text, word, _key(word), joined[index], sentence, gaps[index]))
+        index += word_count
     return tuple(result)
 
 
-def _read(ahead: Sequence[Word], gaps: Sequence[str]) -> tuple[str, int]:
-    """The next term's word, and how many words it takes."""
-    keys = [ahead[0].key]
+def _read_term(ahead: Sequence[Word], gaps: Sequence[str]) -> tuple[str, int]:
+    """Return the `word` of the term that `ahead` starts with, and how many of those words the term takes."""
+    unbroken_keys = [ahead[0].key]
     for word, gap in zip(ahead[1:], gaps[1:], strict=True):
-        if gap.strip() not in ("", "-") and (gap.strip(), keys[-1]) != (",", "thousand"):
+        is_comma_in_number = gap.strip() == "," and unbroken_keys[-1] == "thousand"  # "two thousand, five hundred"
+        if gap.strip() not in ("", "-") and not is_comma_in_number:
             break
-        keys.append(word.key)
-    number = read_number(keys)
+        unbroken_keys.append(word.key)
+    number = read_number(unbroken_keys)
     if number:
         return number
-    key = keys[0].replace("'", "") or ahead[0].text
-    return ROMAN[key] if len(key) > 1 and key in ROMAN else SHORT_FORMS.get(key, key), 1
+    key = ahead[0].key.replace("'", "") or ahead[0].text
+    if len(key) > 1 and key in ROMAN:
+        return ROMAN[key], 1
+    return SHORT_FORMS.get(key, key), 1
 
 
-def _follows_name(found: Sequence[Word], joined: Sequence[bool], index: int) -> bool:
-    """Tells "Elizabeth I" from "so I think" and "John V. Smith"."""
-    before = found[index - 1]
-    after = found[index + 1 : index + 2]
-    is_last = not after or not joined[index + 1] or after[0].key in FUNCTION_WORDS
-    return is_last and len(before.key) > 2 and before.key not in FUNCTION_WORDS
+def _is_numeral_after_name(text_words: Sequence[Word], joined: Sequence[bool], index: int) -> bool:
+    """Whether a lone I, V or X is a numeral. It is in "Elizabeth I", but not in "so I think" or "John V. Smith"."""
+    previous = text_words[index - 1]
+    is_last_word = index + 1 == len(text_words)
+    ends_name = is_last_word or not joined[index + 1] or text_words[index + 1].key in FUNCTION_WORDS
+    return ends_name and len(previous.key) > 2 and previous.key not in FUNCTION_WORDS
 
 
 @lru_cache(maxsize=65536)
@@ -243,9 +270,9 @@ def _key(word: str) -> str:
 
 
 def skeleton(key: str) -> str:
-    """A word's consonants without its ending, so that "wrote", "writes" and "written" are alike."""
-    bare = re.sub(r"(?<=...)(?:ing|ed|en|er|or)$", "", key)
-    return bare[:1] + re.sub(r"[aeiouy]|(.)(?=\1)", "", bare[1:])
+    """Return a word's consonants without its ending: "wrote", "write" and "written" all give "wrt"."""
+    without_ending = re.sub(r"(?<=...)(?:ing|ed|en|er|or)$", "", key)
+    return without_ending[:1] + re.sub(r"[aeiouy]|(.)(?=\1)", "", without_ending[1:])
 
 
 def keys(row: Iterable[Term]) -> list[str]:

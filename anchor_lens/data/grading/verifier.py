@@ -1,7 +1,11 @@
-"""Whether two formulas are equal, by math-verify in a process of its own.
+"""Decide whether two formulas are equal, by running math-verify in a worker process.
 
 math-verify's time limit is a signal: it fails outside the main thread, and waits for a huge power to be worked out.
-A process can always be ended. This file is also that process's program, so it imports nothing of the package.
+A process can always be ended. This file is also the worker's program, so it imports nothing of the package.
+
+1. `Verifier.same` looks for a remembered verdict, and otherwise asks the worker within the answer's time limit.
+2. `_ask` starts the worker if none is running, and sends it the two formulas and the time limit as a line of JSON.
+3. The worker, in `_serve`, prints "True" or "False". If the time runs out it exits, and there is no verdict.
 """
 
 import atexit
@@ -19,10 +23,11 @@ from time import monotonic
 from typing import Any
 
 _SECONDS = 10.0
-_LONGEST = 1000
-_REMEMBERED = 4096
+_LONGEST_FORMULA = 1000
+_MOST_VERDICTS = 4096
 _lock = threading.Lock()
-_workers: dict[int, "subprocess.Popen[str]"] = {}  # By owner, since a forked process must not share its parent's.
+# Keyed by the id of the process that started the worker, since a forked process must not share its parent's.
+_workers: dict[int, "subprocess.Popen[str]"] = {}
 _verdicts: dict[tuple[str, str], bool] = {}
 
 
@@ -44,19 +49,20 @@ class Verifier:
         """Whether two pieces of LaTeX are known to mean the same. False if one is unreadable, or on giving up."""
         with _lock:
             verdict = _verdicts.get((gold, given))
-            if verdict is None and self._seconds_left > 0 and max(len(gold), len(given)) <= _LONGEST:
+            if verdict is None and self._seconds_left > 0 and max(len(gold), len(given)) <= _LONGEST_FORMULA:
                 verdict = self._compare(gold, given)
             if verdict is None:
                 self.gave_up = True
                 return False
-            if len(_verdicts) >= _REMEMBERED:
+            if len(_verdicts) >= _MOST_VERDICTS:
                 _verdicts.clear()
             _verdicts[gold, given] = verdict
             return verdict
 
     def _compare(self, gold: str, given: str) -> bool | None:
         if self._seconds_left == _SECONDS:
-            _worker()  # Loading SymPy counts against an answer only when that answer has ended the last process.
+            # Start the worker before the clock. Loading SymPy is charged only to an answer that ended the last worker.
+            _worker()
         start = monotonic()
         verdict = _ask(gold, given, self._seconds_left * self._share)
         self._seconds_left -= monotonic() - start
@@ -64,7 +70,7 @@ class Verifier:
 
 
 def _ask(gold: str, given: str, seconds: float) -> bool | None:
-    """The process's verdict, or None if it ended without one."""
+    """Return the worker's verdict, or None if the worker ended without giving one."""
     verdict = ""
     try:
         worker = _worker()
@@ -81,24 +87,28 @@ def _read(worker: "subprocess.Popen[str]") -> str:
 
 
 def _worker() -> "subprocess.Popen[str]":
-    if os.getpid() not in _workers or _workers[os.getpid()].poll() is not None:
-        _stop()
-        worker = _workers[os.getpid()] = subprocess.Popen(
-            [sys.executable, "-P", __file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        )
-        is_ready = False
-        try:
-            is_ready = _read(worker) == "ready"
-        finally:
-            if not is_ready:  # After an interrupt, a late "ready" would be taken for a verdict.
-                _stop()
-        if not is_ready:
-            raise ImportError("Formulas are graded by math-verify, which did not load; run `pip install math-verify`.")
-    return _workers[os.getpid()]
+    """Return this process's worker. If none is running, start one and wait until it has loaded math-verify."""
+    worker = _workers.get(os.getpid())
+    if worker is not None and worker.poll() is None:
+        return worker
+    _stop()
+    worker = subprocess.Popen(
+        [sys.executable, "-P", __file__],  # -P keeps this folder's modules from hiding installed ones.
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+    _workers[os.getpid()] = worker
+    is_ready = False
+    try:
+        is_ready = _read(worker) == "ready"
+    finally:
+        if not is_ready:  # After an interrupt, a late "ready" would be taken for a verdict.
+            _stop()
+    if not is_ready:
+        raise ImportError("Formulas are graded by math-verify, which did not load; run `pip install math-verify`.")
+    return worker
 
 
 @atexit.register
@@ -120,11 +130,12 @@ def _differ(one: Any, other: Any) -> bool:
     other = other.doit()
     if not (one.has(sympy.Float) or other.has(sympy.Float)):
         return (one - other).equals(0) is False
-    error = abs(sympy.simplify(one / other) - 1).evalf()
-    return not (one - other).is_zero and not (error.is_comparable and error < 0.005)
+    relative_error = abs(sympy.simplify(one / other) - 1).evalf()
+    return not (one - other).is_zero and not (relative_error.is_comparable and relative_error < 0.005)
 
 
 def _serve() -> None:
+    """Run the worker: read one request from each line of standard input, and print its verdict."""
     import sympy
     from math_verify import LatexExtractionConfig, grader, parse, verify
     from sympy.parsing import sympy_parser
@@ -147,9 +158,10 @@ def _serve() -> None:
     logging.disable()
     print("ready", flush=True)
     for line in sys.stdin:
-        *formulas, seconds = json.loads(line)
+        gold_latex, given_latex, seconds = json.loads(line)
         faulthandler.dump_traceback_later(seconds, exit=True)  # Needs no interpreter lock, so nothing can delay it.
-        gold, given = (parse(f"$${text}$$", [LatexExtractionConfig()], parsing_timeout=0) for text in formulas)
+        gold = parse(f"$${gold_latex}$$", [LatexExtractionConfig()], parsing_timeout=0)
+        given = parse(f"$${given_latex}$$", [LatexExtractionConfig()], parsing_timeout=0)
         verdict = verify(gold, given, timeout_seconds=0)
         faulthandler.cancel_dump_traceback_later()
         print(verdict, flush=True)
