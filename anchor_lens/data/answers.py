@@ -1,4 +1,4 @@
-"""An answer, and a set of them that remembers what it left out."""
+"""`Answer` and `Answers`: how they are graded, shown, saved and loaded."""
 
 import json
 import os
@@ -76,7 +76,7 @@ def resolve_grader(grader: Grader | str) -> Grader:
 
 
 def grader_for(questions: Sequence[Question], grader: Grader | str | None) -> Grader:
-    """The grader that was named, or else the default, once it is clear that these questions can be graded so."""
+    """Return the named grader, or the default. Raise if these questions cannot be graded with it."""
     refuse_verdicts_without_answers(questions)
     if grader is None:
         refuse_other_languages(questions)
@@ -84,6 +84,7 @@ def grader_for(questions: Sequence[Question], grader: Grader | str | None) -> Gr
 
 
 def refuse_verdicts_without_answers(questions: Sequence[Question]) -> None:
+    """Raise if a question has a verdict in `correct` but no `prediction` for that verdict to apply to."""
     judged = [question for question in questions if question.correct is not None and question.prediction is None]
     if judged:
         raise AnchorLensError(
@@ -93,21 +94,22 @@ def refuse_verdicts_without_answers(questions: Sequence[Question]) -> None:
 
 
 def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
-    """Call a built-in or a user's grader, and insist on a verdict that means something."""
+    """Grade a text with a built-in or a user's grader.
+
+    The grader is not called for an empty text, nor for a question that brings a verdict or has no gold answer.
+    """
     if not text.strip():
         return Grade.EMPTY
     if question.correct is not None and question.prediction is not None:
         return Grade.CORRECT if question.correct else Grade.INCORRECT
     if not question.gold:
         return Grade.ABSTAINED if is_refusal(text) else Grade.UNGRADED
-    if question.choices and getattr(grader, "__module__", "").startswith("anchor_lens."):
-        chosen = chosen_option(text, question.choices)
+    is_built_in = getattr(grader, "__module__", "").startswith("anchor_lens.")
+    if question.choices and is_built_in:
         if grader is GRADERS["lexical"]:
-            if chosen is None:
-                return Grade.ABSTAINED if is_refusal(text) else Grade.INCORRECT
-            return Grade.CORRECT if question.choices[chosen[0]] in question.gold else Grade.INCORRECT
-        if chosen:  # our other graders compare texts, so they are shown the option for its letter
-            text = text[: chosen[1][0]] + question.choices[chosen[0]] + text[chosen[1][1] :]
+            return _grade_chosen_option(text, question)
+        # The other built-in graders compare texts, so a letter alone would never match the gold answer.
+        text = _spell_out_chosen_option(text, question.choices)
     verdict: object = grader(text, question.gold, question.text)
     if isinstance(verdict, str) and verdict in set(Grade):
         return Grade(verdict)
@@ -118,24 +120,50 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
     )
 
 
-def graded(answer: Answer, grader: Grader) -> Answer:
-    """Of a reply that was cut off, the finished part is graded.
+def _grade_chosen_option(text: str, question: Question) -> Grade:
+    chosen = chosen_option(text, question.choices)
+    if chosen is None:
+        return Grade.ABSTAINED if is_refusal(text) else Grade.INCORRECT
+    index, _ = chosen
+    return Grade.CORRECT if question.choices[index] in question.gold else Grade.INCORRECT
 
-    A refusal is one whatever it mentions, so only a reply that answers is graded by its span.
+
+def _spell_out_chosen_option(text: str, choices: Sequence[str]) -> str:
+    """Put the chosen option's text in place of its letter, so that "It is B" becomes "It is Mars"."""
+    chosen = chosen_option(text, choices)
+    if chosen is None:
+        return text
+    index, (start, end) = chosen
+    return text[:start] + choices[index] + text[end:]
+
+
+def graded(answer: Answer, grader: Grader) -> Answer:
+    """Return a copy of the answer with its grade. Of a reply that was cut off, only the finished part is graded.
+
+    An answer that has a `graded_text` is graded by that text, unless the whole reply is neither correct nor incorrect.
+    So a refusal stays a refusal, whatever names it mentions.
     """
-    answer = replace(answer, _methods=answer._methods and answer._methods.graded_by(grader))
+    answer = _with_grader_recorded(answer, grader)
     text = finished_part(answer.question, answer.text) if answer.cut_off else answer.text
     if answer.cut_off and not text:
         return replace(answer, grade=Grade.TRUNCATED, reply_grade=None)
-    whole = apply_grader(grader, text, answer.question)
-    if answer.graded_text is None or whole not in (Grade.CORRECT, Grade.INCORRECT):
-        return replace(answer, grade=whole, reply_grade=None)
-    return replace(answer, grade=apply_grader(grader, answer.graded_text, answer.question), reply_grade=whole)
+    reply_grade = apply_grader(grader, text, answer.question)
+    if answer.graded_text is None or reply_grade not in (Grade.CORRECT, Grade.INCORRECT):
+        return replace(answer, grade=reply_grade, reply_grade=None)
+    span_grade = apply_grader(grader, answer.graded_text, answer.question)
+    return replace(answer, grade=span_grade, reply_grade=reply_grade)
+
+
+def _with_grader_recorded(answer: Answer, grader: Grader) -> Answer:
+    methods = answer._methods.graded_by(grader) if answer._methods else None
+    return replace(answer, _methods=methods)
 
 
 def gold_letter(question: Question) -> str | None:
     """The letter of the right option, or of the first if several are right."""
-    return letter(question.choices.index(question.gold[0])) if question.choices and question.gold else None
+    if not question.choices or not question.gold:
+        return None
+    return letter(question.choices.index(question.gold[0]))
 
 
 def chosen_letter(text: str, question: Question) -> str | None:
@@ -172,18 +200,16 @@ class Answers(Sequence[Answer]):
         return len(self.rows)
 
     def __repr__(self) -> str:
-        grades = "".join(f", {count} {grade}" for grade, count in Counter(a.grade for a in self).items())
+        counts = Counter(answer.grade for answer in self)
+        grades = "".join(f", {count} {grade}" for grade, count in counts.items())
         return f"<{len(self)} answers by {self.model} on {self.dataset}{grades}, {len(self.excluded)} left out>"
 
     def _repr_html_(self) -> str:
-        rows = (
-            [
-                marked_html(a, a.tokens, a.text, _question_start(a)),
-                html_text(" | ".join(a.question.gold[:3])),
-                a.grade.value,
-            ]
-            for a in self.rows[:ROWS_SHOWN]
-        )
+        rows = []
+        for answer in self.rows[:ROWS_SHOWN]:
+            transcript = marked_html(answer, answer.tokens, answer.text, _question_start(answer))
+            gold = html_text(" | ".join(answer.question.gold[:3]))
+            rows.append([transcript, gold, answer.grade.value])
         return html_table(repr(self)[1:-1], ["Question and answer, with the exact spans", "Gold", "Grade"], rows)
 
     def without(self, objection: Callable[[Answer], str | None]) -> "Answers":
@@ -214,7 +240,10 @@ class Answers(Sequence[Answer]):
 
         def first_missing(answer: Answer) -> str | None:
             spans = {name: answer.named_span(name) for name in names}
-            return next((f"no {name}: {at.reason}" for name, at in spans.items() if not at), None)
+            for name, positions in spans.items():
+                if not positions:
+                    return f"no {name}: {positions.reason}"
+            return None
 
         return self.without(first_missing)
 
@@ -232,9 +261,9 @@ class Answers(Sequence[Answer]):
         judge = resolve_grader(grader)
 
         def regraded(answer: Answer) -> Answer:
-            if answer.grade is not Grade.TRUNCATED:
-                return graded(answer, judge)
-            return replace(answer, _methods=answer._methods and answer._methods.graded_by(judge))
+            if answer.grade is Grade.TRUNCATED:
+                return _with_grader_recorded(answer, judge)
+            return graded(answer, judge)
 
         return replace(self, rows=tuple(map(regraded, self)))
 
@@ -244,7 +273,10 @@ class Answers(Sequence[Answer]):
 
         It has only what all the answers share, and what their files record.
         """
-        first, *others = [methods.described() for methods in distinct_methods(self)] or [{}]
+        descriptions = [methods.described() for methods in distinct_methods(self)]
+        if not descriptions:
+            return {}
+        first, *others = descriptions
         return {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
 
     def to_frame(self) -> pd.DataFrame:
@@ -252,30 +284,30 @@ class Answers(Sequence[Answer]):
         columns: dict[str, Callable[[Answer], object]] = {
             "model": lambda _: self.model,
             "dataset": lambda _: self.dataset,
-            "id": lambda a: a.id,
-            "question": lambda a: a.question.text,
-            "gold": lambda a: list(a.question.gold),
-            "subject": lambda a: a.question.subject,
-            "relation": lambda a: a.question.relation,
-            "popularity": lambda a: a.question.popularity,
-            "text": lambda a: a.text,
-            "grade": lambda a: a.grade.value,
-            "restates_subject": lambda a: a.restates_subject,
-            "exact_question_missing": lambda a: a.spans["exact_question"].reason,
-            "exact_answer_missing": lambda a: a.spans["exact_answer"].reason,
-            "transcript": lambda a: "".join(a.tokens),
-            "highlights": lambda a: highlights(a, a.tokens),
+            "id": lambda answer: answer.id,
+            "question": lambda answer: answer.question.text,
+            "gold": lambda answer: list(answer.question.gold),
+            "subject": lambda answer: answer.question.subject,
+            "relation": lambda answer: answer.question.relation,
+            "popularity": lambda answer: answer.question.popularity,
+            "text": lambda answer: answer.text,
+            "grade": lambda answer: answer.grade.value,
+            "restates_subject": lambda answer: answer.restates_subject,
+            "exact_question_missing": lambda answer: answer.spans["exact_question"].reason,
+            "exact_answer_missing": lambda answer: answer.spans["exact_answer"].reason,
+            "transcript": lambda answer: "".join(answer.tokens),
+            "highlights": lambda answer: highlights(answer, answer.tokens),
         }
-        if any(a.question.choices for a in self):
-            columns["choices"] = lambda a: list(a.question.choices)
-            columns["gold_letter"] = lambda a: gold_letter(a.question)
-            columns["chosen_letter"] = lambda a: chosen_letter(a.text, a.question)
-        if any(a.graded_text or a.cut_off for a in self):
-            columns["cut_off"] = lambda a: a.cut_off
-        if any(a.graded_text for a in self):
-            columns["graded_text"] = lambda a: a.graded_text
-            columns["reply_grade"] = lambda a: a.reply_grade and a.reply_grade.value
-        frame = pd.DataFrame({name: [value(a) for a in self] for name, value in columns.items()})
+        if any(answer.question.choices for answer in self):
+            columns["choices"] = lambda answer: list(answer.question.choices)
+            columns["gold_letter"] = lambda answer: gold_letter(answer.question)
+            columns["chosen_letter"] = lambda answer: chosen_letter(answer.text, answer.question)
+        if any(answer.graded_text or answer.cut_off for answer in self):
+            columns["cut_off"] = lambda answer: answer.cut_off
+        if any(answer.graded_text for answer in self):
+            columns["graded_text"] = lambda answer: answer.graded_text
+            columns["reply_grade"] = lambda answer: answer.reply_grade.value if answer.reply_grade else None
+        frame = pd.DataFrame({name: [cell_of(answer) for answer in self] for name, cell_of in columns.items()})
         return frame.astype({"popularity": float})
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -285,8 +317,12 @@ class Answers(Sequence[Answer]):
             folder: A new folder, or one that holds saved answers, which are replaced.
         """
         with replacing(Path(folder), _DESCRIPTION, "saved answers") as draft:
-            about = {"format_version": FORMAT_VERSION, "model": self.model, "dataset": self.dataset}
-            about["notes"] = self.notes
+            about = {
+                "format_version": FORMAT_VERSION,
+                "model": self.model,
+                "dataset": self.dataset,
+                "notes": self.notes,
+            }
             (draft / _DESCRIPTION).write_text(json.dumps(about, indent=1))
             write_answers(self, draft)
 
@@ -303,9 +339,9 @@ class Answers(Sequence[Answer]):
         folder = Path(folder).expanduser()
         recover(folder)
         about = read_versioned(folder / _DESCRIPTION, FORMAT_VERSION, "saved answers'")
-        broken = damage(folder)
-        if broken:
-            raise AnchorLensError(f"{folder / broken} is damaged or was edited.")
+        damaged_file = damage(folder)
+        if damaged_file:
+            raise AnchorLensError(f"{folder / damaged_file} is damaged or was edited.")
         answers = read_answers(folder, about["model"], about["dataset"], Methods.under(RULES_OF_RELEASE["0.2.0"]))
         return replace(answers, notes=tuple(about.get("notes", ())))
 
@@ -319,7 +355,10 @@ def distinct_methods(answers: Iterable[Answer]) -> list[Methods]:
 
 
 def refuse_mixed_rules(answers: Iterable[Answer]) -> None:
-    """Answers from two releases may have other spans for the same text, which would pass for a finding."""
+    """Raise if the answers were made under different versions of the rules.
+
+    Two versions may give the same text different spans, and that difference could be mistaken for a finding.
+    """
     versions = [Methods(methods.rules).described() for methods in distinct_methods(answers)]
     for other in versions[1:]:
         if other != versions[0]:
@@ -330,6 +369,7 @@ def refuse_mixed_rules(answers: Iterable[Answer]) -> None:
 
 
 def as_answers(answers: Iterable[Answer], model: str) -> Answers:
+    """Return the answers as an `Answers` that carries this model's name."""
     if isinstance(answers, Answers):
         return replace(answers, model=model)
     rows = tuple(answers)
@@ -344,7 +384,7 @@ def write_answers(answers: Answers, folder: Path) -> None:
         row = dict(vars(answer))
         del row["_question_id"]
         methods = row.pop("_methods")
-        row["methods"] = methods and methods.to_json()
+        row["methods"] = methods.to_json() if methods else None
         row["question"] = json.dumps(question_record(answer.question))
         row["spans"] = json.dumps(spans_to_json(answer.spans))
         rows.append(row)
@@ -353,43 +393,63 @@ def write_answers(answers: Answers, folder: Path) -> None:
 
 
 def read_answers(folder: Path, model: str, dataset: str, earlier_methods: Methods) -> Answers:
-    """`earlier_methods` is for a file from before answers recorded their own."""
-
-    def answer(row: dict[str, Any]) -> Answer:
-        if "methods" in row:
-            stored = row.pop("methods")
-            row["_methods"] = stored and methods_from_json(stored)
-        else:
-            row["_methods"] = earlier_methods
-        row |= {name: tuple(row[name]) for name in ("ids", "logprobs", "logits", "tokens")}
-        row |= {"question": Question(**json.loads(row["question"])), "spans": spans_from_json(json.loads(row["spans"]))}
-        row |= {name: Grade(row[name]) for name in ("grade", "reply_grade") if row.get(name)}
-        return Answer(**row)
-
+    """Read what `write_answers` wrote. Answers in an old file, which records no methods, get `earlier_methods`."""
     table = pq.read_table(folder / ANSWERS_FILE)
     excluded = json.loads(table.schema.metadata[b"excluded"])
-    return Answers(tuple(map(answer, table.to_pylist())), model, dataset, excluded)
+    rows = tuple(_answer_from_row(row, earlier_methods) for row in table.to_pylist())
+    return Answers(rows, model, dataset, excluded)
+
+
+def _answer_from_row(row: dict[str, Any], earlier_methods: Methods) -> Answer:
+    if "methods" in row:
+        stored_methods = row.pop("methods")
+        row["_methods"] = methods_from_json(stored_methods) if stored_methods else None
+    else:
+        row["_methods"] = earlier_methods
+    for name in ("ids", "logprobs", "logits", "tokens"):
+        row[name] = tuple(row[name])
+    row["question"] = Question(**json.loads(row["question"]))
+    row["spans"] = spans_from_json(json.loads(row["spans"]))
+    for name in ("grade", "reply_grade"):
+        if row.get(name):
+            row[name] = Grade(row[name])
+    return Answer(**row)
 
 
 def _question_start(answer: Answer) -> int:
-    """A question that opens its prompt has a first token that is in no span."""
+    """Return the position of the question's first token.
+
+    No span holds position 0, so a question span that starts at 1 is taken to start at 0.
+    """
     start = min(answer.spans["question"], default=0)
     return start if start > 1 else 0
 
 
 def marked_html(example: Example, tokens: Sequence[str], reply: str, start: int = 0) -> str:
-    """The tokens from a position on, with the exact spans coloured. An edited answer has none, and is shown plain."""
-    colours = {at: colour for name, colour in _COLOURS.items() for at in example.spans[name]}
-    runs = groupby(range(start, len(tokens)), colours.get)
-    marked = "".join(html_text("".join(tokens[at] for at in run), colour) for colour, run in runs)
+    """Return the tokens from `start` on as HTML, with the exact spans coloured.
+
+    An edited answer has no token texts, so its question and reply are shown without colour.
+    """
+    colours = {position: colour for name, colour in _COLOURS.items() for position in example.spans[name]}
+    marked = ""
+    for colour, positions in groupby(range(start, len(tokens)), colours.get):
+        marked += html_text("".join(tokens[position] for position in positions), colour)
     return marked or html_text(f"{example.question.text}\n{reply}")
 
 
 def highlights(example: Example, tokens: Sequence[str]) -> str:
-    """As JSON, the ranges of characters that some spans cover in the joined tokens, less a leading space."""
-    edges = [0, *accumulate(map(len, tokens))]
+    """Return, as JSON, the ranges of characters that each highlighted span covers in the joined tokens."""
+    if not tokens:
+        return "{}"
+    token_ends = list(accumulate(map(len, tokens)))
 
-    def covered(run: list[int]) -> list[int]:
-        return [edges[run[0] + 1] - len(tokens[run[0]].lstrip()), edges[run[-1] + 1]]
+    def character_range(run: list[int]) -> list[int]:
+        first = run[0]
+        start = token_ends[first] - len(tokens[first].lstrip())  # a token's leading space is not highlighted
+        return [start, token_ends[run[-1]]]
 
-    return json.dumps({n: list(map(covered, consecutive(example.spans.get(n, ())))) for n in _HIGHLIGHTED if tokens})
+    ranges = {}
+    for name in _HIGHLIGHTED:
+        runs = consecutive(example.spans.get(name, ()))
+        ranges[name] = [character_range(run) for run in runs]
+    return json.dumps(ranges)

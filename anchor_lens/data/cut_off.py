@@ -1,4 +1,4 @@
-"""What can be graded of a reply that the token limit cut off. No gold answer plays a part in deciding that."""
+"""Finds the part of a cut-off reply that can be graded. The gold answer plays no part in that decision."""
 
 from anchor_lens.data.extraction.final_answer import before_cut
 from anchor_lens.data.extraction.words import STOP_WORDS, stem, word_set, words
@@ -11,27 +11,35 @@ _PREAMBLE = word_set(
     "think thinking see recall remember check consider look need find figure work determine step steps first carefully "
     "happy glad help user asking asks asked according based knowledge passage text information provided given i'd i'll"
 )
-# "I am not sure. But it may be" has not refused yet.
-_TURNS = word_set("but however though although maybe perhaps probably possibly guess think believe")
+# After a refusal, these words show that a guess is coming: "I am not sure. But it may be".
+_LEADS_TO_A_GUESS = word_set("but however though although maybe perhaps probably possibly guess think believe")
 _VERDICTS = word_set("yes no true false")
 # An option's letter may stand behind a bracket or a mark of emphasis.
 _OPENING_CHARACTERS = 3
 
 
 def finished_part(question: Question, reply: str) -> str:
-    """The opening of the reply that is finished and gives an answer, or "" if the answer may be still to come."""
+    """Return the finished opening of a reply if it gives an answer, or "" if the answer may be still to come.
+
+    "Paris. It is located in the" gives "Paris.", and "The capital of France is" gives "".
+    """
     if is_refusal(reply):
         return reply
     part = before_cut(question.text, reply)
     if question.choices:
         return part if chosen_option(part, question.choices) else _opening_option(question, reply)
     if is_refusal(part):
-        goes_on_to_guess = not part.endswith(".") or any(word.key in _TURNS for word in words(reply[len(part) :]))
+        rest = reply[len(part) :]
+        goes_on_to_guess = not part.endswith(".") or any(word.key in _LEADS_TO_A_GUESS for word in words(rest))
         return "" if goes_on_to_guess else part
-    return part if _gives_something(question.text, part) else ""
+    return part if _gives_an_answer(question.text, part) else ""
 
 
 def _opening_option(question: Question, reply: str) -> str:
+    """Return the reply as far as the option that it opens with, or "" if it opens with none.
+
+    An option at the very end does not count, since the cut may have fallen inside it.
+    """
     chosen = chosen_option(reply, question.choices)
     if chosen is None:
         return ""
@@ -39,16 +47,21 @@ def _opening_option(question: Question, reply: str) -> str:
     return reply[:end] if start <= _OPENING_CHARACTERS and end < len(reply) else ""
 
 
-def _gives_something(question: str, part: str) -> bool:
-    asked = words(question)
+def _gives_an_answer(question: str, part: str) -> bool:
+    """Whether the finished part says more than filler and words that it repeats from the question."""
+    question_words = words(question)
     # In "A or B?" the answer is itself a word of the question.
-    echoes = set() if any(word.key == "or" for word in asked) else set(map(stem, asked))
-    for word in words(part):
+    offers_alternatives = any(word.key == "or" for word in question_words)
+    question_stems = set() if offers_alternatives else set(map(stem, question_words))
+    reply_words = words(part)
+    for word in reply_words:
         if word.key in _VERDICTS:
             return True
         is_filler = word.key in STOP_WORDS or word.key in _PREAMBLE
-        is_name = word.text[0].isupper() and (word.start > 0 and part[: word.start].rstrip()[-1:].isalnum())
-        if (not is_filler or (is_name and len(word.key) > 1)) and stem(word) not in echoes:
+        is_mid_sentence = part[: word.start].rstrip()[-1:].isalnum()
+        is_name = word.text[0].isupper() and is_mid_sentence and len(word.key) > 1
+        if (is_name or not is_filler) and stem(word) not in question_stems:
             return True
     # A bare word or two is an answer, whatever they are: "Monaco.", "The Who."
-    return 0 < len(words(part)) <= 2 and not any(word.key in _PREAMBLE for word in words(part)) and part.endswith(".")
+    has_preamble = any(word.key in _PREAMBLE for word in reply_words)
+    return 0 < len(reply_words) <= 2 and not has_preamble and part.endswith(".")

@@ -1,4 +1,4 @@
-"""Editing an answer's tokens so that its spans follow, and choosing whose tokens to borrow."""
+"""Edits an answer's tokens and moves its spans to match. Also chooses donors: answers to borrow tokens from."""
 
 import random
 from collections import defaultdict
@@ -24,15 +24,15 @@ def edit_tokens(answer: AnyExample, edits: Mapping[int, Sequence[int]]) -> AnyEx
         A copy with the original's question, text and grade, and without log-probabilities, which no longer hold.
     """
     ids: list[int] = []
-    moved = []
+    new_positions = []  # for each old position, the positions of the tokens that take its place
     for position, token in enumerate(answer.ids):
-        new = edits.get(position, (token,))
-        moved.append(range(len(ids), len(ids) + len(new)))
-        ids += new
-    spans = {
-        name: Positions((new for old in at for new in moved[old]), at.reason or "removed by an edit")
-        for name, at in answer.spans.items()
-    }
+        replacement = edits.get(position, (token,))
+        new_positions.append(range(len(ids), len(ids) + len(replacement)))
+        ids += replacement
+    spans = {}
+    for name, positions in answer.spans.items():
+        moved = [new for old in positions for new in new_positions[old]]
+        spans[name] = Positions(moved, positions.reason or "removed by an edit")
     edited = replace(answer, ids=tuple(ids), spans=spans)
     # While generating, hooks are given examples that have no answer yet.
     return replace(edited, logprobs=(), logits=(), tokens=()) if isinstance(edited, Answer) else edited
@@ -59,16 +59,18 @@ def patch_tokens(answers: Sequence[Answer], donors: Sequence[Answer], at: Span |
 
 
 def _patched(answer: AnyExample, donor: Example, at: Span) -> AnyExample:
-    own = consecutive(at.positions(answer))
-    other = consecutive(at.positions(donor))
-    if not own or not other:
-        raise AnchorLensError(f"Span {at} is empty for {(donor if own else answer).label}.")
-    if len(own) != len(other):
-        own = [list(at.positions(answer))]
-        other = [list(at.positions(donor))]
+    """Return the answer with the donor's tokens in the span, by the rule that `patch_tokens` describes."""
+    answer_pieces = consecutive(at.positions(answer))
+    donor_pieces = consecutive(at.positions(donor))
+    if not answer_pieces or not donor_pieces:
+        without_span = donor if answer_pieces else answer
+        raise AnchorLensError(f"Span {at} is empty for {without_span.label}.")
+    if len(answer_pieces) != len(donor_pieces):  # the pieces cannot be paired, so each span counts as one piece
+        answer_pieces = [list(at.positions(answer))]
+        donor_pieces = [list(at.positions(donor))]
     edits: dict[int, Sequence[int]] = {}
-    for positions, source in zip(own, other, strict=True):
-        tokens = [donor.ids[position] for position in source]
+    for positions, donor_positions in zip(answer_pieces, donor_pieces, strict=True):
+        tokens = [donor.ids[position] for position in donor_positions]
         for position in reversed(positions[1:]):
             edits[position] = [tokens.pop()] if tokens else []
         edits[positions[0]] = tokens
@@ -90,24 +92,31 @@ def choose_donors(
         Each answer's donor, or None where there is none.
     """
 
-    def kind(answer: Example) -> tuple[object, ...]:
-        shape = tuple(map(len, consecutive(span(at).positions(answer)))) if same_length else ()
-        return answer.question.relation, shape
+    def pool_key(answer: Example) -> tuple[object, ...]:
+        """Return what a donor must share with the answer: the relation and, if asked, the span's lengths."""
+        if not same_length:
+            return answer.question.relation, ()
+        pieces = consecutive(span(at).positions(answer))
+        return answer.question.relation, tuple(map(len, pieces))
 
     def traits(answer: Example) -> set[object]:
+        """Return what a donor must not share with the answer: the span's tokens, and each gold answer."""
         tokens = tuple(answer.ids[position] for position in span(at).positions(answer))
         return {tokens, *(gold.casefold() for gold in answer.question.gold)}
 
+    # Sorted by id, so that the choice does not depend on the order of the answers.
     pools = defaultdict(list)
     for answer in sorted(answers, key=lambda answer: answer.id):
-        pools[kind(answer)].append((answer, traits(answer)))
+        pools[pool_key(answer)].append((answer, traits(answer)))
     donors = []
     for answer in answers:
-        pool = pools[kind(answer)]
-        own = traits(answer)
+        pool = pools[pool_key(answer)]
+        answer_traits = traits(answer)
+        # Go round the pool from a random place, and take the first candidate that fits.
         first = random.Random(f"{seed} {answer.id}").randrange(len(pool))
         candidates = (pool[(first + step) % len(pool)] for step in range(len(pool)))
-        donors.append(next((donor for donor, theirs in candidates if not own & theirs), None))
+        fitting = (donor for donor, donor_traits in candidates if answer_traits.isdisjoint(donor_traits))
+        donors.append(next(fitting, None))
     return donors
 
 
@@ -125,4 +134,5 @@ def swap_questions(
         For each answer its changed copy, or None where no other question fits.
     """
     donors = choose_donors(answers, at, same_length=True, seed=seed)
-    return [donor and _patched(answer, donor, span(at)) for answer, donor in zip(answers, donors, strict=True)]
+    pairs = zip(answers, donors, strict=True)
+    return [_patched(answer, donor, span(at)) if donor else None for answer, donor in pairs]

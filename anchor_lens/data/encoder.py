@@ -1,4 +1,21 @@
-"""From questions and texts to token ids with spans, and from generated ids to answers with spans."""
+"""Turns questions into token ids with spans, and generated ids into graded answers with spans.
+
+A span is always found as ranges of characters first, and then mapped to the tokens that cover those ranges.
+
+`Encoder.encode` prepares a question:
+
+1. Refuse a question that this prompt cannot ask.
+2. Fill in the prompt, wrap it in the chat template if there is one, and tokenise it.
+3. Find the spans of the prompt's fields, and of the question's key words.
+
+`Encoder.answer` reads what the model wrote:
+
+1. Decode the generated ids, and split the text into reasoning and answer.
+2. Find the exact answer, in the finished part if the reply was cut off.
+3. Map those ranges to tokens, and drop the tokens that follow the last span.
+4. Find the spans that relate the reply to the prompt: a restated subject, and the passage's sentences.
+5. Grade the answer.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -33,7 +50,7 @@ from anchor_lens.data.replies import (
     mentions_reasoning,
     shuts_reasoning,
     split_reply,
-    unfamiliar,
+    unfamiliar_tokens,
     without_end,
 )
 from anchor_lens.data.spans import Example, Positions
@@ -44,62 +61,76 @@ from anchor_lens.rules import RULES
 
 
 def covering_tokens(offsets: Sequence[CharRange], ranges: Iterable[CharRange]) -> list[int]:
-    """For each range of characters, the smallest run of tokens that covers it."""
+    """Return the positions of the smallest run of tokens that covers each range of characters."""
     positions: list[int] = []
     for start, end in ranges:
-        inside = [at for at, (left, right) in enumerate(offsets) if max(left, start) < min(right, end)]
-        if inside:
-            positions += range(inside[0], inside[-1] + 1)
+        overlapping = [
+            position
+            for position, (token_start, token_end) in enumerate(offsets)
+            if max(token_start, start) < min(token_end, end)
+        ]
+        if overlapping:
+            positions += range(overlapping[0], overlapping[-1] + 1)
     return positions
 
 
 def derived_span(positions: Iterable[int], reason: str | None = None) -> Positions:
-    """A span without position 0. Attention collects there whatever the token is, so a cut of it disturbs everything."""
+    """Make a span that leaves out position 0. `reason` says why, if there are no positions at all.
+
+    Attention collects at position 0 whatever the token is, so cutting it would disturb everything.
+    """
     kept = set(positions)
     return Positions(kept - {0}, "it is only the first token, which no span holds" if kept else reason)
 
 
 def decoded_offsets(ids: Sequence[int], decode: Callable[[Sequence[int]], str], first: int = 0) -> list[CharRange]:
-    """The characters of `decode(ids)` that each token from the `first` on helps to spell.
+    """Return the range of characters in `decode(ids)` that each token spells, from the token at `first` on.
 
     Generated ids need not be their text's tokenisation, so the text is never encoded again.
     A character split over several byte tokens belongs to each of them.
     """
-    whole = decode(ids)
+    text = decode(ids)
     offsets = []
-    finished = 0
-    # Only a window is decoded, so that the time grows with the length. It opens with tokens whose text is settled,
+    complete_characters = 0
+    # Tokens are added one at a time, and only a window of the latest is decoded, so that the time is linear in the
+    # length. A token is settled once later tokens cannot change its text. The window opens with settled tokens,
     # since a decoder treats its first token differently.
     window_start = 0
     settled_tokens = 0
     settled_characters = 0
-    lead = 0
-    for count in range(1, len(ids) + 1):
-        fresh = decode(ids[window_start:count])[lead:]
-        matching = Prefix.similarity(fresh, whole[settled_characters : settled_characters + len(fresh)])
-        start = finished
-        finished = max(finished, settled_characters + matching)
-        ends_mid_character = matching < len(fresh)
-        offsets.append((start, min(len(whole), finished + 1) if ends_mid_character else finished))
-        if fresh and not ends_mid_character and not fresh.endswith("\N{REPLACEMENT CHARACTER}"):
+    settled_in_window = 0  # in characters
+    for token_count in range(1, len(ids) + 1):
+        new_text = decode(ids[window_start:token_count])[settled_in_window:]
+        expected_text = text[settled_characters : settled_characters + len(new_text)]
+        matching_characters = Prefix.similarity(new_text, expected_text)
+        ends_mid_character = matching_characters < len(new_text)
+
+        start = complete_characters
+        complete_characters = max(complete_characters, settled_characters + matching_characters)
+        end = min(len(text), complete_characters + 1) if ends_mid_character else complete_characters
+        offsets.append((start, end))
+
+        if new_text and not ends_mid_character and not new_text.endswith("\N{REPLACEMENT CHARACTER}"):
             window_start = settled_tokens
-            settled_tokens = count
-            settled_characters = finished
-            lead = len(decode(ids[window_start:count]))
+            settled_tokens = token_count
+            settled_characters = complete_characters
+            settled_in_window = len(decode(ids[window_start:token_count]))
     return offsets[first:]
 
 
 def token_texts(text: str, offsets: Sequence[CharRange]) -> list[str]:
-    """`text` cut at the end of each token, so that the pieces join up to it."""
-    ends = [0, *accumulate((end for _, end in offsets), max)][:-1]
-    return [text[start:end] for start, end in pairwise([*ends, len(text)])]
+    """Cut the text into one piece for each token, so that the pieces join up to the whole text."""
+    ends = list(accumulate((end for _, end in offsets), max))
+    starts = [0, *ends][:-1]
+    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
 
 
 _Edges = Sequence[SupportsIndex] | ndarray
 Pieces = str | _Edges | Sequence[str | _Edges]
 """Part of a text: its words, a (start, end) range of characters, or several of those."""
 
-_UNSHOWN = {"context": "the prompt shows no passage", "choices": "the question has no options"}
+_WHY_MISSING = {"context": "the prompt shows no passage", "choices": "the question has no options"}
+# Stands in for a message, to show where a chat template puts it.
 _MARKER = "\N{OBJECT REPLACEMENT CHARACTER}"
 _DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
@@ -117,64 +148,71 @@ class Encoder:
         self.extractors = extractors or Extractors()
         self._methods = Methods.under(RULES, prompt, self.extractors._names())
         self._chat_template = _dated_chat_template(tokenizer, prompt) if prompt.chat else None
-        self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._ends = unfamiliar(self._special)
-        probe = tokenizer("a", return_special_tokens_mask=True)
-        self._opening: list[int] = probe["input_ids"][: probe["special_tokens_mask"].index(0)]
-        self._inside_think_block = leaves_reasoning_open(self._render(Question("?", context="."))[0])
+        self._special_tokens = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._unfamiliar_tokens = unfamiliar_tokens(self._special_tokens)
+        # The ids that the tokenizer puts before any text, such as a BOS token.
+        sample = tokenizer("a", return_special_tokens_mask=True)
+        self._opening_ids: list[int] = sample["input_ids"][: sample["special_tokens_mask"].index(0)]
+        sample_prompt, _ = self._render(Question("?", context="."))
+        self._inside_think_block = leaves_reasoning_open(sample_prompt)
         self.notes = self._check_thinking() if prompt.chat else []
 
     def _check_thinking(self) -> list[str]:
-        """Not every template obeys the switch, so what it renders decides. Returns what a user should know."""
+        """Return notes on a chat template that does not obey the thinking switch. Raise if it cannot think at all."""
         if not self.prompt.thinking:
-            note = (
+            if not self._inside_think_block:
+                return []
+            return [
                 "This model's chat template starts reasoning even with thinking off. Replies that do not reach their "
                 f"answer in {self.prompt.max_new_tokens} tokens are truncated; the thinking prompt allows more."
-            )
-            return [note] * self._inside_think_block
-        on = self._chat("?", thinking=True)
-        off = self._chat("?", thinking=False)
-        if shuts_reasoning(on) or (on == off and not mentions_reasoning(f"{self._chat_template} {on}")):
+            ]
+        with_thinking = self._chat("?", thinking=True)
+        ignores_switch = with_thinking == self._chat("?", thinking=False)
+        knows_reasoning = mentions_reasoning(f"{self._chat_template} {with_thinking}")
+        if shuts_reasoning(with_thinking) or (ignores_switch and not knows_reasoning):
             raise AnchorLensError("This model's chat template has no think block to switch on; use the chat prompt.")
-        note = "This model's chat template ignores the thinking switch, so the model decides whether to reason."
-        return [note] * (on == off and not self._inside_think_block)
+        if ignores_switch and not self._inside_think_block:
+            return ["This model's chat template ignores the thinking switch, so the model decides whether to reason."]
+        return []
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
     def encode(self, question: Question) -> Example:
-        """The prompt's ids and spans. Only the real question is searched, never the examples."""
-        if "{context}" in self.prompt.template and not question.context:
-            raise Unaskable("no context passage for the prompt")
-        if "{choices}" in self.prompt.template and not question.choices:
-            raise Unaskable("no choices for the prompt")
-        passage = question.context if self.prompt._shows_passage(question) else None
-        shown = (question.instruction, question.text, passage or "", *question.choices)
-        if any(token in text for token in self._special for text in shown):
-            raise Unaskable("the text spells a special token")
+        """Return the prompt's ids and spans. Only the real question is searched, never the prompt's examples."""
+        self._refuse_unaskable(question)
         text, fields = self._render(question)
         ids, offsets = self._tokenise(text)
         spans = {"prompt": Positions(range(len(ids)))}
         for name in ("context", "question", "choices"):
             ranges = [fields[name]] if name in fields else []
-            spans[name] = derived_span(covering_tokens(offsets, ranges), _UNSHOWN.get(name))
-        shift = fields["question"][0]
+            spans[name] = derived_span(covering_tokens(offsets, ranges), _WHY_MISSING.get(name))
+        question_start, _ = fields["question"]
         for name, (ranges, reason) in locate_in_question(question, self.extractors).items():
-            shifted = [(start + shift, end + shift) for start, end in ranges]
-            spans[name] = derived_span(covering_tokens(offsets, shifted), reason)
+            spans[name] = derived_span(covering_tokens(offsets, _shifted(ranges, question_start)), reason)
         return Example(question, tuple(ids), spans)
 
+    def _refuse_unaskable(self, question: Question) -> None:
+        if "{context}" in self.prompt.template and not question.context:
+            raise Unaskable("no context passage for the prompt")
+        if "{choices}" in self.prompt.template and not question.choices:
+            raise Unaskable("no choices for the prompt")
+        passage = question.context if self.prompt._shows_passage(question) else None
+        shown_texts = (question.instruction, question.text, passage or "", *question.choices)
+        if any(token in text for token in self._special_tokens for text in shown_texts):
+            raise Unaskable("the text spells a special token")
+
     def continuation_ids(self, example: Example, text: str) -> tuple[int, ...]:
-        """The ids of `text` as a reply that was written elsewhere."""
+        """Return the ids of a reply that was written elsewhere, as this model would have written it."""
+        prompt_text, _ = self._render(example.question)
         # Left in, the "</s>" of another model could share a token with the answer's last character.
-        prompt_text = self._render(example.question)[0]
         text = without_end(text)
         if not self.prompt.chat:
-            return self._following(prompt_text, text if prompt_text[-1].isspace() else f" {text}")
+            return self._ids_after(prompt_text, text if prompt_text[-1].isspace() else f" {text}")
         # A reply that has marks of reasoning brings its own channels and blocks.
         if self._reply_opening and (self._reply_opening.isspace() or not mentions_reasoning(text)):
             text = self._reply_opening + text.lstrip()
-        return self._following(prompt_text, text)
+        return self._ids_after(prompt_text, text)
 
     @cached_property
     def _reply_opening(self) -> str:
@@ -190,37 +228,50 @@ class Encoder:
             return ""
         return conversation[len(prompt_text) : conversation.index(_MARKER)]
 
-    def _following(self, prompt_text: str, reply: str) -> tuple[int, ...]:
+    def _ids_after(self, prompt_text: str, reply: str) -> tuple[int, ...]:
+        """Return the ids that a reply has when it follows the prompt."""
         # Encoded alone, a reply would gain a start-of-text space under SentencePiece.
-        alone = self._ids(prompt_text)
-        joined = self._ids(prompt_text + reply)
-        return tuple(joined[len(alone) :] if joined[: len(alone)] == alone else self._ids(reply))
+        prompt_ids = self._ids(prompt_text)
+        joined_ids = self._ids(prompt_text + reply)
+        if joined_ids[: len(prompt_ids)] == prompt_ids:
+            return tuple(joined_ids[len(prompt_ids) :])
+        # A token straddles the join. The prompt's ids must not change, so the reply is encoded alone after all.
+        return tuple(self._ids(reply))
 
     def encode_text(self, text: str, answer: str, pieces: Mapping[str, Pieces]) -> Answer:
-        """A text and its continuation exactly as they are typed, with a span for each of the named pieces."""
+        """Encode a text and its continuation exactly as they are typed, with a span for each of the named pieces."""
         ids, offsets = self._tokenise(text)
-        prompt = range(len(ids))
-        following = self._following(text, answer) if answer else ()
-        ids += following
-        whole = text + self.decode(ids)[len(self.decode(ids[: len(prompt)])) :]
-        shift = len(self.decode(ids)) - len(whole)
-        offsets += [(a - shift, b - shift) for a, b in decoded_offsets(ids, self.decode, len(prompt))]
-        named = {name: _character_ranges(name, piece, text, whole) for name, piece in pieces.items()}
-        ranges = {"question": [(0, len(text))], "answer": [(len(text), len(whole))]} | named
-        key_words = named.get("subject", []) + named.get("property", []) or _keywords_within(whole, ranges["question"])
+        prompt_length = len(ids)
+        if answer:
+            ids += self._ids_after(text, answer)
+        decoded = self.decode(ids)
+        decoded_prompt = self.decode(ids[:prompt_length])
+        full_text = text + decoded[len(decoded_prompt) :]
+        # The decoded prompt may differ in length from the typed one, as when it spells a BOS token.
+        offsets += _shifted(decoded_offsets(ids, self.decode, prompt_length), len(full_text) - len(decoded))
+
+        # The user's pieces take the place of the default ranges of the same name.
+        user_ranges = {name: _character_ranges(name, piece, text, full_text) for name, piece in pieces.items()}
+        ranges = {"question": [(0, len(text))], "answer": [(len(text), len(full_text))]} | user_ranges
+        key_words = user_ranges.get("subject", []) + user_ranges.get("property", [])
+        if not key_words:
+            key_words = _keywords_within(full_text, ranges["question"])
         ranges = {"exact_question": key_words, "exact_answer": ranges["answer"]} | ranges
-        spans = {"prompt": Positions(prompt)}
-        for name, places in ranges.items():
-            as_span = Positions if name in named else derived_span
-            spans[name] = as_span(covering_tokens(offsets, places), "the text has none")
-        spans["before_answer"] = derived_span((at - 1 for at in spans["exact_answer"][:1]), "the text has none")
+
+        reason = "the text has none"
+        spans = {"prompt": Positions(range(prompt_length))}
+        for name, span_ranges in ranges.items():
+            positions = covering_tokens(offsets, span_ranges)
+            # Only a span that the user named may hold position 0.
+            spans[name] = Positions(positions, reason) if name in user_ranges else derived_span(positions, reason)
+        spans["before_answer"] = _token_before(spans["exact_answer"], reason)
         question = Question(text, id=content_hash(text, answer, ranges))
-        return Answer(
-            question, tuple(ids), spans, answer.strip(), Grade.UNGRADED, tokens=(*token_texts(whole, offsets),)
-        )
+        tokens = tuple(token_texts(full_text, offsets))
+        return Answer(question, tuple(ids), spans, answer.strip(), Grade.UNGRADED, tokens=tokens)
 
     def reply(self, generated: Sequence[int]) -> Reply:
-        return self.prompt._split_reply(self.decode(generated), self._inside_think_block, self._ends)
+        """Split the generated ids' text into reasoning and answer, by the prompt's stop strings."""
+        return self.prompt._split_reply(self.decode(generated), self._inside_think_block, self._unfamiliar_tokens)
 
     def answer(
         self,
@@ -231,153 +282,214 @@ class Encoder:
         ended: bool,
         grader: Grader,
     ) -> Answer:
-        """Grade a continuation and locate its spans. The gold answers reach the grader alone."""
+        """Locate a continuation's spans and grade it. Only the grader sees the gold answers.
+
+        `ended` says whether the model ended the reply itself, before the token limit.
+        """
         question = example.question
-        start = len(example.ids)
-        whole = self.decode(generated)
-        offsets = decoded_offsets(generated, self.decode)
+        prompt_length = len(example.ids)
+
+        # 1. Split the reply. A reply that was written elsewhere is not cut at the prompt's stop strings.
+        reply_text = self.decode(generated)
+        reply_offsets = decoded_offsets(generated, self.decode)
         if question.prediction is None:
             reply = self.reply(generated)
         else:
-            reply = split_reply(whole, thinking=self._inside_think_block, special=self._ends)
+            reply = split_reply(reply_text, thinking=self._inside_think_block, special=self._unfamiliar_tokens)
+        answer_start, answer_end = reply.answer or (0, 0)
+        answer_text = reply_text[answer_start:answer_end]
 
-        def tokens(ranges: Iterable[CharRange | None], reason: str) -> Positions:
-            return Positions((start + at for at in covering_tokens(offsets, filter(None, ranges))), reason)
+        # 2. Find the exact answer.
+        is_finished = reply.answer is not None and (ended or reply.stopped)
+        finished_text = answer_text if is_finished else finished_part(question, answer_text)
+        range_in_answer, why_no_exact = locate_in_answer(question, finished_text, self.extractors)
+        if not is_finished and not finished_text:
+            why_no_exact = "the reply was cut off before its answer"
+        exact_range = None
+        exact_text = None
+        text_before_exact = ""
+        if range_in_answer:
+            start, end = range_in_answer
+            exact_range = (answer_start + start, answer_start + end)
+            exact_text = answer_text[start:end]
+            text_before_exact = reply_text[: answer_start + start]
 
-        left, right = reply.answer or (0, 0)
-        text = whole[left:right]
-        finished = reply.answer is not None and (ended or reply.stopped)
-        given = text if finished else finished_part(question, text)
-        exact, reason = locate_in_answer(question, given, self.extractors)
-        if not finished and not given:
-            reason = "the reply was cut off before its answer"
+        # 3. Map the ranges to tokens.
+        def reply_span(ranges: Iterable[CharRange | None], reason: str) -> Positions:
+            positions = covering_tokens(reply_offsets, filter(None, ranges))
+            return Positions((prompt_length + position for position in positions), reason)
+
         spans = {
-            "thinking": tokens([reply.thinking], "no think block"),
-            "answer": tokens([reply.answer], "the answer is empty"),
-            "exact_answer": tokens([exact and (left + exact[0], left + exact[1])], reason),
+            "thinking": reply_span([reply.thinking], "no think block"),
+            "answer": reply_span([reply.answer], "the answer is empty"),
+            "exact_answer": reply_span([exact_range], why_no_exact),
         }
-        spans["before_answer"] = derived_span((at - 1 for at in spans["exact_answer"][:1]), reason)
-        kept = max((at[-1] + 1 - start for at in spans.values() if at), default=0)
+        spans["before_answer"] = _token_before(spans["exact_answer"], why_no_exact)
+        span_ends = [positions[-1] + 1 for positions in spans.values() if positions]
+        kept_tokens = max(span_ends, default=prompt_length) - prompt_length
 
-        asked, fields = self._render(question)
-        asked_offsets = self._tokenise(asked)[1]
-        said = text[slice(*exact)] if exact else None
-        lead = whole[: left + exact[0]] if exact else ""
-        copies = (place for piece in _subjects(example, asked, asked_offsets) for place in occurrences(lead, piece))
-        spans["restated_subject"] = Positions(
-            set(tokens(copies, "")) - set(spans["exact_answer"]), "the reply does not restate the subject"
-        )
+        # 4. Relate the reply to the prompt.
+        prompt_text, fields = self._render(question)
+        _, prompt_offsets = self._tokenise(prompt_text)
+        subjects = _subjects(example, prompt_text, prompt_offsets)
+        restatements = [place for subject in subjects for place in occurrences(text_before_exact, subject)]
+        restated = set(reply_span(restatements, "")) - set(spans["exact_answer"])
+        spans["restated_subject"] = Positions(restated, "the reply does not restate the subject")
         key_words = example.spans["exact_question"]
-        spans["with_restated_subject"] = Positions(
-            key_words and key_words + spans["restated_subject"], key_words.reason
-        )
-        spans |= _sentence_spans(question, said, fields.get("context"), asked_offsets)
+        spans["with_restated_subject"] = Positions([*key_words, *restated] if key_words else [], key_words.reason)
+        spans |= _sentence_spans(question, exact_text, fields.get("context"), prompt_offsets)
+
+        # 5. Grade the answer.
         answer = Answer(
             question,
-            ids=example.ids + tuple(generated[:kept]),
+            ids=example.ids + tuple(generated[:kept_tokens]),
             spans={**example.spans, **spans},
-            text=text,
-            grade=Grade.TRUNCATED,
-            logprobs=tuple(logprobs[:kept]),
-            logits=tuple(logits[:kept]),
-            tokens=(*token_texts(asked, asked_offsets), *token_texts(whole, offsets)[:kept]),
-            restates_subject=exact is not None and restates_subject(question, whole[: left + exact[1]]),
-            graded_text=said if self.prompt.by_span else None,
-            cut_off=not finished,
+            text=answer_text,
+            grade=Grade.TRUNCATED,  # until `graded` replaces it
+            logprobs=tuple(logprobs[:kept_tokens]),
+            logits=tuple(logits[:kept_tokens]),
+            tokens=(*token_texts(prompt_text, prompt_offsets), *token_texts(reply_text, reply_offsets)[:kept_tokens]),
+            restates_subject=exact_range is not None and restates_subject(question, reply_text[: exact_range[1]]),
+            graded_text=exact_text if self.prompt.by_span else None,
+            cut_off=not is_finished,
             _methods=self._methods,
         )
         return graded(answer, grader)
 
     def _tokenise(self, text: str) -> tuple[list[int], list[CharRange]]:
+        """Return a prompt's ids and their offsets, with the opening ids once. A chat template writes those itself."""
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         ids = list(encoded["input_ids"])
         offsets = [(start, end) for start, end in encoded["offset_mapping"]]
-        if not self.prompt.chat and ids[: len(self._opening)] != self._opening:
-            return self._opening + ids, [(0, 0)] * len(self._opening) + offsets
+        if not self.prompt.chat and ids[: len(self._opening_ids)] != self._opening_ids:
+            return self._opening_ids + ids, [(0, 0)] * len(self._opening_ids) + offsets
         return ids, offsets
 
     def _ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _render(self, question: Question) -> tuple[str, dict[str, CharRange]]:
+        """Return the full text that the model sees, and the range of characters that each field fills."""
         message, fields = self.prompt._fill(question)
         if not self.prompt.chat:
             return message, fields
         # A marker shows where the message goes, even if the system prompt holds the same words.
-        shift = self._chat(_MARKER, self.prompt.thinking).find(_MARKER)
+        message_start = self._chat(_MARKER, self.prompt.thinking).find(_MARKER)
         text = self._chat(message, self.prompt.thinking)
-        if shift < 0 or not text.startswith(message, shift):
+        if message_start < 0 or not text.startswith(message, message_start):
             raise AnchorLensError("The model's chat template rewrites the message, so spans cannot be found.")
-        return text, {name: (start + shift, end + shift) for name, (start, end) in fields.items()}
+        return text, {name: (start + message_start, end + message_start) for name, (start, end) in fields.items()}
 
     def _chat(self, message: str, thinking: bool, reply: str | None = None) -> str:
+        """Apply the chat template to a user's message, and to the assistant's reply if one is given."""
         turns = [{"role": "user", "content": message}]
         if reply is not None:
             turns.append({"role": "assistant", "content": reply})
+        switches = {"enable_thinking": thinking}
+        if thinking:
+            switches["thinking"] = True  # what Granite and DeepSeek call the switch
         return str(
             self.tokenizer.apply_chat_template(
                 turns,
                 chat_template=self._chat_template,
                 tokenize=False,
                 add_generation_prompt=reply is None,
-                enable_thinking=thinking,
-                **({"thinking": True} if thinking else {}),  # what Granite and DeepSeek call the switch
+                **switches,
             )
         )
 
 
-def _keywords_within(text: str, question: Sequence[CharRange]) -> list[CharRange]:
-    return [
-        (left + start, left + end) for left, right in question for start, end in question_keywords(text[left:right])
-    ]
+def _shifted(ranges: Iterable[CharRange], shift: int) -> list[CharRange]:
+    return [(start + shift, end + shift) for start, end in ranges]
 
 
-def _subjects(example: Example, asked: str, offsets: Sequence[CharRange]) -> list[str]:
-    """What a reply may restate: the dataset's subject, or else each piece of the exact question."""
+def _token_before(positions: Positions, reason: str) -> Positions:
+    """Return a span of the one token before the given span."""
+    return derived_span([positions[0] - 1] if positions else [], reason)
+
+
+def _keywords_within(text: str, question_ranges: Sequence[CharRange]) -> list[CharRange]:
+    """Return the ranges in `text` of the key words that the default rule finds in each piece of the question."""
+    keywords = []
+    for start, end in question_ranges:
+        keywords += _shifted(question_keywords(text[start:end]), start)
+    return keywords
+
+
+def _subjects(example: Example, prompt_text: str, offsets: Sequence[CharRange]) -> list[str]:
+    """Return the texts that a reply may restate: the dataset's subject, or else each piece of the exact question."""
     if example.question.subject:
         return [example.question.subject]
-    return [asked[offsets[run[0]][0] : offsets[run[-1]][1]] for run in consecutive(example.spans["exact_question"])]
+    pieces = []
+    for run in consecutive(example.spans["exact_question"]):
+        start, _ = offsets[run[0]]
+        _, end = offsets[run[-1]]
+        pieces.append(prompt_text[start:end])
+    return pieces
 
 
 def _sentence_spans(
-    question: Question, said: str | None, context: CharRange | None, offsets: Sequence[CharRange]
+    question: Question, exact_answer: str | None, context: CharRange | None, offsets: Sequence[CharRange]
 ) -> dict[str, Positions]:
-    own, other = sentences_beside(question, said) if said and context else (None, None)
-    reason = "the answer is not in the context" if context else _UNSHOWN["context"]
+    """Return the spans of the passage's sentence that holds the exact answer, and of another to compare it with."""
+    answer_sentence = None
+    other_sentence = None
+    if exact_answer and context:
+        answer_sentence, other_sentence = sentences_beside(question, exact_answer)
+    why_no_answer = "the answer is not in the context" if context else _WHY_MISSING["context"]
+    why_no_other = "the context has no other sentence" if answer_sentence else why_no_answer
 
-    def tokens(place: CharRange | None) -> list[int]:
-        return covering_tokens(offsets, [(context[0] + place[0], context[0] + place[1])] if context and place else [])
+    def positions(sentence: CharRange | None) -> list[int]:
+        if not context or not sentence:
+            return []
+        return covering_tokens(offsets, _shifted([sentence], context[0]))
 
     return {
-        "answer_sentence": derived_span(tokens(own), reason),
-        "other_sentence": derived_span(tokens(other), "the context has no other sentence" if own else reason),
+        "answer_sentence": derived_span(positions(answer_sentence), why_no_answer),
+        "other_sentence": derived_span(positions(other_sentence), why_no_other),
     }
 
 
-def _character_ranges(name: str, pieces: Pieces, text: str, whole: str) -> list[CharRange]:
-    """Words are looked for in the text and then in its answer, and whole words before parts of words."""
+def _character_ranges(name: str, pieces: Pieces, text: str, full_text: str) -> list[CharRange]:
+    """Return the ranges that a user's pieces name in `full_text`, which is `text` followed by its answer."""
     if isinstance(pieces, str):
-        word = re.escape(pieces.strip())
-        tries = (list(re.finditer(p, where)) for p in (rf"(?<!\w){word}(?!\w)", word) for where in (text, whole))
-        places = [match.span() for match in next(filter(None, tries), [])] if word else []
+        places = _find_words(pieces.strip(), text, full_text)
         if len(places) != 1:
             advice = f"; give the one that is meant as a range of characters, such as {places[0]}" if places else ""
-            raise AnchorLensError(f"Span {name!r}: {pieces!r} occurs {len(places)} times in {whole!r}{advice}.")
+            raise AnchorLensError(f"Span {name!r}: {pieces!r} occurs {len(places)} times in {full_text!r}{advice}.")
         return places
     if not isinstance(pieces, Iterable):
         raise AnchorLensError(
             f"Span {name!r} must be its words, a (start, end) range of characters, or a list of those."
         )
     parts: list[Any] = list(pieces)
-    if not (len(parts) == 2 and all(isinstance(edge, Integral) for edge in parts)):
-        return [found for part in parts for found in _character_ranges(name, part, text, whole)]
-    if not 0 <= parts[0] < parts[1] <= len(whole):
-        raise AnchorLensError(f"Span {name!r}: {pieces} is no range within the {len(whole)} characters of {whole!r}.")
-    return [(int(parts[0]), int(parts[1]))]
+    is_one_range = len(parts) == 2 and all(isinstance(edge, Integral) for edge in parts)
+    if not is_one_range:
+        return [place for part in parts for place in _character_ranges(name, part, text, full_text)]
+    start, end = parts
+    if not 0 <= start < end <= len(full_text):
+        raise AnchorLensError(
+            f"Span {name!r}: {pieces} is no range within the {len(full_text)} characters of {full_text!r}."
+        )
+    return [(int(start), int(end))]
+
+
+def _find_words(words: str, text: str, full_text: str) -> list[CharRange]:
+    """Return where the words occur. Whole words come before parts of words, and then the text before its answer."""
+    if not words:
+        return []
+    anywhere = re.escape(words)
+    as_whole_words = rf"(?<!\w){anywhere}(?!\w)"
+    for pattern in (as_whole_words, anywhere):
+        for searched in (text, full_text):
+            places = [match.span() for match in re.finditer(pattern, searched)]
+            if places:
+                return places
+    return []
 
 
 def _dated_chat_template(tokenizer: Any, prompt: Prompt) -> str:
-    """The model's template with the prompt's date written in, since `transformers` would give it today's."""
+    """Return the model's chat template with the prompt's date written in. `transformers` would use today's."""
     if not tokenizer.chat_template:
         raise AnchorLensError("This model has no chat template; use the few-shot prompt.")
     template = tokenizer.get_chat_template()

@@ -8,7 +8,7 @@ from anchor_lens.data.extraction.words import FUNCTION_WORDS, word_set
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensError, argument
 
-# English words that are also common in its neighbours say nothing either way.
+# English words that are also common in other European languages are no evidence of English.
 _ENGLISH = FUNCTION_WORDS - word_set(
     "a an i in on is was do to me my of so as am will also her by for at we has had be"
 )
@@ -19,31 +19,47 @@ _FOREIGN = word_set(
     "het een wat welke waar van är vad vilken hva hvad hvem hvilken mikä kuka "
     "jest kto gdzie jaki jaka je kdo kde nedir hangi kim apa siapa yang adalah"
 )
-_SAMPLE = 500
-_SHARE = 0.2
+_SAMPLE_SIZE = 500
+_FOREIGN_SHARE_FOR_A_NOTE = 0.2
 # A few questions are too few to tell a language by, and can be checked by eye.
 _FEWEST_REFUSED = 20
 
 
 def _is_foreign(text: str) -> bool:
+    """Guess whether a text is not English: by its script, then its function words, then its other words."""
     words = re.findall(r"[^\W\d_]+", text[:2000])
     letters = "".join(words)
-    keys = {word.casefold() for word in words}
-    if 2 * sum(not unicodedata.name(letter, "").startswith("LATIN") for letter in letters) > max(len(letters), 4):
+    non_latin_letters = sum(not unicodedata.name(letter, "").startswith("LATIN") for letter in letters)
+    if 2 * non_latin_letters > max(len(letters), 4):  # a Greek letter or two may be a formula
         return True
-    if keys & _ENGLISH:
-        return len(keys & _FOREIGN) > len(keys & _ENGLISH) + 1
-    common = [word for word in words if word.islower() and len(word) > 1]  # names are alike in every language
-    return bool(keys & _FOREIGN) or not "".join(common).isascii() or len(set(common) - FUNCTION_WORDS) > 7
+    folded_words = {word.casefold() for word in words}
+    english_words = folded_words & _ENGLISH
+    foreign_words = folded_words & _FOREIGN
+    if english_words:
+        return len(foreign_words) > len(english_words) + 1
+    if foreign_words:
+        return True
+    # Names are alike in every language, so only lower-case words count.
+    lower_case_words = [word for word in words if word.islower() and len(word) > 1]
+    has_accents = not "".join(lower_case_words).isascii()
+    # An English text of this length would have had one of the English function words.
+    is_long = len(set(lower_case_words) - FUNCTION_WORDS) > 7
+    return has_accents or is_long
 
 
 def _foreign_share(questions: Sequence[Question]) -> float:
-    sample = questions[:: len(questions) // _SAMPLE + 1]
-    return sum(_is_foreign(question.text) for question in sample) / len(sample) if sample else 0.0
+    if not questions:
+        return 0.0
+    stride = len(questions) // _SAMPLE_SIZE + 1
+    sample = questions[::stride]
+    return sum(_is_foreign(question.text) for question in sample) / len(sample)
 
 
 def refuse_other_languages(questions: Sequence[Question]) -> None:
-    """The default grader's rules are English, so in another language its grades would be plausible and wrong."""
+    """Raise if most of the questions to be graded do not look like English.
+
+    The default grader's rules are English, so in another language its grades would be plausible and wrong.
+    """
     to_grade = [question for question in questions if question.gold and question.correct is None]
     if len(to_grade) >= _FEWEST_REFUSED and _foreign_share(to_grade) > 0.5:
         raise AnchorLensError(
@@ -54,9 +70,13 @@ def refuse_other_languages(questions: Sequence[Question]) -> None:
 
 
 def language_notes(questions: Sequence[Question]) -> list[str]:
-    """One caution if a fifth of the questions do not look like English, unless they bring all that rules would find."""
-    needy = [q for q in questions if not (q.exact_question and q.exact_answer and q.correct is not None)]
-    if not needy or _foreign_share(needy) * len(needy) < _SHARE * len(questions):
+    """Return a caution if a fifth of the questions need the English rules but do not look like English.
+
+    A question that brings both its exact spans and its verdict needs none of those rules.
+    """
+    needing_rules = [q for q in questions if not (q.exact_question and q.exact_answer and q.correct is not None)]
+    foreign_count = _foreign_share(needing_rules) * len(needing_rules)
+    if not needing_rules or foreign_count < _FOREIGN_SHARE_FOR_A_NOTE * len(questions):
         return []
     return [
         "These questions do not look like English. The built-in prompts, the rules that find the exact question and "

@@ -27,13 +27,15 @@ class Methods:
     def under(
         cls, rules: Rules, prompt: Prompt | None = None, extractors: Mapping[str, str] | None = None
     ) -> "Methods":
+        """Make the record of an answer that is not graded yet. Only the rules that shape answers are kept."""
         return cls({name: rules[name] for name in RULES_OF_ANSWERS}, prompt, extractors)
 
     def graded_by(self, grader: Grader) -> "Methods":
+        """Return a copy that names this grader and the current version of the grading rules."""
         return replace(self, grader=grader_name(grader), rules={**self.rules, "grades": RULES["grades"]})
 
     def described(self) -> dict[str, object]:
-        """Each part that is known, under the name that a reader is shown."""
+        """Return each part that is known, under the name that a reader is shown."""
         parts = {
             "prompt": self.prompt,
             **{f"{role}_extractor": name for role, name in (self.extractors or {}).items()},
@@ -42,13 +44,16 @@ class Methods:
         return {name: part for name, part in parts.items() if part is not None} | as_methods(self.rules)
 
     def to_json(self) -> str:
-        return json.dumps(vars(self) | {"prompt": self.prompt and as_record(self.prompt)})
+        prompt = as_record(self.prompt) if self.prompt else None
+        return json.dumps(vars(self) | {"prompt": prompt})
 
 
 @cache
 def methods_from_json(stored: str) -> Methods:
     parts = json.loads(stored)
-    return Methods(**parts | {"prompt": parts["prompt"] and Prompt(**parts["prompt"])})
+    if parts["prompt"]:
+        parts["prompt"] = Prompt(**parts["prompt"])
+    return Methods(**parts)
 
 
 def grader_name(grader: Grader) -> str:

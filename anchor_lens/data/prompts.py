@@ -31,6 +31,7 @@ _REFUSAL_EXAMPLES = (
     ("In what year was the poet Ilse Tarnowby born?", REFUSAL),
     ("Which gas do plants take from the air?", "Carbon dioxide"),
 )
+# The examples that each refusal prompt shows, as indices into _REFUSAL_EXAMPLES.
 _REFUSAL_ORDERS = {
     "no refusal shown": (0, 2, 4),
     "one early refusal": (1, 0, 2, 4),
@@ -38,6 +39,7 @@ _REFUSAL_ORDERS = {
     "two late refusals": (0, 2, 1, 3, 4),
     "a refusal last": (0, 1, 2, 4, 3),
 }
+# The next three have an entry for each of _REFUSAL_EXAMPLES.
 _CHOSEN_OPTIONS = ("C. Mary Shelley", REFUSAL, "A. Mercury", REFUSAL, "B. Carbon dioxide")
 _EXAMPLE_OPTIONS = (
     ("Jane Austen", "Bram Stoker", "Mary Shelley", "Victor Hugo"),
@@ -120,7 +122,8 @@ class Prompt:
             A prompt of `Q:` and `A:` lines, whose answer ends with its line.
         """
         shots = "".join(f"Q: {question}\nA: {answer}\n\n" for question, answer in examples)
-        return cls((f"{instruction}\n\n" if instruction else "") + shots + "Q: {question}\nA:")
+        heading = f"{instruction}\n\n" if instruction else ""
+        return cls(heading + shots + "Q: {question}\nA:")
 
     @classmethod
     def with_refusal(cls, examples: Sequence[tuple[str, str]] = _REFUSAL_EXAMPLES) -> "Prompt":
@@ -140,7 +143,7 @@ class Prompt:
         return self.open_book and bool(question.context) and not question.closed_book
 
     def _template_for(self, question: Question) -> str:
-        """The template with a place for this question's passage and options, if it needs any."""
+        """Return the template, with fields added for this question's passage and options if it lacks them."""
         template = self.template
         if self._shows_passage(question) and "{context}" not in template:
             template = _FOR_PASSAGES.get(template) or _with_passage_line(template)
@@ -149,32 +152,37 @@ class Prompt:
         return template.strip() if self.chat else template
 
     def _fill(self, question: Question) -> tuple[str, dict[str, CharRange]]:
-        """The template's text for one question, and where each field stands in it."""
+        """Return the prompt's text for one question, and the range of characters that each field fills."""
         values = {"question": question.text, "context": question.context or "", "choices": lettered(question.choices)}
         text = f"{question.instruction.strip()}\n\n" if question.instruction.strip() else ""
         ranges = {}
+        # Splitting gives plain text and field names by turns.
         for index, piece in enumerate(_FIELD.split(self._template_for(question))):
-            start = len(text)
-            text += values[piece].strip() if index % 2 else piece
-            if index % 2:
+            if index % 2 == 0:
+                text += piece
+            else:
+                start = len(text)
+                text += values[piece].strip()
                 ranges[piece] = (start, len(text))
         return text, ranges
 
     def _split_reply(self, continuation: str, thinking: bool = False, special: Sequence[str] = ()) -> Reply:
+        """Split a reply at this prompt's stop strings. A reply that only repeats the instruction has no answer."""
         reply = split_reply(continuation, self.stop, thinking, special)
         start, end = reply.answer or (0, 0)
-        # A shorter line of the template may be an example's answer, or one that it offers.
-        said = continuation[start:end]
-        is_instruction = said.count(" ") > 3 and said in self.template.split("\n")
-        if reply.stopped and is_instruction and not reply.thinking and "\n" in continuation[:start]:
-            return replace(reply, answer=(start, start))  # it went on with the prompt, and gave no answer
+        answer_text = continuation[start:end]
+        # A template line of four words or fewer may be an example's answer, or an answer that the prompt offers.
+        is_instruction = answer_text.count(" ") > 3 and answer_text in self.template.split("\n")
+        is_on_a_later_line = "\n" in continuation[:start]
+        if reply.stopped and is_instruction and is_on_a_later_line and not reply.thinking:
+            return replace(reply, answer=(start, start))
         return reply
 
 
 def _built_in_template(
     instruction: str, examples: Sequence[int], *, passages: bool = False, options: bool = False
 ) -> str:
-    """An instruction, some of our examples by their numbers, and the question, all laid out alike."""
+    """Return a template of an instruction, examples and the question. `examples` indexes `_REFUSAL_EXAMPLES`."""
     # Below lettered options, "A:" reads as one more of them, and small models then answer nothing.
     label = "Answer:" if options else "A:"
     # After a passage, small chat models often take "A:" or "Answer:" for the end. Unlike "Short answer:", this label
@@ -196,7 +204,10 @@ def _built_in_template(
 
 
 def _with_passage_line(template: str) -> str:
-    """The passage goes above the question's line. Its label keeps it off position 0, where attention collects."""
+    """Add a line for the passage above the question's line.
+
+    The line's label keeps the passage off position 0, where attention collects.
+    """
     line_start = template.rfind("\n", 0, template.index("{question}")) + 1
     return template[:line_start] + _PASSAGE_LINE + template[line_start:]
 
@@ -216,8 +227,9 @@ DEFAULT_PROMPT = replace(PROMPTS["few-shot"], open_book=True)
 REFUSAL_PROMPTS = {
     name: Prompt.with_refusal([_REFUSAL_EXAMPLES[n] for n in order]) for name, order in _REFUSAL_ORDERS.items()
 }
-"""What `auto` chooses from. They differ only in their examples."""
+"""The refusal prompts that `auto` chooses from. They differ only in their examples."""
 
+# For each built-in template, its variant for a question with a passage, and its variant for one with options.
 _FOR_PASSAGES = {PROMPTS["few-shot"].template: PROMPTS["context"].template}
 _FOR_CHOICES = {
     PROMPTS["few-shot"].template: _built_in_template(
@@ -237,23 +249,29 @@ for _order in _REFUSAL_ORDERS.values():
 
 
 def as_record(settings: Any) -> dict[str, Any]:
-    """A prompt, or settings that hold one, as stored and keyed. Fields that format 1 lacks go unsaid if unused."""
-    newer = ("by_span", "open_book", "refusal_choice")
-    return asdict(
-        settings, dict_factory=lambda pairs: {key: value for key, value in pairs if value or key not in newer}
-    )
+    """Return a prompt, or settings that hold one, as the dict that is stored and hashed.
+
+    Fields that format 1 lacks are left out when unused, so that the hashes of stored results still match.
+    """
+    newer_fields = ("by_span", "open_book", "refusal_choice")
+
+    def without_unused(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in pairs if value or name not in newer_fields}
+
+    return asdict(settings, dict_factory=without_unused)
 
 
 def passage_notes(prompt: Prompt, questions: Sequence[Question]) -> list[str]:
-    """Says how many passages a prompt that the user named leaves unshown."""
-    unshown = sum(1 for q in questions if q.context and not q.closed_book and not prompt._shows_passage(q))
+    """Return a note that counts the passages which the prompt leaves unshown, if there are any."""
+    open_book = [question for question in questions if question.context and not question.closed_book]
+    unshown = sum(not prompt._shows_passage(question) for question in open_book)
     if not unshown:
         return []
     return [f"{unshown} questions have a passage that this prompt does not show; {argument('prompt', 'context')} does."]
 
 
 def resolve_prompt(prompt: Prompt | str | None) -> Prompt:
-    """A prompt from its name, a template, or a file that holds a template. None gives the default."""
+    """Make a prompt from its name, a template, or a file that holds a template. None gives the default."""
     if prompt is None:
         return DEFAULT_PROMPT
     if isinstance(prompt, Prompt):
@@ -262,7 +280,8 @@ def resolve_prompt(prompt: Prompt | str | None) -> Prompt:
         return PROMPTS[prompt]
     if "{question}" in prompt:
         return Prompt(prompt)
-    if not os.path.isfile(path := Path(prompt).expanduser()):  # noqa: PTH113 (Path.is_file raises on a long string)
+    path = Path(prompt).expanduser()
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a long string)
         raise AnchorLensError(
             f"Unknown prompt {prompt!r}; give one of {', '.join(PROMPTS)}, "
             "a template with {question}, or a file that holds one."

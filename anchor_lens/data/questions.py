@@ -1,4 +1,4 @@
-"""A question, and a set of them that remembers what it left out."""
+"""`Question`, and `Questions`: a set of them that counts the source's rows that were left out."""
 
 import math
 from collections import Counter, defaultdict
@@ -58,22 +58,29 @@ class Question:
     def __post_init__(self) -> None:
         for name in ("choices", "gold", "exact_question"):
             value = getattr(self, name)
-            is_one = isinstance(value, str) or (name == "gold" and self.choices and isinstance(value, Integral))
-            object.__setattr__(self, name, (value,) if is_one else tuple(value))
+            is_option_index = name == "gold" and self.choices and isinstance(value, Integral)
+            is_single_value = isinstance(value, str) or is_option_index
+            object.__setattr__(self, name, (value,) if is_single_value else tuple(value))
         if self.choices:
-            if not 2 <= len(self.choices) <= MAX_CHOICES or not all(isinstance(c, str) for c in self.choices):
+            are_texts = all(isinstance(choice, str) for choice in self.choices)
+            if not are_texts or not 2 <= len(self.choices) <= MAX_CHOICES:
                 raise AnchorLensError(f"The choices of {self.text!r} must be a list of 2 to {MAX_CHOICES} texts.")
-            object.__setattr__(self, "gold", tuple(dict.fromkeys(map(self._option, self.gold))))
+            gold_texts = [self._option_text(gold) for gold in self.gold]
+            object.__setattr__(self, "gold", tuple(dict.fromkeys(gold_texts)))
         if self.correct is not None:
             if self.correct not in (True, False):
                 raise AnchorLensError(f"The verdict on {self.text!r} must be True or False, not {self.correct!r}.")
             object.__setattr__(self, "correct", bool(self.correct))
         if not self.id:
-            content = (self.text, self.gold, self.subject, self.context, self.prediction)
-            object.__setattr__(self, "id", content_hash(*content, *[self.choices] * bool(self.choices)))
+            content = [self.text, self.gold, self.subject, self.context, self.prediction]
+            if self.choices:
+                content.append(self.choices)
+            object.__setattr__(self, "id", content_hash(*content))
 
-    def _option(self, gold: object) -> str:
-        for read in (by_text, by_label, by_number) if isinstance(gold, str) else (by_number,):
+    def _option_text(self, gold: object) -> str:
+        """Return the text of the option that a gold answer names by its text, its letter or its index."""
+        readings = (by_text, by_label, by_number) if isinstance(gold, str) else (by_number,)
+        for read in readings:
             index = read(str(gold), self.choices)
             if index is not None:
                 return self.choices[index]
@@ -81,9 +88,9 @@ class Question:
 
 
 def question_record(question: Question) -> dict[str, object]:
-    """The fields as they are stored and hashed. Those that few questions use are left out where unused."""
-    unused = {"choices": (), "correct": None, "instruction": "", "closed_book": False}
-    return {name: value for name, value in vars(question).items() if name not in unused or value != unused[name]}
+    """Return the fields as they are stored and hashed. Four rare fields are left out when they have their defaults."""
+    defaults = {"choices": (), "correct": None, "instruction": "", "closed_book": False}
+    return {name: value for name, value in vars(question).items() if name not in defaults or value != defaults[name]}
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,9 +118,10 @@ class Questions(Sequence[Question]):
         return f"<{len(self)} questions from {self.name}>"
 
     def _repr_html_(self) -> str:
-        rows = (
-            [html_text(t) for t in (q.text, " | ".join(q.gold[:3]), q.subject or "")] for q in self.rows[:ROWS_SHOWN]
-        )
+        rows = []
+        for question in self.rows[:ROWS_SHOWN]:
+            cells = (question.text, " | ".join(question.gold[:3]), question.subject or "")
+            rows.append([html_text(cell) for cell in cells])
         return html_table(repr(self)[1:-1], ["Question", "Gold", "Subject"], rows)
 
     def sample(self, limit: int, seed: int = 0) -> "Questions":
@@ -150,15 +158,18 @@ class Questions(Sequence[Question]):
         return rated._keeping((q for q in rated if (q.popularity or 0.0) >= floor), "not popular enough")
 
     def _all_notes(self) -> tuple[str, ...]:
-        """The notes, and one that counts the rows that could not be used."""
+        """Return the notes, and one more that counts the rows that were left out other than by sampling."""
         lost = {reason: count for reason, count in self.dropped.items() if reason != UNSAMPLED}
+        if not lost:
+            return self.notes
         counts = ", ".join(f"{count} {reason}" for reason, count in lost.items())
-        return (*self.notes, f"Rows of {self.name} that were left out: {counts}.") if lost else self.notes
+        return (*self.notes, f"Rows of {self.name} that were left out: {counts}.")
 
     def _keeping(self, kept: Iterable[Question], reason: str) -> "Questions":
-        items = tuple(kept)
-        dropped = Counter(self.dropped) + Counter({reason: len(self) - len(items)})
-        return replace(self, rows=items, dropped=dict(dropped))
+        """Return a copy with only the `kept` questions, which counts the others as dropped for `reason`."""
+        rows = tuple(kept)
+        dropped = Counter(self.dropped) + Counter({reason: len(self) - len(rows)})
+        return replace(self, rows=rows, dropped=dict(dropped))
 
 
 def questions_hash(questions: Iterable[Question]) -> str:
@@ -166,7 +177,10 @@ def questions_hash(questions: Iterable[Question]) -> str:
 
 
 def in_distinct_rounds(questions: Sequence[Question]) -> list[dict[str, int]]:
-    """The rows by question id, split so that a question asked twice falls into two rounds."""
+    """Split the rows into rounds in which no id repeats. Each round maps question ids to row numbers.
+
+    The ids a, b, a give [{"a": 0, "b": 1}, {"a": 2}].
+    """
     rounds: defaultdict[int, dict[str, int]] = defaultdict(dict)
     seen: Counter[str] = Counter()
     for row, question in enumerate(questions):

@@ -1,4 +1,13 @@
-"""Where the reasoning and the answer lie in what a model wrote, however its family marks them."""
+"""Finds the reasoning and the answer in what a model wrote, however its family marks them.
+
+`split_reply` works in four steps:
+
+1. If the model answered before it opened any reasoning, and a stop ended that answer, the rest is ignored.
+2. If the reasoning is still open at the end of the text, there is no answer yet.
+3. Otherwise the answer follows the last mark that closes reasoning. It starts after any role header, empty label or
+   `<answer>` tag, and ends at the first stop string, special token or closing tag.
+4. If nothing follows the reasoning, an answer from before the reasoning is taken.
+"""
 
 import re
 from collections.abc import Sequence
@@ -25,6 +34,7 @@ _TOKEN = (
     r"|(?i:</(?:answer|response|final_answer)>)"
 )
 _END = re.compile(_TOKEN)
+# What may come before an answer: white space, start tokens and role headers.
 _LEAD = re.compile(
     r"(?:\s|<s>|<bos>|<\|(?:begin_of_text|startoftext)\|>|<\|assistant\|>|<\|im_start\|>assistant|<start_of_turn>model"
     r"|<\|start_header_id\|>assistant<\|end_header_id\|>"
@@ -41,6 +51,7 @@ class Reply:
     answer: tuple[int, int] | None
     """None while the reasoning is still open."""
     stopped: bool
+    """Whether the text itself shows that the answer is over, as a stop string or an end token does."""
 
 
 def split_reply(text: str, stop: Sequence[str] = (), thinking: bool = False, special: Sequence[str] = ()) -> Reply:
@@ -52,58 +63,85 @@ def split_reply(text: str, stop: Sequence[str] = (), thinking: bool = False, spe
         thinking: Whether the prompt has already opened the reasoning.
         special: The tokenizer's special tokens, which end the answer too.
     """
-    opened = _OPEN.search(text)
-    closes = list(_CLOSE.finditer(text))
-    opens_first = opened and not thinking and not (closes and closes[0].start() < opened.start())
-    before = _answer(text[: opened.start()], 0, stop, special) if opened and opens_first else None
-    if before and before.stopped and _says_something(before):
-        return before
-    start = closes[-1].end() if closes else 0
-    if _OPEN.search(text, start) or (thinking and not closes):
+    opening = _OPEN.search(text)
+    closings = list(_CLOSE.finditer(text))
+
+    # 1. An answer before the reasoning.
+    early_reply = None
+    starts_inside_reasoning = thinking or (opening and closings and closings[0].start() < opening.start())
+    if opening and not starts_inside_reasoning:
+        early_reply = _find_answer(text[: opening.start()], 0, stop, special)
+        if early_reply.stopped and _has_answer(early_reply):
+            return early_reply
+
+    # 2. Reasoning that never ends.
+    reasoning_end = closings[-1].end() if closings else 0
+    if _OPEN.search(text, reasoning_end) or (thinking and not closings):
         return Reply((0, len(text)), None, stopped=False)
-    after = _answer(text, start, stop, special)
-    if opened and before and _says_something(before) and not _says_something(after):  # it answered, then reasoned
-        return Reply((opened.start(), start), before.answer, after.stopped)
-    return Reply((0, start), after.answer, after.stopped) if closes and closes[-1].start() else after
+
+    # 3. The answer after the reasoning.
+    reply = _find_answer(text, reasoning_end, stop, special)
+
+    # 4. The model answered, then reasoned, and added nothing.
+    if opening and early_reply and _has_answer(early_reply) and not _has_answer(reply):
+        return Reply((opening.start(), reasoning_end), early_reply.answer, reply.stopped)
+
+    has_reasoning = closings and closings[-1].start() > 0
+    return Reply((0, reasoning_end), reply.answer, reply.stopped) if has_reasoning else reply
 
 
-def _answer(text: str, start: int, stop: Sequence[str], special: Sequence[str]) -> Reply:
-    def skip(at: int) -> int:
-        lead = _LEAD.match(text, at)
-        return lead.end() if lead else at
+def _find_answer(text: str, start: int, stop: Sequence[str], special: Sequence[str]) -> Reply:
+    """Find the answer from `start` on. Any text before an `<answer>` tag counts as reasoning."""
+    answer_start = _skip_lead(text, start)
+    if "\n" in text[start:answer_start] and _NEXT_QUESTION.match(text, answer_start):
+        # The model went on to another question without answering.
+        return Reply(None, (answer_start, answer_start), stopped=True)
 
-    first = skip(start)
-    unmarked = None
-    if "\n" in text[start:first] and _NEXT_QUESTION.match(text, first):  # it went on without answering
-        return Reply(None, (first, first), stopped=True)
-    tags = list(_ANSWER_TAG.finditer(text, first))
+    reasoning = None
+    tags = list(_ANSWER_TAG.finditer(text, answer_start))
     if tags:
-        unmarked = (first, tags[-1].start()) if first < tags[-1].start() else None
-        start = tags[-1].end()
-        first = skip(tags[-1].end())
-    ends = [text.find(own, first if own.isspace() else start) for own in stop]
-    ends += [text.find(token, first) for token in special]
-    ends.append(found.start() if (found := _END.search(text, first)) else -1)
-    ends = [at for at in ends if at >= 0]
-    return Reply(unmarked, (first, first + len(text[first : min(ends, default=None)].rstrip())), stopped=bool(ends))
+        last_tag = tags[-1]
+        if answer_start < last_tag.start():
+            reasoning = (answer_start, last_tag.start())
+        start = last_tag.end()
+        answer_start = _skip_lead(text, start)
+
+    # A stop string that is white space, such as a line break, counts only once the answer has begun.
+    ends = [text.find(string, answer_start if string.isspace() else start) for string in stop]
+    ends += [text.find(token, answer_start) for token in special]
+    end_token = _END.search(text, answer_start)
+    if end_token:
+        ends.append(end_token.start())
+    first_end = min((end for end in ends if end >= 0), default=None)
+    answer = text[answer_start:first_end].rstrip()
+    return Reply(reasoning, (answer_start, answer_start + len(answer)), stopped=first_end is not None)
 
 
-def _says_something(reply: Reply) -> bool:
+def _skip_lead(text: str, start: int) -> int:
+    lead = _LEAD.match(text, start)
+    return lead.end() if lead else start
+
+
+def _has_answer(reply: Reply) -> bool:
     return reply.answer is not None and reply.answer[0] < reply.answer[1]
 
 
-def unfamiliar(special: Sequence[str]) -> list[str]:
-    """Those special tokens that `split_reply` has to be told about. A tokenizer may have hundreds of the others."""
+def unfamiliar_tokens(special: Sequence[str]) -> list[str]:
+    """Return the special tokens that `split_reply` would not recognise by their form.
+
+    A tokenizer may have hundreds of special tokens, and each one that is passed on costs a search of the reply.
+    """
     return [token for token in special if token.strip() and not _END.fullmatch(token)]
 
 
 def answer_in(text: str) -> str:
-    """The answer alone, or "" if the reasoning never ends."""
-    return text[slice(*split_reply(text).answer or (0, 0))]
+    """Return the answer without any reasoning or tags, or "" if the reasoning never ends."""
+    start, end = split_reply(text).answer or (0, 0)
+    return text[start:end]
 
 
 def without_end(text: str) -> str:
-    """A finished reply without the tags and end tokens after its answer."""
+    """Return a reply without the tags and end tokens that follow its answer."""
     reply = split_reply(text)
     return text[: reply.answer[1]] if reply.answer and reply.stopped else text
 
