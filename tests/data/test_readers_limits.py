@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import anchor_lens as al
-from anchor_lens.data.readers import table_reader
+from anchor_lens.data.readers import row_limit, table_reader
 
 WRITERS = {
     "a.csv": lambda frame, path: frame.to_csv(path, index=False),
@@ -22,13 +22,13 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_rows_are_counted_first(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(table_reader, "MAX_ROWS", 60)
+    monkeypatch.setattr(row_limit, "MAX_ROWS", 60)
     frame = pd.DataFrame({"question": [f'Is "{n}, [{{\\"\non two lines\\' for n in range(61)], "answer": "a, b"})
     WRITERS[name](frame[:60], tmp_path / name)
     assert len(al.load_questions(tmp_path / name)) == 60
 
     WRITERS[name](frame, tmp_path / name)
-    for parser in ("_named_rows", "_json", "_sheet_lines"):
+    for parser in ("_named_rows", "_json_documents", "_sheet_lines"):
         monkeypatch.setattr(table_reader.TableReader, parser, lambda *_: pytest.fail("The rows were parsed."))
     with pytest.raises(al.AnchorLensError, match="over the limit of 60 rows"):
         al.load_questions(tmp_path / name)

@@ -1,4 +1,4 @@
-"""One cell as text, a number, a verdict, a list of answers or a passage."""
+"""Reads one cell as text, a number, a verdict, a list of answers or a passage."""
 
 import ast
 import datetime
@@ -12,7 +12,9 @@ from decimal import Decimal
 from typing import Any
 
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+# NumPy prints a list without commas: ['a' 'b'].
 _NUMPY_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*)+\]")
+# The start of ["a"], [1, "a"], {'a': 1}, ('a', 'b') or array(['a']), but not of a text such as "[sic] ...".
 _OPENS_LIST_OR_RECORD = re.compile(
     rf"""(?:array\(\[|\[[\[{{\s]*+(?:[-\d.]++,\s*+)*+|\{{\s*+)['"“‘]|\(\s*+(?:{_QUOTED}),"""
 )
@@ -22,6 +24,7 @@ _CSV_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _ANSWER_KEYS = ("value", "text", "answer", "aliases", "spans")
 _PASSAGE_KEYS = ("contexts", "passage_text")
 _NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-"}
+# For each decimal mark, the pattern of a number in which the other mark sets off thousands.
 _WITH_DECIMAL_MARK = {
     ".": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d*)(?:,\d*)?(?:[eE][-+]?\d+)?"),
@@ -37,11 +40,11 @@ class JsonInteger(str):
 
 
 class CellError(Exception):
-    """What is wrong with a cell. Whoever catches it knows the row and the column."""
+    """Says what is wrong with a cell. The code that catches it adds the row and the column to the message."""
 
 
 def plain(value: object) -> object:
-    """The value without NumPy's types, and None for NaN and pandas's missing values."""
+    """Turn NumPy's types into Python's, and NaN and pandas's missing values into None."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     is_nan = isinstance(value, float) and math.isnan(value)
@@ -49,7 +52,7 @@ def plain(value: object) -> object:
 
 
 def as_text(value: object) -> str | None:
-    """Text without surrounding space, or None for an empty cell. "None" and "NA" are text like any other."""
+    """Return the cell as stripped text, or None if it is empty. "None" and "NA" are text like any other."""
     match plain(value):
         case None:
             return None
@@ -68,7 +71,7 @@ def as_text(value: object) -> str | None:
 
 
 def as_question(value: object) -> str | None:
-    """Text, less the layer of CSV quoting that TriviaQA's questions were published with."""
+    """Return the cell as text, without the extra CSV quoting that TriviaQA's questions were published with."""
     text = as_text(value)
     if text and '""' in text and _CSV_QUOTED.fullmatch(text):
         return text[1:-1].replace('""', '"').strip()
@@ -76,7 +79,7 @@ def as_question(value: object) -> str | None:
 
 
 def as_texts(value: object) -> list[str]:
-    """The texts in a list, an answer record, either one written out as text, or a single value."""
+    """Return the distinct texts in a single value, a list or an answer record, even one that is written as text."""
     return list(dict.fromkeys(_flatten(unpack(value))))
 
 
@@ -88,15 +91,17 @@ def as_verdict(value: object) -> bool | None:
 
 
 def keyword(value: object) -> str:
-    """A cell in one spelling, such as "true" for "TRUE." and "1" for 1.0, or "" for one that says nothing."""
+    """Return a cell in one spelling, such as "true" for "TRUE." and "1" for 1.0, or "" for a blank or "N/A"."""
     value = plain(value)
     text = "" if value is None else unicodedata.normalize("NFKC", str(value))
     text = text.strip().casefold().removesuffix(".")
-    return "" if text in _NO_NUMBER else re.sub(r"^([01])(?:[.,]0+)?(?:e[-+]?0+)?$", r"\1", text)
+    if text in _NO_NUMBER:
+        return ""
+    return re.sub(r"^([01])(?:[.,]0+)?(?:e[-+]?0+)?$", r"\1", text)
 
 
 def unpack(value: object) -> object:
-    """The list or record that a cell spells out in JSON's, Python's or NumPy's way; else the cell itself."""
+    """Return the list or record that a cell spells out as JSON, Python or NumPy would, or else the cell itself."""
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -105,19 +110,23 @@ def unpack(value: object) -> object:
     if _NUMPY_LIST.fullmatch(text):  # Python would read ['a' 'b'] as ['ab']
         text = f"[{','.join(re.findall(_QUOTED, text))}]"
     try:
-        try:
-            return json.loads(text, parse_int=str, parse_float=str)
-        except json.JSONDecodeError:
-            with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which stay as they are
-                return _literal(ast.parse(text, mode="eval").body)
+        return _parse_json_or_python(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         if _LIST_OF_NUMBERS.fullmatch(text):
             return value
         raise CellError(f"starts like a list but cannot be read as one: {text[:60]!r}") from None
 
 
+def _parse_json_or_python(text: str) -> object:
+    try:
+        return json.loads(text, parse_int=str, parse_float=str)
+    except json.JSONDecodeError:
+        with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which stay as they are
+            return _literal(ast.parse(text, mode="eval").body)
+
+
 def _literal(node: ast.expr | None) -> object:
-    """The value of a parsed literal. Nothing is run."""
+    """Return the value of a parsed Python literal. Nothing is run."""
     match node:
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
@@ -131,6 +140,7 @@ def _literal(node: ast.expr | None) -> object:
 
 
 def _flatten(value: object) -> list[str]:
+    """Return every text in a value, however deeply its lists and answer records are nested."""
     value = plain(value)
     if isinstance(value, Mapping):
         record = {str(key).casefold(): item for key, item in value.items()}
@@ -146,12 +156,14 @@ def _flatten(value: object) -> list[str]:
 
 
 def as_passage(value: object) -> str | None:
-    """Text, or a list of paragraphs such as HotpotQA's, a line each."""
+    """Return the cell as a passage. A list of paragraphs, such as HotpotQA's, gives a line for each."""
     paragraphs: Any = plain(value)
     if isinstance(paragraphs, Mapping) and {"title", "sentences"} <= paragraphs.keys():
         paragraphs = list(zip(paragraphs["title"], paragraphs["sentences"], strict=False))
     elif isinstance(paragraphs, Mapping):  # PubMedQA's and MS MARCO's hold a list beside its labels
-        paragraphs = plain(next((paragraphs[key] for key in _PASSAGE_KEYS if key in paragraphs), paragraphs))
+        keys = [key for key in _PASSAGE_KEYS if key in paragraphs]
+        if keys:
+            paragraphs = plain(paragraphs[keys[0]])
     if isinstance(paragraphs, list | tuple):
         return "\n".join(filter(None, map(_paragraph, paragraphs))) or None
     return _paragraph(paragraphs)
@@ -168,28 +180,33 @@ def _paragraph(value: object) -> str | None:
 
 
 def decimal_mark(column: Iterable[object]) -> str | None:
-    """The column's decimal mark, or None if its cells do not settle it."""
-    texts = [_digits(cell) for cell in column if isinstance(cell, str)]
-    shown = set(filter(None, map(mark_shown, texts)))
-    if len(shown) == 1:
-        return shown.pop()
-    # 1.520 beside 142 may well be a count. Among others like it, it is a decimal.
-    return "." if not shown and all("." in text for text in texts if text) else None
+    """Return the column's decimal mark, "." or ",", or None if its cells do not settle it."""
+    texts = [_without_digit_spacing(cell) for cell in column if isinstance(cell, str)]
+    marks = set(filter(None, map(mark_shown, texts)))
+    if len(marks) == 1:
+        return marks.pop()
+    # 1.520 beside 142 may well be a count. Where every cell has a point, the point is a decimal mark.
+    if not marks and all("." in text for text in texts if text):
+        return "."
+    return None
 
 
 def mark_shown(text: str) -> str | None:
-    """The decimal mark, if the text is a number with only one of the two."""
+    """Return the decimal mark that a number must have: "," for "1,5", but None for "1,500", "15" or a word."""
     marks = _possible_marks(text)
     return marks[0] if len(marks) == 1 else None
 
 
 def as_number(value: object, mark: str | None) -> float | None:
+    """Return the cell as a number, or None for a blank or "N/A". `mark` settles a cell like "1,500"."""
     text = as_text(value)
     if text is None or text.casefold() in _NO_NUMBER:
         return None
-    digits = _digits(text)
+    digits = _without_digit_spacing(text)
     marks = _possible_marks(text) if isinstance(value, str) else ["."]
-    readings = {_reading(digits, candidate) for candidate in ([mark] if mark and mark in marks else marks)}
+    if mark and mark in marks:
+        marks = [mark]
+    readings = {_parse_number(digits, candidate) for candidate in marks}
     if not readings or not all(map(math.isfinite, readings)):
         raise CellError(f"holds {text[:60]!r} where a number is needed")
     if len(readings) > 1:
@@ -197,16 +214,20 @@ def as_number(value: object, mark: str | None) -> float | None:
     return readings.pop()
 
 
-def _digits(text: str) -> str:
+def _without_digit_spacing(text: str) -> str:
+    """Remove spaces and apostrophes that set off thousands, as in "1 500" and "1'500"."""
     return re.sub(r"(?<=\d)[ '’](?=\d{3})", "", unicodedata.normalize("NFKC", text).strip())
 
 
-def _reading(digits: str, mark: str) -> float:
+def _parse_number(digits: str, mark: str) -> float:
+    """Return the number that the digits spell under this decimal mark, or NaN if they spell none."""
+    thousands_mark = "," if mark == "." else "."
     try:
-        return float(digits.replace("," if mark == "." else ".", "").replace(mark, "."))
+        return float(digits.replace(thousands_mark, "").replace(mark, "."))
     except ValueError:
         return math.nan
 
 
 def _possible_marks(text: str) -> list[str]:
-    return [mark for mark, pattern in _WITH_DECIMAL_MARK.items() if pattern.fullmatch(_digits(text))]
+    digits = _without_digit_spacing(text)
+    return [mark for mark, pattern in _WITH_DECIMAL_MARK.items() if pattern.fullmatch(digits)]

@@ -1,4 +1,4 @@
-"""From bytes to text, strictly: UTF-8 with or without its mark, or the encoding that the user names."""
+"""Decodes bytes strictly, as UTF-8 or as the encoding that the user names. An encoding is never guessed."""
 
 import codecs
 import io
@@ -16,7 +16,7 @@ _OPENING_CHARACTERS = 40
 
 
 def codec(encoding: str | None) -> str:
-    """The encoding to read with, after checking that Python has it."""
+    """Return the encoding to read with. Raise if Python has no text encoding of that name."""
     try:
         return io.TextIOWrapper(io.BytesIO(), encoding or "utf-8").encoding
     except LookupError:
@@ -25,30 +25,31 @@ def codec(encoding: str | None) -> str:
 
 
 def decode(data: bytes, origin: str, encoding: str | None = None) -> str:
-    """A whole file's text, with Unix line ends and without byte-order marks."""
+    """Return a whole file's text, with Unix line ends and without byte-order marks."""
     try:
         text = _with_unix_ends(data.decode(codec(encoding)))
     except UnicodeError as error:
-        raise _undecodable(1 + _text_before(error, data, encoding).count("\n"), origin, encoding) from None
+        raise _undecodable(_line_of_error(error, data, encoding), origin, encoding) from None
     if "\0" in text:
-        raise _null_byte(1 + text.count("\n", 0, text.index("\0")), origin)
-    # Files joined end to end keep a byte-order mark at the start of each part.
+        line = 1 + text.count("\n", 0, text.index("\0"))
+        raise _null_byte(line, origin)
+    # Files joined end to end keep a byte-order mark at the start of each part. DOS ends a file with \x1a.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
 
 
 def decode_opening(data: bytes, origin: str, encoding: str | None) -> str:
-    """The text of a file's first bytes, which may stop inside a character."""
+    """Return the text of a file's first bytes, which may stop inside a character."""
     try:
         text = codecs.getincrementaldecoder(codec(encoding))().decode(data)
     except UnicodeError as error:
-        raise _undecodable(1 + _text_before(error, data, encoding).count("\n"), origin, encoding) from None
+        raise _undecodable(_line_of_error(error, data, encoding), origin, encoding) from None
     if "\0" in text.lstrip("\0")[:_OPENING_CHARACTERS]:  # a rotated log may open with a run of nulls
         raise _null_byte(1, origin)
     return _with_unix_ends(text).lstrip("\ufeff")
 
 
 def check_stream(stream: io.BufferedIOBase, origin: str, encoding: str | None) -> None:
-    """Raise, naming the line, unless the stream's only fault is that it stops inside a character."""
+    """Raise, naming the line, if the stream cannot be decoded. Stopping inside the last character is no fault."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec(encoding))(), translate=True)
     line = 1
     stream.seek(0)
@@ -57,6 +58,7 @@ def check_stream(stream: io.BufferedIOBase, origin: str, encoding: str | None) -
         try:
             line += decoder.decode(chunk).count("\n")
         except UnicodeError:
+            # Decode the chunk again a byte at a time, to count the lines before the fault.
             decoder.setstate(state)
             try:
                 for index in range(len(chunk)):
@@ -69,12 +71,14 @@ def _with_unix_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _text_before(error: UnicodeError, data: bytes, encoding: str | None) -> str:
+def _line_of_error(error: UnicodeError, data: bytes, encoding: str | None) -> int:
+    """Return the number of the line at which decoding failed, or 1 if the error does not say where."""
     if not isinstance(error, UnicodeDecodeError):
-        return ""
+        return 1
     # A codec may have taken the byte-order mark off before it counted.
-    end = len(data) - len(error.object) + error.start
-    return _with_unix_ends(data[:end].decode(codec(encoding), "replace"))
+    mark_length = len(data) - len(error.object)
+    text_before = data[: mark_length + error.start].decode(codec(encoding), "replace")
+    return 1 + _with_unix_ends(text_before).count("\n")
 
 
 def _undecodable(line: int, origin: str, encoding: str | None) -> AnchorLensError:

@@ -1,4 +1,13 @@
-"""Layouts whose fields are not simply columns: nested files, conversations, and what other tools write."""
+"""Reads layouts whose fields are not simply columns: nested files, conversations, and what other tools write.
+
+`unfold` turns such rows into plain ones:
+
+1. Flatten the nesting, so that there is one row for each question.
+2. Find each layout in `LAYOUTS` that fits one of the first rows.
+3. Let that layout work out its fields for every row, and add them as columns with names like "gold (verl)".
+
+The added columns are then read like any that the user names.
+"""
 
 import re
 from collections import Counter
@@ -21,30 +30,36 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "function_call", "observation", "ipython"), "tool"),
 }
 _CHAT_COLUMNS = ("messages", "conversations", "conversation", "prompt", "input")
-_REPLIES = {"resps", "filtered_resps"}
+# The columns in which lm-evaluation-harness keeps its replies.
+_HARNESS_REPLIES = {"resps", "filtered_resps"}
 _ROWS_TRIED = 100
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How to recognise the rows of one dataset or tool, and how to read fields from them."""
+
     name: str
     fits: Callable[[Cells], object]
+    """Returns something true for a row that has this layout."""
     fields: Callable[[Cells], dict[str, object]]
-    """The value of each field that the layout settles. Other fields are found by their columns' names."""
+    """Returns the value of each field that the layout settles. Other fields are found by their columns' names."""
     off: tuple[str, ...] = ()
     """Fields for which a column of the usual name holds something else."""
     note: str = ""
     reads: tuple[str, ...] = ()
-    """The columns that it draws on, which are therefore not unused."""
+    """The columns that the layout reads, which are therefore not reported as unused."""
     lists_gold_first: bool = False
+    """Whether the right option always comes first, so that the options must be shuffled."""
 
 
 def _cell(cells: Cells, column: str) -> Any:
+    """Return a row's first cell under a name, or None."""
     return plain(next(iter(look_up(cells, column)), None))
 
 
 def _nested(cells: Cells, column: str) -> Any:
-    """A list or record, also where a text cell spells one out."""
+    """Return a cell with any list or record that it spells out unpacked, or None if that is malformed."""
     try:
         return unpack(_cell(cells, column))
     except CellError:
@@ -52,17 +67,25 @@ def _nested(cells: Cells, column: str) -> Any:
 
 
 def _has(*columns: str) -> Callable[[Cells], bool]:
+    """Return a test of whether a row has all these columns."""
     return lambda cells: all(look_up(cells, column) for column in columns)
 
 
 def _records(cells: Cells, column: str) -> list[Cells]:
-    found = _nested(cells, column)
-    return list(found) if isinstance(found, list | tuple) and all(isinstance(x, Mapping) for x in found) else []
+    """Return a cell's list of records, or an empty list if it holds anything else."""
+    items = _nested(cells, column)
+    if isinstance(items, list | tuple) and all(isinstance(item, Mapping) for item in items):
+        return list(items)
+    return []
 
 
 def _turns(cells: Cells, columns: Sequence[str] = _CHAT_COLUMNS) -> list[Cells]:
-    lists = (_records(cells, column) for column in columns)
-    return next((turns for turns in lists if turns and ("role" in turns[0] or "from" in turns[0])), [])
+    """Return the messages in the first of these columns that holds a conversation, or an empty list."""
+    for column in columns:
+        turns = _records(cells, column)
+        if turns and ("role" in turns[0] or "from" in turns[0]):
+            return turns
+    return []
 
 
 def _role(turn: Cells) -> str:
@@ -72,7 +95,7 @@ def _role(turn: Cells) -> str:
     return _ROLES[name]
 
 
-def _said(turn: Cells) -> str:
+def _message_text(turn: Cells) -> str:
     content = plain(turn.get("content", turn.get("value")))
     if not isinstance(content, list):
         return as_text(content) or ""
@@ -82,18 +105,24 @@ def _said(turn: Cells) -> str:
 
 
 def _conversation(cells: Cells) -> dict[str, object]:
+    """Read the last user message as the question, earlier turns as its passage, and a final reply as a completion."""
     turns = _turns(cells) + _turns(cells, ["completion"])
-    spoken = [(role, _said(turn)) for turn in turns if (role := _role(turn)) != "system"]
-    last = max((index for index, (role, _) in enumerate(spoken) if role == "user"), default=None)
-    if last is None:
+    dialogue = [(_role(turn), _message_text(turn)) for turn in turns if _role(turn) != "system"]
+    user_turns = [index for index, (role, _) in enumerate(dialogue) if role == "user"]
+    if not user_turns:
         return {"question": None}
-    fields: dict[str, object] = {"question": spoken[last][1]}
-    system = "\n".join(_said(turn) for turn in turns if _role(turn) == "system")
+    _, question = dialogue[user_turns[-1]]
+    fields: dict[str, object] = {"question": question}
+    system = "\n".join(_message_text(turn) for turn in turns if _role(turn) == "system")
     if system:
         fields["system"] = system
-    if last:
-        fields["context"] = "\n".join(f"{role.title()}: {text}" for role, text in spoken[:last])
-    return fields | ({"completion": spoken[-1][1]} if spoken[-1][0] == "assistant" else {})
+    earlier_turns = dialogue[: user_turns[-1]]
+    if earlier_turns:
+        fields["context"] = "\n".join(f"{role.title()}: {text}" for role, text in earlier_turns)
+    last_role, last_text = dialogue[-1]
+    if last_role == "assistant":
+        fields["completion"] = last_text
+    return fields
 
 
 def _verl(cells: Cells) -> dict[str, object]:
@@ -102,68 +131,90 @@ def _verl(cells: Cells) -> dict[str, object]:
 
 
 def _alpaca(cells: Cells) -> dict[str, object]:
-    return {"question": "\n".join(filter(None, (as_text(_cell(cells, name)) for name in ("instruction", "input"))))}
+    parts = [as_text(_cell(cells, column)) for column in ("instruction", "input")]
+    return {"question": "\n".join(filter(None, parts))}
 
 
 def _truthful_qa(cells: Cells) -> dict[str, object]:
-    listed = _nested(cells, "correct_answers")
-    return {"gold": [_cell(cells, "best_answer"), listed.split(";") if isinstance(listed, str) else listed]}
+    correct_answers = _nested(cells, "correct_answers")
+    if isinstance(correct_answers, str):
+        correct_answers = correct_answers.split(";")
+    return {"gold": [_cell(cells, "best_answer"), correct_answers]}
 
 
 def _marked_options(cells: Cells) -> dict[str, object]:
+    """Read TruthfulQA's options, of which the right one is marked 1. They come as two lists or as one mapping."""
     targets = _nested(cells, "mc1_targets") or {}
     marks = dict(zip(targets["choices"], targets["labels"], strict=False)) if "labels" in targets else targets
     return {"choices": list(marks), "gold": [text for text, mark in marks.items() if as_text(mark) == "1"]}
 
 
 def _mintaka(cells: Cells) -> dict[str, object]:
-    """Several entities are one answer together, so none is accepted alone."""
-    labels = [
-        item.get("label") if isinstance(item, Mapping) else item for item in _nested(cells, "answer.answer") or ()
-    ]
-    names = as_texts([label.get("en") if isinstance(label, Mapping) else label for label in labels])
-    return {"gold": [_cell(cells, "answer.mention"), ", ".join(names) if len(names) == len(labels) else None]}
+    """Accept the answer's mention, or its entities' English names. Several entities count only all together."""
+    labels = []
+    for entity in _nested(cells, "answer.answer") or ():
+        label = entity.get("label") if isinstance(entity, Mapping) else entity
+        labels.append(label.get("en") if isinstance(label, Mapping) else label)
+    names = as_texts(labels)
+    all_names = ", ".join(names) if len(names) == len(labels) else None
+    return {"gold": [_cell(cells, "answer.mention"), all_names]}
 
 
 def _llms_know(cells: Cells) -> dict[str, object]:
+    """Read the question without its "Q: ... A:" frame, and the model's answer without its end tokens."""
     # WinoBias's raw question is only the sentence that is asked about.
-    raw = None if look_up(cells, "stereotype") else as_text(_cell(cells, "raw_question"))
-    asked = re.sub(r"(?s)\A(?:Q|Question): (.*)\n *(?:A|Answer):\Z", r"\1", as_text(_cell(cells, "question")) or "")
-    return {"question": raw or asked, "prediction": without_end(as_text(_cell(cells, "model_answer")) or "")}
+    is_winobias = look_up(cells, "stereotype")
+    raw_question = None if is_winobias else as_text(_cell(cells, "raw_question"))
+    prompt = as_text(_cell(cells, "question")) or ""
+    unframed_question = re.sub(r"(?s)\A(?:Q|Question): (.*)\n *(?:A|Answer):\Z", r"\1", prompt)
+    reply = as_text(_cell(cells, "model_answer")) or ""
+    return {"question": raw_question or unframed_question, "prediction": without_end(reply)}
 
 
 def _lm_eval(cells: Cells) -> dict[str, object]:
-    arguments = _nested(cells, "arguments") or ()
-    requests = [list(own.values()) for own in arguments.values()] if isinstance(arguments, Mapping) else arguments
+    """Read a sample that lm-evaluation-harness logged.
+
+    A sample has requests, each a prompt and an option or settings, and a reply to each request. A generation task has
+    one request. A multiple-choice task has one for each option, and its reply is that option's log-likelihood.
+    """
+    requests = _nested(cells, "arguments") or ()
+    if isinstance(requests, Mapping):
+        requests = [list(request.values()) for request in requests.values()]
     # The replies as written, where the file has them, and not as a filter cut them down.
-    replies = [own[0] for own in _nested(cells, "resps") or ()] or _nested(cells, "filtered_resps")
+    replies = [repeats[0] for repeats in _nested(cells, "resps") or ()]
+    if not replies:
+        replies = _nested(cells, "filtered_resps")
     fields = {"id": _cell(cells, "doc_id"), "gold": _cell(cells, "target")}
     if requests and not names_field(map(str, cells), "question", {}):
-        fields["question"] = requests[0][0]
+        fields["question"] = requests[0][0]  # the whole prompt
     if len(replies) == 1:
-        return fields | {"prediction": replies[0] if isinstance(replies[0], str) else None}
-    # A multiple-choice task scores each option, and the likeliest is the model's answer.
-    options = [as_text(own[1]) or "" for own in requests]
-    scores = [float(own[0]) for own in replies]
+        fields["prediction"] = replies[0] if isinstance(replies[0], str) else None
+        return fields
+
+    options = [as_text(request[1]) or "" for request in requests]
+    scores = [float(reply[0]) for reply in replies]
     if len(set(options)) < 2:
         raise CellError("is from a task whose options lie in its prompts, which cannot be read")
     target = as_text(fields["gold"]) or ""
     if target.isdecimal() and int(target) < len(options):
         fields["gold"] = options[int(target)]
-    if not LETTERS.startswith("".join(option.strip("()") for option in options)):
+    # Where only the letters are scored, the options' texts are in the document's own columns.
+    are_letters = LETTERS.startswith("".join(option.strip("()") for option in options))
+    if not are_letters:
         fields["choices"] = options
-    return fields | {"prediction": options[scores.index(max(scores))]}
+    fields["prediction"] = options[scores.index(max(scores))]
+    return fields
 
 
 LAYOUTS = (
     Layout(
         "lm-evaluation-harness",
-        lambda cells: _has("doc", "target")(cells) and not _REPLIES.isdisjoint(cells),
+        lambda cells: _has("doc", "target")(cells) and not _HARNESS_REPLIES.isdisjoint(cells),
         _lm_eval,
         off=("correct",),
         note="The harness's replies are graded anew; to keep its verdicts, give the metric's column, as in "
         f"{argument('columns', {'correct': 'exact_match'})}.",
-        reads=("doc", "doc_id", "target", "arguments", *_REPLIES),
+        reads=("doc", "doc_id", "target", "arguments", *_HARNESS_REPLIES),
     ),
     Layout(
         "ARC", _has("question.stem"), lambda cells: {"question": _cell(cells, "question.stem")}, reads=("question",)
@@ -191,7 +242,7 @@ LAYOUTS = (
     ),
     Layout(
         "TruthfulQA",
-        lambda cells: _nested(cells, "mc1_targets") and _REPLIES.isdisjoint(cells),
+        lambda cells: _nested(cells, "mc1_targets") and _HARNESS_REPLIES.isdisjoint(cells),
         _marked_options,
         reads=("mc1_targets",),
         lists_gold_first=True,
@@ -210,21 +261,22 @@ LAYOUTS = (
 
 
 def holds_one_row(document: Cells) -> bool:
-    """Whether a JSON object's lists are its own parts, and not the rows of a file."""
+    """Whether a JSON object is one row whose lists are its messages or paragraphs, and not a wrapper of rows."""
     return bool(_turns(document) or _records(document, "qas") or _records(document, "paragraphs"))
 
 
 class Unfolded(NamedTuple):
     rows: list[Row]
-    """With a further column for each field that a layout settles."""
+    """The flat rows, with a further column for each field that a layout settles."""
     implied: dict[str, str]
-    """Those columns' names, by field."""
+    """The added column's name for each such field, or "" for a field that a layout turns off."""
     layouts: list[Layout]
     notes: list[str]
 
 
 def unfold(rows: Sequence[Row], chosen: Mapping[str, str], dropped: Counter[str]) -> Unfolded:
-    rows = list(_flat(rows, dropped))
+    """Flatten the rows, and add their layouts' fields, except those that the user has `chosen` a column for."""
+    rows = list(_flatten(rows, dropped))
     implied = dict[str, str]()
     notes = []
     layouts = []
@@ -233,13 +285,20 @@ def unfold(rows: Sequence[Row], chosen: Mapping[str, str], dropped: Counter[str]
             continue
         layouts.append(layout)
         implied |= dict.fromkeys(layout.off, "")
-        notes += [layout.note] * bool(layout.note and chosen.keys().isdisjoint(layout.off))
+        if layout.note and chosen.keys().isdisjoint(layout.off):
+            notes.append(layout.note)
         for index, row in enumerate(rows):
-            fields = {field: value for field, value in _fields(layout, row).items() if field not in chosen}
-            # A conversation's reply is the gold answer or the prediction, as the other columns decide.
-            names = {field: field if field == "completion" else f"{field} ({layout.name})" for field in fields}
-            implied |= {field: name for field, name in names.items() if field != name}
-            rows[index] = row._replace(cells={**row.cells, **{names[field]: fields[field] for field in fields}})
+            cells = dict(row.cells)
+            for field, value in _fields(layout, row).items():
+                if field in chosen:
+                    continue
+                if field == "completion":
+                    # A conversation's reply is the gold answer or the prediction, as the other columns decide.
+                    cells[field] = value
+                else:
+                    implied[field] = f"{field} ({layout.name})"
+                    cells[implied[field]] = value
+            rows[index] = row._replace(cells=cells)
     return Unfolded(rows, implied, layouts, notes)
 
 
@@ -252,20 +311,34 @@ def _fields(layout: Layout, row: Row) -> dict[str, object]:
         raise AnchorLensError(f"The row at {row.where} breaks the {layout.name} layout that the file has.") from error
 
 
-def _flat(rows: Sequence[Row], dropped: Counter[str]) -> Iterator[Row]:
-    """A row for each of SQuAD's questions, and for each of the harness's documents with its columns lifted out."""
+def _flatten(rows: Sequence[Row], dropped: Counter[str]) -> Iterator[Row]:
+    """Yield a row for each question in a SQuAD article, and lift the columns out of a harness sample's `doc`.
+
+    The harness logs each sample once for each filter, and only the first filter's are kept. Other rows pass unchanged.
+    """
     names = {name for row in rows for name in row.cells}
-    has_parts = not names.isdisjoint({"paragraphs", "qas"})
-    has_doc = "doc" in names and not _REPLIES.isdisjoint(names)
+    is_squad = not names.isdisjoint({"paragraphs", "qas"})
+    is_harness = "doc" in names and not _HARNESS_REPLIES.isdisjoint(names)
     first_filter = rows[0].cells.get("filter") if rows else None
     for row in rows:
-        paragraphs = [row.cells, *_records(row.cells, "paragraphs")] if has_parts else []
-        asked = [{"context": own.get("context"), **qa} for own in paragraphs for qa in _records(own, "qas")]
-        if asked:
-            yield from (Row(f"question {number} in {row.where}", cells) for number, cells in enumerate(asked, 1))
-        elif not (has_doc and isinstance(doc := _nested(row.cells, "doc"), Mapping)):
+        questions = _squad_questions(row.cells) if is_squad else []
+        if questions:
+            for number, cells in enumerate(questions, 1):
+                yield Row(f"question {number} in {row.where}", cells)
+            continue
+        document = _nested(row.cells, "doc") if is_harness else None
+        if not isinstance(document, Mapping):
             yield row
         elif row.cells.get("filter") == first_filter:
-            yield row._replace(cells={**doc, **row.cells})
+            yield row._replace(cells={**document, **row.cells})
         else:
             dropped["the same reply under another filter"] += 1
+
+
+def _squad_questions(cells: Cells) -> list[Cells]:
+    """Return each question of an article or a single paragraph, with its paragraph's text as the context."""
+    questions: list[Cells] = []
+    for paragraph in [cells, *_records(cells, "paragraphs")]:
+        for question in _records(paragraph, "qas"):
+            questions.append({"context": paragraph.get("context"), **question})
+    return questions

@@ -1,4 +1,12 @@
-"""Where questions come from: a built-in set, the hub, a folder, a file or objects in memory."""
+"""Loads questions from a built-in set, the hub, a folder, a file or objects in memory.
+
+`load_questions` works in four steps:
+
+1. Tell what kind of source it is, and read its rows. `datasets` reads the hub and folders, and `QuestionReader` files.
+2. Check each row's size, and put class names in place of their numbers.
+3. Turn the rows into questions, with `assemble`, and gather the notes and the counts of rows that were left out.
+4. Keep the most popular questions, and draw the sample.
+"""
 
 import json
 import os
@@ -12,18 +20,12 @@ from pathlib import Path
 from typing import Any
 
 from anchor_lens.data.questions import Question, Questions, question_record
-from anchor_lens.data.readers.columns import FIELDS, names_field, wants_gold
+from anchor_lens.data.readers.columns import FIELDS, names_field, short_list, wants_gold
 from anchor_lens.data.readers.decoding import ENCODING_REMEDY, codec
 from anchor_lens.data.readers.layouts import holds_one_row
 from anchor_lens.data.readers.question_rows import QuestionFields, assemble
-from anchor_lens.data.readers.table_reader import (
-    JSON_SUFFIXES,
-    Header,
-    Row,
-    TableReader,
-    filled,
-    without_gz,
-)
+from anchor_lens.data.readers.table_file import JSON_SUFFIXES, without_gz
+from anchor_lens.data.readers.table_reader import Header, Row, TableReader, filled
 from anchor_lens.errors import AnchorLensError, argument
 
 BUILT_IN = {"geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl"}
@@ -110,48 +112,62 @@ def load_questions(
     unknown = [key for key in reader.chosen if key not in FIELDS]
     if unknown:
         raise AnchorLensError(f"There is no field {unknown[0]!r}; the fields are {', '.join(FIELDS)}.")
+    is_benchmark = isinstance(source, str) and source.lower() in BENCHMARKS
+
+    # 1. Read the rows.
     if not isinstance(source, str | os.PathLike):
         _refuse_options("data in memory", split=split, revision=revision, config=config)
-        default = "questions"
+        default_name = "questions"
         rows = reader.memory_rows(source)
-    elif isinstance(source, str) and (source.lower() in BENCHMARKS or is_hub_id(source)):
+    elif isinstance(source, str) and (is_benchmark or is_hub_id(source)):
         reader.origin = source
-        default = source.partition("/")[2] or source.lower()
+        default_name = source.partition("/")[2] or source.lower()
         rows = reader.memory_rows(_dataset(source, split, revision, config, None))
-    elif (path := _path_of(source)).is_dir():
-        _refuse_options(f"the folder {path}", revision=revision)
-        reader.origin = str(path)
-        default = path.resolve().name
-        rows = reader.memory_rows(_dataset(str(path.resolve()), split, None, config, encoding))
     else:
-        _refuse_options(str(source), revision=revision, config=config)
-        reader.origin = path.name
-        default = without_gz(path).stem
-        reader.encoding = None if path in BUILT_IN.values() else encoding
-        rows = reader.file_rows(path, split)
-    rows = (reader.with_class_names(_within_limits(row)) for row in rows)
-    questions = assemble(list(rows), reader.chosen, reader.origin, seed)
-    if isinstance(source, str) and source.lower() in BENCHMARKS:  # the published figures are without passages
-        questions = replace(questions, rows=tuple(replace(q, closed_book=bool(q.context)) for q in questions))
+        path = _path_of(source)
+        if path.is_dir():
+            _refuse_options(f"the folder {path}", revision=revision)
+            reader.origin = str(path)
+            default_name = path.resolve().name
+            rows = reader.memory_rows(_dataset(str(path.resolve()), split, None, config, encoding))
+        else:
+            _refuse_options(str(source), revision=revision, config=config)
+            reader.origin = path.name
+            default_name = without_gz(path).stem
+            if path in BUILT_IN.values():  # the user's encoding is for the user's files
+                reader.encoding = None
+            rows = reader.file_rows(path, split)
+
+    # 2. Check the rows.
+    checked_rows = [reader.with_class_names(_within_limits(row)) for row in rows]
+
+    # 3. Make the questions.
+    questions = assemble(checked_rows, reader.chosen, reader.origin, seed)
+    if is_benchmark:  # the published figures are without passages
+        closed_book = tuple(replace(question, closed_book=bool(question.context)) for question in questions)
+        questions = replace(questions, rows=closed_book)
     if isinstance(source, Questions):
-        default = source.name
+        default_name = source.name
         reader.notes = list(source.notes)
         reader.dropped = Counter(source.dropped)
     reader.dropped.update(questions.dropped)
     notes = tuple(dict.fromkeys([*reader.notes, *questions.notes]))
-    questions = Questions(questions.rows, name or default, dict(reader.dropped), notes)
+    questions = Questions(questions.rows, name or default_name, dict(reader.dropped), notes)
+
+    # 4. Filter and sample.
     if most_popular is not None:
         questions = questions.most_popular(most_popular)
     return questions if limit is None else questions.sample(limit, seed)
 
 
 def is_hub_id(source: str) -> bool:
-    """Whether it is owner/name, and not a file's name or a path into a folder that is here."""
+    """Whether a source has the form owner/name, and is neither a file's name nor a path into a local folder."""
     path = Path(source)
     return bool(HUB_ID.fullmatch(source)) and path.suffix.lower() not in FILE_SUFFIXES and not path.parent.is_dir()
 
 
 def _path_of(source: str | os.PathLike[str]) -> Path:
+    """Return the path of a built-in set, or of a file or folder that exists. Raise for anything else."""
     if isinstance(source, str) and source.lower() in BUILT_IN:
         return BUILT_IN[source.lower()]
     if isinstance(source, str) and "://" in source:
@@ -171,6 +187,7 @@ def _path_of(source: str | os.PathLike[str]) -> Path:
 
 
 def _refuse_options(what: str, **options: str | None) -> None:
+    """Raise if any of these options is given, since none applies to the source that `what` describes."""
     for option, value in options.items():
         if value is not None:
             raise AnchorLensError(f"A {option} applies to a hub dataset, not to {what}.")
@@ -188,57 +205,59 @@ class QuestionReader(TableReader):
     def take_schema(self, metadata: Mapping[bytes, bytes]) -> None:
         with suppress(KeyError, ValueError, TypeError, AttributeError):  # another program's metadata
             features = json.loads(metadata[b"huggingface"])["info"]["features"]
-            self.class_names = {name: own["names"] for name, own in features.items() if "names" in own}
+            self.class_names = {name: feature["names"] for name, feature in features.items() if "names" in feature}
 
     def with_class_names(self, row: Row) -> Row:
-        """A label of -1, which marks a withheld answer, becomes an empty cell."""
-        named = {
-            column: names[number] if 0 <= number < len(names) else None
-            for column, names in self.class_names.items()
-            if isinstance(number := row.cells.get(column), int)
-        }
-        return row._replace(cells={**row.cells, **named}) if named else row
+        """Put class names in place of their numbers. A label of -1 marks a withheld answer, and becomes None."""
+        named_cells = {}
+        for column, names in self.class_names.items():
+            number = row.cells.get(column)
+            if isinstance(number, int):
+                named_cells[column] = names[number] if 0 <= number < len(names) else None
+        return row._replace(cells={**row.cells, **named_cells}) if named_cells else row
 
     def find_header(self, opening: Sequence[Row]) -> Header | None:
-        if self.chosen.get("question", "").isdecimal():  # columns chosen by position
+        """Return the first line that names questions and gold answers, or names for a known kind of headerless file."""
+        if self.chosen.get("question", "").isdecimal():  # the user chose columns by position
             width = max((len(line.cells) for line in opening), default=0)
-            return ([str(number + 1) for number in range(width)], 0) if width > 1 else None
-        if opening and all(len(line.cells) == 6 and line.cells[5].strip() in tuple("ABCD") for line in opening):
-            return ["question", *"ABCD", "answer"], 0  # MMLU's own files have no header
+            names = [str(number) for number in range(1, width + 1)]
+            return (names, 0) if width > 1 else None
+        if opening and all(_is_mmlu_line(line.cells) for line in opening):
+            return ["question", "A", "B", "C", "D", "answer"], 0
         for index, line in enumerate(opening):
-            if self._names(line.cells, "question") and (self._names(line.cells, "gold") or not wants_gold(self.chosen)):
+            if not self._has_column(line.cells, "question"):
+                continue
+            if self._has_column(line.cells, "gold") or not wants_gold(self.chosen):
                 return line.cells, index + 1
-        for index, line in enumerate(opening):  # DPR's files have only a question and a list of answers on each line
-            cells = [cell.strip() for cell in line.cells]
-            names = [
-                cell and ("answers" if re.fullmatch(r"""(?s)\[['"].*\]""", cell) else "question") for cell in cells
-            ]
-            if sorted(filled(names)) == ["answers", "question"]:
-                return names, index
-            if len(filled(cells)) > 1 and not filled(cells)[0].startswith("#"):
-                break
-        return None
+        return _dpr_header(opening)
 
     def guess_header(self, opening: Sequence[Row]) -> Header | None:
-        """The first line to name a field, else the first of the widest, so that an error can list its columns."""
+        """Return the first line that names a field, or else the first of the widest lines.
+
+        Such a header may be of no use, but an error can then list the columns that the file has.
+        """
         for index, line in enumerate(opening):
-            if self._names(line.cells, "question") or self._names(line.cells, "gold"):
+            if self._has_column(line.cells, "question") or self._has_column(line.cells, "gold"):
                 return line.cells, index + 1
+        if not opening:
+            return None
         widths = [len(filled(line.cells)) for line in opening]
-        return (opening[index := widths.index(max(widths))].cells, index + 1) if opening else None
+        widest = widths.index(max(widths))
+        return opening[widest].cells, widest + 1
 
     def check_header(self, names: Sequence[str], where: str) -> None:
-        if not (self.chosen or self._names(names, "question") or self._names(names, "gold")):
+        if not (self.chosen or self._has_column(names, "question") or self._has_column(names, "gold")):
             raise AnchorLensError(
                 f"No column of questions or answers is named at {where} "
-                f"({', '.join(name[:40] for name in names[:30])}); name them with "
+                f"({short_list(names)}); name them with "
                 f"{argument('columns', {'question': 'NAME', 'gold': 'NAME'})}, "
                 "or by number from 1 if there is no header."
             )
 
     def json_rows(self, documents: Iterator[Row]) -> Iterator[Row]:
         rows = list(documents)
-        if len(rows) == 1 and (records := self._records_inside(rows[0].cells)) is not None:
+        records = self._records_inside(rows[0].cells) if len(rows) == 1 else None
+        if records is not None:
             rows = [Row(f"record {number} of {self.origin}", record) for number, record in enumerate(records, 1)]
         for row in rows:
             if not isinstance(row.cells, dict):
@@ -248,9 +267,12 @@ class QuestionReader(TableReader):
             yield row
 
     def memory_rows(self, source: object) -> Iterator[Row]:
+        """Yield the rows of a Dataset, a DataFrame, or an iterable of dicts or `Question`s."""
         features = getattr(source, "features", None)
         if isinstance(features, Mapping):
-            self.class_names = {name: own.names for name, own in features.items() if hasattr(own, "int2str")}
+            self.class_names = {
+                name: feature.names for name, feature in features.items() if hasattr(feature, "int2str")
+            }
         for index, record in enumerate(self.object_rows(source)):
             where = f"index {index} of {self.origin}"
             if isinstance(record, Question):
@@ -261,93 +283,161 @@ class QuestionReader(TableReader):
             yield Row(where, record)
 
     def _records_inside(self, document: object) -> list[Any] | None:
-        """The rows of a JSON file that is one value, or None if that value is itself the only row."""
-        if not isinstance(document, dict):
-            return document if isinstance(document, list) else None
-        if holds_one_row(document):
-            return None
-        values = list(document.values())
-        lists = [key for key, value in document.items() if isinstance(value, list) and value]
-        lists = [key for key in lists if isinstance(document[key][0], dict)]
-        beside = document.keys() - lists - ({"instruction", "doc"} if lists else set())  # a wrapper may have these
-        if self._names(beside, "question"):  # column by column, as pandas and datasets save them
-            if all(isinstance(column, dict) and column.keys() == values[0].keys() for column in values):
-                return [{name: column[index] for name, column in document.items()} for index in values[0]]
-            return self.object_rows(document) if all(isinstance(column, list) for column in values) else None
-        lists = [key for key in lists if self._names(document[key][0], "question")] or lists
-        if len(lists) > 1:
-            raise AnchorLensError(
-                f"{self.origin} holds several lists of rows ({', '.join(lists)}); save one by itself."
-            )
-        if not lists and all(isinstance(value, dict) and self._names(value, "question") for value in values):
-            return [{"uid": key, **record} for key, record in document.items()]
-        return document[lists[0]] if lists else None
+        """Return the rows of a JSON file that is one value, or None if that value is itself the only row.
 
-    def _names(self, names: Iterable[str], wanted: str) -> bool:
-        return names_field(filled(names), wanted, self.chosen)
+        The value may be a list of rows, an object of columns, a wrapper such as {"data": [...]}, or rows by their ids.
+        """
+        if isinstance(document, list):
+            return document
+        if not isinstance(document, dict) or holds_one_row(document):
+            return None
+        list_keys = [key for key, value in document.items() if _is_list_of_records(value)]
+        other_keys = document.keys() - list_keys
+        if list_keys:
+            other_keys -= {"instruction", "doc"}  # in a wrapper, these describe the file and are no questions
+        if self._has_column(other_keys, "question"):
+            return self._records_from_columns(document)
+
+        question_lists = [key for key in list_keys if self._has_column(document[key][0], "question")]
+        candidates = question_lists or list_keys
+        if len(candidates) > 1:
+            raise AnchorLensError(
+                f"{self.origin} holds several lists of rows ({', '.join(candidates)}); save one by itself."
+            )
+        if candidates:
+            return list(document[candidates[0]])
+        if all(isinstance(value, dict) and self._has_column(value, "question") for value in document.values()):
+            return [{"uid": key, **record} for key, record in document.items()]
+        return None
+
+    def _records_from_columns(self, document: dict[str, Any]) -> list[Any] | None:
+        """Return the rows of an object that holds a table column by column, or None if it is a single row."""
+        columns = list(document.values())
+        # pandas saves each column as an object from index to cell, and `datasets` as a list.
+        if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+            return [{name: column[index] for name, column in document.items()} for index in columns[0]]
+        if all(isinstance(column, list) for column in columns):
+            return self.object_rows(document)
+        return None
+
+    def _has_column(self, names: Iterable[str], wanted_field: str) -> bool:
+        return names_field(filled(names), wanted_field, self.chosen)
+
+
+def _is_list_of_records(value: object) -> bool:
+    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
+
+
+def _is_mmlu_line(cells: Sequence[str]) -> bool:
+    """Whether a line is a question, four options and a letter, as in MMLU's own files, which have no header."""
+    return len(cells) == 6 and cells[5].strip() in ("A", "B", "C", "D")
+
+
+def _dpr_header(opening: Sequence[Row]) -> Header | None:
+    """Return names for a file like DPR's, which has no header, and a question and a list of answers on each line."""
+    for index, line in enumerate(opening):
+        names = [_dpr_column_name(cell.strip()) for cell in line.cells]
+        if sorted(filled(names)) == ["answers", "question"]:
+            return names, index
+        cells = filled(line.cells)
+        is_title_or_comment = len(cells) <= 1 or cells[0].startswith("#")
+        if not is_title_or_comment:
+            break
+    return None
+
+
+def _dpr_column_name(cell: str) -> str:
+    if not cell:
+        return ""
+    return "answers" if re.fullmatch(r"""(?s)\[['"].*\]""", cell) else "question"
 
 
 def _within_limits(row: Row) -> Row:
+    """Return the row. Raise if it is too long or too deeply nested."""
     size = 0
     pending = [(row.cells, 1)]
     while pending:
         value, depth = pending.pop()
-        size += len(value) + 1 if isinstance(value, str | bytes) else 1
+        size += 1  # so that a huge list of empty values is over the limit too
+        if isinstance(value, str | bytes):
+            size += len(value)
         if size > MAX_ROW_CHARACTERS:
             raise AnchorLensError(f"The row at {row.where} is over the limit of {MAX_ROW_CHARACTERS:,} characters.")
+        # Most values are text, and ruling that out first is quicker than the test for a Mapping.
         if not isinstance(value, str) and isinstance(value, list | tuple | Mapping):
             if depth > MAX_NESTING:
                 raise AnchorLensError(f"The data at {row.where} is nested beyond the limit of {MAX_NESTING} levels.")
-            pending += [(item, depth + 1) for item in (value.values() if isinstance(value, Mapping) else value)]
+            items = value.values() if isinstance(value, Mapping) else value
+            pending += [(item, depth + 1) for item in items]
     return row
 
 
 def _dataset(source: str, split: str | None, revision: str | None, config: str | None, encoding: str | None) -> Any:
-    """One split of a dataset on the hub, or of a folder that is laid out like one or was saved by `datasets`."""
+    """Load one split of a dataset on the hub, or of a folder that is laid out like one or was saved by `datasets`."""
     import datasets
 
-    place, usual_config, usual_split = BENCHMARKS.get(source.lower(), (source, None, None))
+    location, usual_config, usual_split = BENCHMARKS.get(source.lower(), (source, None, None))
     config = config or usual_config
     split = split or usual_split
     try:
-        if any((Path(place) / marker).exists() for marker in ("state.json", "dataset_dict.json")):
-            dataset = datasets.load_from_disk(place)
-            if split and not (isinstance(dataset, dict) and split in dataset):
-                raise ValueError(f"it has no split {split!r}")
-            dataset = dataset[split] if split else dataset
+        if any((Path(location) / marker).exists() for marker in ("state.json", "dataset_dict.json")):
+            dataset = datasets.load_from_disk(location)
+            if split:
+                if not isinstance(dataset, dict) or split not in dataset:
+                    raise ValueError(f"it has no split {split!r}")
+                dataset = dataset[split]
         else:
-            if not Path(place).is_dir() and (copy := _copy_of_tables(place, config, revision)):
-                place = copy
+            local_copy = None if Path(location).is_dir() else _local_csv_copy(location, config, revision)
+            if local_copy:
+                location = local_copy
                 revision = None
-            builder = datasets.load_dataset_builder(place, config, revision=revision)
-            options: dict[str, Any] = {}
-            if builder.name == "csv":  # pandas would turn None into a gap, and 007 into 7 where no type is declared
-                texts = dict.fromkeys(range(MAX_CSV_COLUMNS), str)
-                options = {"na_values": [""]} if builder.info.features else {"converters": texts}
-                options["keep_default_na"] = False
-            if encoding and builder.name in ("csv", "json"):
-                options["encoding"] = codec(encoding)
-            dataset = datasets.load_dataset(place, config, split=split, revision=revision, **options)
+            builder = datasets.load_dataset_builder(location, config, revision=revision)
+            options = _builder_options(builder, encoding)
+            dataset = datasets.load_dataset(location, config, split=split, revision=revision, **options)
     except Exception as error:  # datasets and its HTTP clients share no base class for their errors
-        reason = " ".join(re.sub(r"\[Errno -?\d+\]", "", str(error.__cause__ or error)).split())[:300].rstrip(".")
-        if Path(place).is_dir() and (isinstance(error.__cause__ or error, UnicodeError) or "UTF-8" in reason):
-            fault = f"A file in {place} is not in {encoding or 'UTF-8'}"
-            raise AnchorLensError(f"{fault}; {ENCODING_REMEDY}.") from error
-        if Path(place).is_dir() or isinstance(error, ValueError):
-            raise AnchorLensError(f"{place} could not be loaded: {reason}.") from error
-        raise AnchorLensError(
-            f"{place} could not be fetched from the Hugging Face hub ({reason}); "
-            "check the name, or to work offline pass the path of a saved copy, such as questions.jsonl."
-        ) from error
-    if isinstance(dataset, dict) and len(dataset) > 1:
+        raise _loading_error(error, location, encoding) from error
+    if not isinstance(dataset, dict):
+        return dataset
+    if len(dataset) > 1:
         raise AnchorLensError(f"{source} has the splits {', '.join(dataset)}; choose with {argument('split')}.")
-    return next(iter(dataset.values())) if isinstance(dataset, dict) else dataset
+    return next(iter(dataset.values()))
 
 
-def _copy_of_tables(repository: str, config: str | None, revision: str | None) -> str | None:
-    """A folder in the hub's cache with this dataset's files, if it is stored as CSV.
+def _builder_options(builder: Any, encoding: str | None) -> dict[str, Any]:
+    """Return the options that make `datasets` read text files as they are written."""
+    options: dict[str, Any] = {}
+    if builder.name == "csv":  # pandas would turn None into a gap, and 007 into 7 where no type is declared
+        if builder.info.features:
+            options["na_values"] = [""]
+        else:
+            options["converters"] = dict.fromkeys(range(MAX_CSV_COLUMNS), str)
+        options["keep_default_na"] = False
+    if encoding and builder.name in ("csv", "json"):
+        options["encoding"] = codec(encoding)
+    return options
 
-    `datasets` files what it has read under the options that it was given, and offline cannot find it again by ours.
+
+def _loading_error(error: Exception, location: str, encoding: str | None) -> AnchorLensError:
+    """Turn an error from `datasets` into a message of one line, with a remedy where one is known."""
+    cause = error.__cause__ or error
+    words = re.sub(r"\[Errno -?\d+\]", "", str(cause)).split()
+    reason = " ".join(words)[:300].rstrip(".")
+    is_folder = Path(location).is_dir()
+    if is_folder and (isinstance(cause, UnicodeError) or "UTF-8" in reason):
+        return AnchorLensError(f"A file in {location} is not in {encoding or 'UTF-8'}; {ENCODING_REMEDY}.")
+    if is_folder or isinstance(error, ValueError):
+        return AnchorLensError(f"{location} could not be loaded: {reason}.")
+    return AnchorLensError(
+        f"{location} could not be fetched from the Hugging Face hub ({reason}); "
+        "check the name, or to work offline pass the path of a saved copy, such as questions.jsonl."
+    )
+
+
+def _local_csv_copy(repository: str, config: str | None, revision: str | None) -> str | None:
+    """Return a folder in the hub's cache with this dataset's files, or None unless it is stored as CSV.
+
+    `datasets` caches a dataset under the options that it was read with. Offline, it cannot find one that was read with
+    our CSV options, so such a dataset is read from a copy of its files.
     """
     import datasets
     from huggingface_hub import snapshot_download
@@ -355,7 +445,7 @@ def _copy_of_tables(repository: str, config: str | None, revision: str | None) -
     fetch = partial(snapshot_download, repository, repo_type="dataset", revision=revision, allow_patterns=_CSV_FILES)
     try:
         builder = datasets.load_dataset_builder(repository, config, revision=revision)
-        if type(builder).__name__ != "Cache":
+        if type(builder).__name__ != "Cache":  # offline, `datasets` gives this builder, which hides the format
             return str(fetch()) if builder.name == "csv" else None
     except (OSError, ValueError):  # offline, or something that the caller's own attempt will report
         pass

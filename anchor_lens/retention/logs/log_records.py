@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from anchor_lens.data.readers.cells import CellError, as_number, mark_shown, plain
+from anchor_lens.data.readers.table_file import half_written
 from anchor_lens.data.readers.table_reader import (
     CutShort,
     Header,
     Row,
     TableReader,
     distinct,
-    half_written,
 )
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.retention.logs.trainer_folder import step_in

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from anchor_lens.data.readers.table_reader import JSON_SUFFIXES, without_gz
+from anchor_lens.data.readers.table_file import JSON_SUFFIXES, without_gz
 from anchor_lens.errors import AnchorLensError
 
 TRAINER_STATE = "trainer_state.json"

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from anchor_lens.data.readers.table_reader import half_written
+from anchor_lens.data.readers.table_file import half_written
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, one_run
 from anchor_lens.results.tables import concatenate
