@@ -32,6 +32,7 @@ def test_it_is_large_varied_and_loses_no_rows(geography):
     assert min(relations.values()) >= 100
     assert (geography.name, geography.dropped, geography.notes) == ("geography", {}, ())
     assert all(q.popularity > 0 for q in geography)
+    assert [q.popularity for q in geography if q.id == "capital-3017382"] == [66_987_244]  # the population of France
 
 
 def test_no_country_dominates(geography):

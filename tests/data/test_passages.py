@@ -58,7 +58,10 @@ def test_a_shared_system_message_opens_each_prompt(tmp_path):
 @pytest.mark.parametrize("prompt", ["context", "{context} {question}", "{question} {context}"])
 def test_no_span_that_we_derive_holds_position_0(lens, prompt):
     (answer,) = lens.answer([replace(MAYOR, text="Tarn has which mayor?", subject="Tarn")], prompt=prompt)
-    assert answer.spans["context"] and answer.spans["question"]
+    # A field that opens the prompt loses its first token.
+    for name, text in {"context": PASSAGE, "question": "Tarn has which mayor?"}.items():
+        lost = answer.tokens[0] if prompt.startswith(f"{{{name}}}") else ""
+        assert (lost + "".join(answer.tokens[at] for at in answer.spans[name])).strip() == text
     assert [name for name, positions in answer.spans.items() if 0 in positions] == ["prompt"]
 
 
