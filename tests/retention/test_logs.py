@@ -65,7 +65,8 @@ def test_replay_from_counts_has_a_gap_where_there_are_no_candidates():
 def test_smoothing_is_centred_and_ignores_gaps():
     assert smoothed(np.array([0.5, np.nan, 0.5, 0.5]), 0.5)[[0, 2, 3]] == pytest.approx(0.5)
     assert smoothed(np.arange(101.0), 0.05)[50] == pytest.approx(50)
-    assert smoothed(np.array([0.0, 1, 0]), 0.3)[1] < 0.6
+    neighbour_weight = np.exp(-0.5 / 0.9**2)  # a Gaussian whose width is 0.3 of the three steps
+    assert smoothed(np.array([0.0, 1, 0]), 0.3)[1] == pytest.approx(1 / (1 + 2 * neighbour_weight))
 
 
 def test_a_run_column_makes_several_runs():

@@ -238,11 +238,13 @@ def test_a_scalar_log_of_several_runs_is_not_averaged(tmp_path):
 def test_paths_may_start_at_home(command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "log.csv").write_text("step,kept,loss\n1,1,2\n")
-    assert len(read_log("~/log.csv", "replay", scalars="loss", scalar_log="~/log.csv").scalars) == 1
+    assert read_log("~/log.csv", "replay", scalars="loss", scalar_log="~/log.csv").scalars["value"].tolist() == [2]
     flags = ["--metric", "replay", "--scalar", "loss", "--scalar-log", "~/log.csv", "--out", "~/out"]
     assert command("retention", "~/log.csv", *flags).code == 0
     assert (tmp_path / "out/report.html").exists()
-    assert "Errno" not in command("retention", "x" * 300, *flags).err
+    message = command("retention", "x" * 300, *flags).err
+    assert "cannot be read: File name too long" in message
+    assert "Errno" not in message
 
 
 def test_a_step_in_a_name_may_hold_a_space():

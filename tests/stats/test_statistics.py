@@ -113,5 +113,6 @@ def test_a_gap_in_an_outcome_that_never_varies_has_no_interval():
     for outcome, varies in ((np.ones(60), False), (1.0 * (groups > 3), True)):
         raw = Bootstrap(groups, 0).difference(outcome[:, None], member[:, None], ~member[:, None])
         adjusted = adjusted_gap(outcome, member, basis, groups)
-        assert np.isfinite([raw.value[0], adjusted.value]).all()
+        coefficients = np.linalg.lstsq(np.column_stack([member, basis]), outcome, rcond=None)[0]
+        assert [raw.value[0], adjusted.value] == pytest.approx([0, coefficients[0]])
         assert np.isfinite([raw.low[0], raw.high[0], adjusted.low, adjusted.high]).tolist() == [varies] * 4
