@@ -1,4 +1,10 @@
-"""95% intervals: from resampling whole groups of rows, with seeded streams, and for plain counts."""
+"""95% intervals from a bootstrap that resamples whole groups of related rows.
+
+1. Draw the groups with replacement, once for each resample. A row's weight is how often its group was drawn.
+2. Compute the statistic under each set of weights. Resample 0 has weights of 1, so it is the sample itself.
+3. Take the value from resample 0, and the interval from the 2.5th and 97.5th percentiles of the other resamples.
+4. Correct the intervals that resampling makes too narrow: those of rare outcomes, constant columns and perfect AUCs.
+"""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -12,11 +18,12 @@ from anchor_lens.stats.proportions import wilson
 
 
 def random_stream(seed: int, *purpose: object) -> np.random.Generator:
+    """Return a generator that depends only on the seed and the purpose, such as `random_stream(0, "folds", 2)`."""
     return np.random.default_rng(int(content_hash(seed, *purpose), 16))
 
 
 MIN_GROUP = 20
-"""An estimate from fewer rows is a gap, never a number."""
+"""An estimate from fewer rows than this is NaN, which tables and figures show as a gap."""
 RESAMPLES = 1000
 _RARE = 5
 """With fewer hits or misses than this, resamples vary too little to show how uncertain a rate is."""
@@ -36,25 +43,27 @@ class Bootstrap:
     """One set of resamples, used for every estimate so that differences are paired."""
 
     def __init__(self, groups: Int[ndarray, " row"], seed: int, resamples: int = RESAMPLES) -> None:
-        distinct, index = np.unique(groups, return_inverse=True)
-        uniform = np.full(len(distinct), 1 / len(distinct))
-        counts = random_stream(seed, "bootstrap").multinomial(len(distinct), uniform, resamples)
-        self._groups = index
-        # Row 0 is the sample itself.
-        self._weights = np.vstack([np.ones(len(groups)), counts[:, index]])
+        distinct_groups, group_of_row = np.unique(groups, return_inverse=True)
+        n_groups = len(distinct_groups)
+        equal_chances = np.full(n_groups, 1 / n_groups)
+        times_drawn = random_stream(seed, "bootstrap").multinomial(n_groups, equal_chances, resamples)
+        self._groups = group_of_row
+        # Shaped [resample, row]. Resample 0 is the sample itself.
+        self._weights = np.vstack([np.ones(len(groups)), times_drawn[:, group_of_row]])
 
     def mean(
         self, values: Shaped[ndarray, "row #column"], among: Bool[ndarray, "row #column"] | None = None
     ) -> Estimate:
-        """Each column's mean over the chosen rows, leaving out values that are NaN.
+        """Estimate each column's mean over the rows marked in `among`, leaving out values that are NaN.
 
         Values that are all either 0 or 1, or all either 0 or 100, are taken as a `rate`. Otherwise a column that never
-        varies has no interval, since one without width would claim certainty.
+        varies has no interval, since an interval without width would claim certainty.
         """
-        levels = np.unique(values[~np.isnan(values)].astype(float)).tolist()
-        if levels in ([0, 1], [0, 100]):
-            return self.rate(values, among, whole=levels[1])
-        return _without_certainty(estimate(*self._means(values, among)))
+        distinct_values = np.unique(values[~np.isnan(values)].astype(float)).tolist()
+        if distinct_values in ([0, 1], [0, 100]):
+            return self.rate(values, among, whole=distinct_values[1])
+        means, n_rows = self._resampled_means(values, among)
+        return _without_zero_width(estimate(means, n_rows))
 
     def rate(
         self,
@@ -62,23 +71,25 @@ class Bootstrap:
         among: Bool[ndarray, "row #column"] | None = None,
         whole: float = 100,
     ) -> Estimate:
-        """The mean of values from 0 to `whole`. Near either end, its interval is at least Wilson's.
+        """Estimate the mean of values from 0 to `whole`. Near either end, the interval is widened to cover Wilson's.
 
-        No resample of 0 hits in 29 has a hit, though the true rate may well be a tenth.
+        Resampling alone fails there: no resample of 0 hits in 29 has a hit, though the true rate may well be a tenth.
         """
-        rates = estimate(*self._means(values, among))
+        means, n_rows = self._resampled_means(values, among)
+        rates = estimate(means, n_rows)
         counted = _counted(values, among)
         low = rates.low.copy()
         high = rates.high.copy()
         for column in np.flatnonzero(~np.isnan(rates.value)):
             share = rates.value[column] / whole
-            if min(share, 1 - share) * rates.n[column] >= _RARE:
+            n_of_rarer_outcome = min(share, 1 - share) * rates.n[column]
+            if n_of_rarer_outcome >= _RARE:
                 continue
-            # Related rows may stand or fall together, so each group counts as one try.
+            # Related rows may all have the same outcome, so each group counts as one try.
             tries = len(np.unique(self._groups[counted[:, column]]))
-            least, most = wilson(round(share * tries), tries)
-            low[column] = min(low[column], whole * least)
-            high[column] = max(high[column], whole * most)
+            wilson_low, wilson_high = wilson(round(share * tries), tries)
+            low[column] = min(low[column], whole * wilson_low)
+            high[column] = max(high[column], whole * wilson_high)
         return replace(rates, low=low, high=high)
 
     def difference(
@@ -87,14 +98,14 @@ class Bootstrap:
         first: Bool[ndarray, "row column"],
         second: Bool[ndarray, "row column"],
     ) -> Estimate:
-        """The mean of the first rows less that of the second. `n` is the smaller side's.
+        """Estimate the mean of the `first` rows minus the mean of the `second` rows. `n` counts the smaller set.
 
-        Where all resamples agree, as when nobody has the outcome, there is no interval: one without width would
-        claim certainty.
+        Where all resamples agree, as when no row has the outcome, there is no interval: an interval without width
+        would claim certainty.
         """
-        (means, n) = self._means(values, first)
-        (others, m) = self._means(values, second)
-        return _without_certainty(estimate(means - others, np.minimum(n, m)))
+        first_means, n_first = self._resampled_means(values, first)
+        second_means, n_second = self._resampled_means(values, second)
+        return _without_zero_width(estimate(first_means - second_means, np.minimum(n_first, n_second)))
 
     def auc(
         self,
@@ -102,68 +113,91 @@ class Bootstrap:
         labels: Bool[ndarray, " row"],
         strata: ndarray | None = None,
     ) -> Estimate:
-        """The chance that a positive outscores a negative, of the same stratum if given. Ties count half.
+        """Estimate the chance that a positive row outscores a negative row. Ties count half.
 
-        For cross-fitted scores the strata must part the folds, because each fold's probe has its own intercept.
+        With `strata`, only rows of the same stratum are compared. For cross-fitted scores the strata must separate the
+        folds, because each fold's probe has its own intercept.
         """
         return auc_estimate(self.resampled_auc(scores, labels, strata), labels)
 
     def resampled_auc(
         self, scores: Float[ndarray, "row column"], labels: Bool[ndarray, " row"], strata: ndarray | None = None
     ) -> Float[ndarray, "resample column"]:
-        """`auc` in the sample itself and then in each resample, to combine further before `estimate`."""
-        members = [np.arange(len(labels))] if strata is None else [np.flatnonzero(strata == s) for s in set(strata)]
-        wins = np.zeros((len(self._weights), scores.shape[1]))
-        pairs = np.zeros((len(self._weights), 1))
-        for rows in members:
+        """Return the AUC in the sample itself and then in each resample.
+
+        Use this to average or subtract AUCs before `estimate` turns them into an interval.
+        """
+        if strata is None:
+            rows_by_stratum = [np.arange(len(labels))]
+        else:
+            rows_by_stratum = [np.flatnonzero(strata == stratum) for stratum in set(strata)]
+        n_resamples = len(self._weights)
+        wins = np.zeros((n_resamples, scores.shape[1]))
+        pairs = np.zeros((n_resamples, 1))
+        for rows in rows_by_stratum:
             positives = rows[labels[rows]]
             negatives = rows[~labels[rows]]
-            up = self._weights.T[positives]
-            down = self._weights.T[negatives]
-            pairs[:, 0] += up.sum(axis=0) * down.sum(axis=0)
+            positive_weights = self._weights.T[positives]
+            negative_weights = self._weights.T[negatives]
+            pairs[:, 0] += positive_weights.sum(axis=0) * negative_weights.sum(axis=0)
             for column, score in enumerate(scores.T):
                 order = np.argsort(score[negatives])
-                below = np.vstack([np.zeros(len(self._weights)), down[order].cumsum(axis=0)])
+                sorted_negatives = score[negatives][order]
+                # Row k is the total weight of the k lowest negatives, in each resample.
+                weight_of_lowest = np.vstack([np.zeros(n_resamples), negative_weights[order].cumsum(axis=0)])
+                # "left" counts a tie as a loss and "right" as a win, so their mean counts it half.
                 for side in ("left", "right"):
-                    rank = np.searchsorted(score[negatives][order], score[positives], side)
-                    wins[:, column] += np.einsum("pb,pb->b", up, below[rank]) / 2
-        return _ratio(wins, pairs)
+                    n_beaten = np.searchsorted(sorted_negatives, score[positives], side)
+                    wins[:, column] += np.einsum("pb,pb->b", positive_weights, weight_of_lowest[n_beaten]) / 2
+        return _divide_or_nan(wins, pairs)
 
     def ratio(self, top: Float[ndarray, "row column"], bottom: Float[ndarray, "row #column"]) -> Estimate:
-        """The sum of `top` over the sum of `bottom`, leaving out rows where `top` is NaN."""
-        (above, n) = self._means(top, None)
-        (below, _) = self._means(bottom, ~np.isnan(top))
-        return estimate(_ratio(above, below), n)
+        """Estimate the sum of `top` divided by the sum of `bottom`, leaving out rows where `top` is NaN."""
+        top_means, n_rows = self._resampled_means(top, None)
+        bottom_means, _ = self._resampled_means(bottom, ~np.isnan(top))
+        return estimate(_divide_or_nan(top_means, bottom_means), n_rows)
 
     def kappa(self, first: Bool[ndarray, "row column"], second: Bool[ndarray, "row column"]) -> Estimate:
-        """Cohen's κ between two splits. `n` is the smaller side of the first."""
-        share, other, agreement = (self._means(values, None)[0] for values in (first, second, first == second))
-        chance = share * other + (1 - share) * (1 - other)
-        return estimate(_ratio(agreement - chance, 1 - chance), np.minimum(first.sum(axis=0), (~first).sum(axis=0)))
+        """Estimate Cohen's κ between two ways to split the rows in two. `n` counts the smaller side of `first`."""
+        first_share, _ = self._resampled_means(first, None)
+        second_share, _ = self._resampled_means(second, None)
+        agreement, _ = self._resampled_means(first == second, None)
+        chance_agreement = first_share * second_share + (1 - first_share) * (1 - second_share)
+        kappas = _divide_or_nan(agreement - chance_agreement, 1 - chance_agreement)
+        n_smaller_side = np.minimum(first.sum(axis=0), (~first).sum(axis=0))
+        return estimate(kappas, n_smaller_side)
 
-    def _means(self, values: ndarray, among: ndarray | None) -> tuple[ndarray, ndarray]:
+    def _resampled_means(self, values: ndarray, among: ndarray | None) -> tuple[ndarray, ndarray]:
+        """Return the means, shaped [resample, column], and the number of rows that count in each column."""
         values = values.astype(float)
         counted = _counted(values, among)
-        return _ratio(self._weights @ np.where(counted, values, 0), self._weights @ counted), counted.sum(axis=0)
+        sums = self._weights @ np.where(counted, values, 0)
+        total_weights = self._weights @ counted
+        return _divide_or_nan(sums, total_weights), counted.sum(axis=0)
 
 
 def _counted(values: ndarray, among: ndarray | None) -> ndarray:
+    """Mark the values that are not NaN and, if `among` is given, are among its rows."""
     is_known = ~np.isnan(values)
     return np.asarray(is_known if among is None else is_known & among)
 
 
-def _without_certainty(uncertain: Estimate) -> Estimate:
-    """The same estimate, with NaN for the ends of any interval that has no width beyond rounding."""
-    has_width = uncertain.high - uncertain.low > 1e-12 * np.abs(uncertain.value)
-    low, high = np.where(has_width, [uncertain.low, uncertain.high], np.nan)
-    return replace(uncertain, low=low, high=high)
+def _without_zero_width(original: Estimate) -> Estimate:
+    """Return the estimate with NaN for the ends of any interval that has no width beyond rounding."""
+    has_width = original.high - original.low > 1e-12 * np.abs(original.value)
+    low, high = np.where(has_width, [original.low, original.high], np.nan)
+    return replace(original, low=low, high=high)
 
 
-def _ratio(top: ndarray, bottom: ndarray) -> ndarray:
+def _divide_or_nan(top: ndarray, bottom: ndarray) -> ndarray:
     return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
 
 
 def estimate(resampled: Float[ndarray, "resample column"], n: Int[ndarray, " column"]) -> Estimate:
+    """Turn a statistic's resamples into its value and interval. Resample 0 must be the sample itself.
+
+    `n` is the number of rows behind each column. A column with fewer than `MIN_GROUP` rows is NaN.
+    """
     resampled = np.where(n >= MIN_GROUP, resampled, np.nan)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a gap's column is all NaN
         low, high = np.nanpercentile(resampled[1:], [2.5, 97.5], axis=0)
@@ -171,11 +205,14 @@ def estimate(resampled: Float[ndarray, "resample column"], n: Int[ndarray, " col
 
 
 def auc_estimate(resampled: Float[ndarray, "resample column"], labels: Bool[ndarray, " row"]) -> Estimate:
-    """`estimate` for AUCs. No resample can spoil a perfect order, so that gets Wilson's interval for as many pairs
-    as can be formed without using a row twice."""
+    """Turn resampled AUCs into their values and intervals.
+
+    An AUC of 1 or 0 is the same in every resample. It gets Wilson's interval instead, for as many pairs of a positive
+    and a negative as can be formed without using a row twice.
+    """
     aucs = estimate(resampled, np.full(resampled.shape[1], len(labels)))
     pairs = max(1, int(min(labels.sum(), (~labels).sum())))
-    least = wilson(pairs, pairs)[0]
-    low = np.where(aucs.value > 1 - 1e-12, least, aucs.low)
-    high = np.where(aucs.value < 1e-12, 1 - least, aucs.high)
+    low_if_perfect, _ = wilson(pairs, pairs)
+    low = np.where(aucs.value > 1 - 1e-12, low_if_perfect, aucs.low)
+    high = np.where(aucs.value < 1e-12, 1 - low_if_perfect, aucs.high)
     return replace(aucs, low=low, high=high)

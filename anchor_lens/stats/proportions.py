@@ -8,13 +8,13 @@ from scipy.stats import binomtest
 
 @lru_cache(maxsize=4096)
 def wilson(hits: int, total: int) -> tuple[float, float]:
-    """The ends of the interval, from 0 to 1."""
+    """Return the lower and upper end of Wilson's 95% interval for `hits / total`."""
     interval = binomtest(hits, total).proportion_ci(method="wilson")
     return float(interval.low), float(interval.high)
 
 
 def share(name: str, hits: int, total: int) -> dict[str, float]:
-    """`name`, `name_low` and `name_high`. A share of nothing is NaN, never 0."""
+    """Return the table columns `name`, `name_low` and `name_high`. With a total of 0 they are NaN, never 0."""
     if not total:
         return dict.fromkeys((name, f"{name}_low", f"{name}_high"), math.nan)
     low, high = wilson(hits, total)

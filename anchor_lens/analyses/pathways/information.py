@@ -1,4 +1,14 @@
-"""The fourth claim: probes that are refitted after the knockout know less of truth than those after a random cut."""
+"""The fourth claim: the knockout removes information about truth, and does not only blur the activations.
+
+1. Give each answer a control label that is not about truth: whether it comes early in the alphabet (`first_letters`).
+2. At each layer, fit new probes for both labels after the knockout, and after a random knockout (`refit`).
+3. Compute the probes' held-out AUCs, in the sample and in each bootstrap resample (`Information.of`).
+4. Measure by what factor the knockout shrinks the control label's separation, which is the probit of its AUC. Test
+   whether truth's separation shrinks by more than that (`Information.evidence`).
+
+For example, the letter's AUC falls from 0.84 to 0.69, so its separation halves from 1.0 to 0.5. Blurring alone would
+then take truth's AUC from 0.90 to 0.74. If truth's AUC falls to 0.65, the loss that counts is 0.09.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,19 +27,24 @@ from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, estimate
 
 SERIES = ("clean", "random", "knockout", "letter_random", "letter_knockout")
-_CROSS_FITTING = np.sqrt(2)
-"""Each pair of rows meets twice, once in either's training set. That can double the variance that resampling sees."""
+"""The refitted probes. The first three predict truth, and the last two predict the first letter."""
+_CLEAN, _RANDOM, _KNOCKOUT, _LETTER_RANDOM, _LETTER_KNOCKOUT = range(len(SERIES))
+_CROSS_FITTING_FACTOR = np.sqrt(2)
+"""Widens the standard error. Of two rows in different folds, each helps to fit the probe that scores the other, which
+can double the variance that resampling sees."""
 
 
 def first_letters(answers: Sequence[Answer]) -> Bool[ndarray, " row"]:
-    """The control's label: whether the exact answer comes early in the alphabet, split as evenly as may be."""
+    """Return the control label: whether the exact answer comes early in the alphabet, split as evenly as possible."""
 
-    def letter(answer: Answer) -> str:
+    def first_letter(answer: Answer) -> str:
         exact = "".join(answer.tokens[at] for at in answer.spans["exact_answer"]) if answer.tokens else ""
         return next(filter(str.isalnum, fold(exact or answer.text)), "")
 
-    ranks = np.unique([letter(answer) for answer in answers], return_inverse=True)[1]
-    return np.asarray(ranks <= np.abs(np.bincount(ranks).cumsum() - len(ranks) / 2).argmin())
+    _, ranks = np.unique([first_letter(answer) for answer in answers], return_inverse=True)
+    answers_up_to_rank = np.bincount(ranks).cumsum()
+    middle_rank = np.abs(answers_up_to_rank - len(ranks) / 2).argmin()
+    return np.asarray(ranks <= middle_rank)
 
 
 def refit(
@@ -40,19 +55,35 @@ def refit(
     settings: ProbeSettings,
     clean_logits: Float[ndarray, " row"],
 ) -> Float[ndarray, "series row"]:
-    """Held-out log-odds for each of `SERIES`. All are fitted on the rows with a random cut, and NaN elsewhere."""
-    rows = ~np.isnan(cuts[1][:, 0])
+    """Return one layer's held-out log-odds for each of `SERIES`.
+
+    `cuts` has the activations under the knockout, and then under each random knockout, of which the first is used.
+    The columns of `labels` are truth and the first letter. Every probe is fitted on the rows that have a random
+    knockout. The other rows are NaN, and so are all rows if too few have one.
+    """
+    knocked_out = cuts[0]
+    randomly_cut = cuts[1]
+    rows = ~np.isnan(randomly_cut[:, 0])
+    correct = labels[rows, 0]
     logits = np.full((len(SERIES), len(folds)), np.nan)
-    if _is_testable(labels[rows, 0]) and len(set(folds[rows])) > 1:
-        for features, series in ((cuts[1][rows], [1, 3]), (cuts[0][rows], [2, 4])):
-            logits[np.ix_(series, rows)] = cross_fit(features, labels[rows], folds[rows], settings).logits(features).T
-        logits[0, rows] = (
-            clean_logits if rows.all() else out_of_fold(clean[rows], labels[rows, 0], folds[rows], settings)
-        )
+    if not _is_testable(correct) or len(set(folds[rows])) < 2:
+        return logits
+
+    for features, series in (
+        (randomly_cut[rows], [_RANDOM, _LETTER_RANDOM]),
+        (knocked_out[rows], [_KNOCKOUT, _LETTER_KNOCKOUT]),
+    ):
+        probes = cross_fit(features, labels[rows], folds[rows], settings)
+        logits[np.ix_(series, rows)] = probes.logits(features).T
+    if rows.all():  # the analysis has already fitted the clean probes on these rows
+        logits[_CLEAN, rows] = clean_logits
+    else:
+        logits[_CLEAN, rows] = out_of_fold(clean[rows], correct, folds[rows], settings)
     return logits
 
 
 def _is_testable(labels: ndarray) -> bool:
+    """Return whether there are enough rows, and enough of each class, to fit a probe."""
     return len(labels) >= MIN_GROUP and MIN_CLASS <= int(labels.sum()) <= len(labels) - MIN_CLASS
 
 
@@ -63,46 +94,69 @@ class Information:
     layers: Sequence[int]
     aucs: Float[ndarray, "series resample layer"]
     surface: Float[ndarray, "resample 1"]
+    """The AUC of a baseline that sees only the relation, the popularity and the lengths."""
     count: int
+    """The number of rows behind the AUCs."""
 
     @classmethod
     def of(cls, cohort: Cohort, logits: ndarray, surface: ndarray, folds: ndarray) -> "Information | None":
-        """None where too few rows have a random cut.
+        """Compute the AUCs from `refit`'s log-odds, shaped [series, row, layer]. Return None if it fitted no probes.
 
-        Only answers of one fold are compared, since the folds' intercepts would pull a weak probe below chance. The
-        letter is also judged within each grade, so that truth cannot help it.
+        Only answers of one fold are compared, since the folds' intercepts would pull a weak probe below chance. For the
+        letter, the answers must also be both right or both wrong, so that truth cannot help to predict it.
         """
-        rows = ~np.isnan(logits[0, :, 0])
+        rows = ~np.isnan(logits[_CLEAN, :, 0])
         if not rows.any():
             return None
         bootstrap = Bootstrap(cohort.groups[rows], cohort.seed)
         correct = cohort.correct[rows]
         letters = first_letters(cohort.answers)[rows]
         folds = folds[rows]
-        aucs = [bootstrap.resampled_auc(own[rows], correct, folds) for own in logits[:3]]
-        aucs += [bootstrap.resampled_auc(own[rows], letters, 2 * folds + correct) for own in logits[3:]]
-        plain = out_of_fold(surface[rows], correct, folds)[:, None]
-        if np.isnan(aucs[0][0]).any():  # no fold holds both grades
+        fold_and_grade = 2 * folds + correct
+
+        aucs = []
+        for series in (_CLEAN, _RANDOM, _KNOCKOUT):
+            aucs.append(bootstrap.resampled_auc(logits[series][rows], correct, folds))
+        for series in (_LETTER_RANDOM, _LETTER_KNOCKOUT):
+            aucs.append(bootstrap.resampled_auc(logits[series][rows], letters, fold_and_grade))
+        surface_logits = out_of_fold(surface[rows], correct, folds)[:, None]
+        if np.isnan(aucs[_CLEAN][0]).any():  # no fold holds both a right and a wrong answer
             return None
-        return cls(cohort.layers, np.stack(aucs), bootstrap.resampled_auc(plain, correct, folds), int(rows.sum()))
+        surface_aucs = bootstrap.resampled_auc(surface_logits, correct, folds)
+        return cls(cohort.layers, np.stack(aucs), surface_aucs, int(rows.sum()))
 
     def curves(self) -> Iterator[pd.DataFrame]:
-        for series, own in (*zip(SERIES, self.aucs, strict=True), ("surface", self.surface)):
-            yield curve("information", series, self.layers, estimate(own, np.full(own.shape[1], self.count)))
+        aucs_by_series = dict(zip(SERIES, self.aucs, strict=True)) | {"surface": self.surface}
+        for series, aucs in aucs_by_series.items():
+            n_rows = np.full(aucs.shape[1], self.count)
+            yield curve("information", series, self.layers, estimate(aucs, n_rows))
 
     def losses(self) -> Float[ndarray, "2 layer"]:
-        """What the knockout takes from the AUC beyond the random cut: for truth, and for the first letter."""
-        return np.asarray(self.aucs[[1, 3], 0] - self.aucs[[2, 4], 0])
+        """Return the AUC after the random knockout minus the AUC after the knockout: for truth, and for the letter."""
+        after_random = self.aucs[[_RANDOM, _LETTER_RANDOM], 0]
+        after_knockout = self.aucs[[_KNOCKOUT, _LETTER_KNOCKOUT], 0]
+        return np.asarray(after_random - after_knockout)
 
     def evidence(self) -> tuple[float, float, float]:
-        """The loss over all layers that general blurring does not explain, in AUC, with its standard error and p-value.
+        """Return truth's loss of AUC that blurring does not explain, with its standard error and p-value.
 
-        Blurring shrinks every label's separation, the probit of its AUC, by one factor. The first letter shows that
-        factor, if it can be read at all. And there must be something to lose: an AUC above chance after the random cut.
+        The AUCs are first averaged over the layers. Blurring shrinks every label's separation by one factor, and the
+        first letter shows that factor.
         """
-        _, random, knockout, letter_random, letter_knockout = ndtri(self.aucs.mean(axis=2).clip(1e-3, 1 - 1e-3))
-        readable = np.nan_to_num(letter_random[0]) > 3 * np.nan_to_num(letter_random).std()
-        blur = np.nan_to_num(letter_knockout / np.maximum(letter_random, 1e-6), nan=1).clip(0, 1) if readable else 1
-        both = np.stack([ndtr(blur * random) - ndtr(knockout), random])
-        errors = _CROSS_FITTING * np.nanstd(both[:, 1:], axis=1) + 1e-12
-        return float(both[0, 0]), float(errors[0]), float(ndtr(-both[:, 0] / errors).max())
+        # Each separation has a value for the sample itself, and then one for each resample. Clipping keeps them finite.
+        separations = ndtri(self.aucs.mean(axis=2).clip(1e-3, 1 - 1e-3))
+        _, truth_random, truth_knockout, letter_random, letter_knockout = separations
+
+        # A letter that no probe can predict says nothing about blurring, so none is assumed.
+        is_letter_predictable = np.nan_to_num(letter_random[0]) > 3 * np.nan_to_num(letter_random).std()
+        blur_factor: ndarray | int = 1
+        if is_letter_predictable:
+            blur_factor = np.nan_to_num(letter_knockout / np.maximum(letter_random, 1e-6), nan=1).clip(0, 1)
+        unexplained_loss = ndtr(blur_factor * truth_random) - ndtr(truth_knockout)
+
+        # Two statistics must be above 0: the loss, and truth's separation after the random knockout, since there must
+        # be something to lose. The larger of their p-values counts.
+        statistics = np.stack([unexplained_loss, truth_random])
+        errors = _CROSS_FITTING_FACTOR * np.nanstd(statistics[:, 1:], axis=1) + 1e-12
+        p_values = ndtr(-statistics[:, 0] / errors)
+        return float(unexplained_loss[0]), float(errors[0]), float(p_values.max())
