@@ -1,4 +1,8 @@
-"""What a detector was fitted on, how it knows its model again, and its files."""
+"""A detector's origin, which is the model, prompt and settings that it was fitted on, and its two files.
+
+The origin includes a signature: the model's activations on two built-in questions. A detector refuses any model that
+does not reproduce them.
+"""
 
 import json
 import os
@@ -6,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -29,18 +34,18 @@ FORMAT_VERSION = 2
 DETECTORS_FOLDER = "detectors"
 DESCRIPTION = "detector.json"
 ARRAYS = "detector.safetensors"
-_PLAIN = ("model", "revision", "dtype", "dataset", "extractors", "rules", "had_subjects")
-_MEASURED = ("site", "at", "keys", "mode")
-_CHECKS = (
+_SETTINGS_FIELDS = ("site", "at", "keys", "mode")
+"""The fields of `MeasureSettings` that the description stores."""
+_SIGNATURE_QUESTIONS = (
     ("Where is Lima?", "Lima is in Peru.", ("Peru", "Mali")),
     ("Who wrote Emma?", "Austen wrote Emma.", ("Homer", "Austen")),
 )
-"""A question, a passage and options. A detector is for sharing, so it checks its model on these and on no data."""
+"""Each is a question, a passage and options. A detector may be shared, so its signature holds no training data."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """What a detector was fitted on, and so applies to."""
+    """The model, prompt and settings that a detector was fitted on. It applies only to these."""
 
     model: str
     revision: str | None
@@ -50,20 +55,24 @@ class Origin:
     extractors: dict[str, str]
     rules: Rules
     had_subjects: bool
+    """Whether the training questions named their subjects, which decide what the knockout cuts."""
     settings: MeasureSettings
     layers: tuple[int, ...]
     signature: Signature
-    """On built-in questions. In a detector of format 1 it is on two of the training questions."""
+    """The model's activations on the built-in questions, or in format 1 on two of the training questions."""
     is_local: bool
     """Whether the model is a folder, whose path a detector does not store."""
 
     @property
     def holds_training_text(self) -> bool:
-        return [example.question.text for example in self.signature.examples] != [text for text, *_ in _CHECKS]
+        """Whether the signature is on training questions, as in format 1, so that sharing it would reveal them."""
+        signature_texts = [example.question.text for example in self.signature.examples]
+        built_in_texts = [text for text, _, _ in _SIGNATURE_QUESTIONS]
+        return signature_texts != built_in_texts
 
 
 def built_in_signature(lens: Lens, model: str, prompt: Prompt, site: str, layers: tuple[int, ...]) -> Signature:
-    """The activations at the end of the prompt of each built-in question."""
+    """Read the model's activations at the end of each built-in question's prompt."""
     encoder = Encoder(lens.tokenizer, prompt)
     examples = []
     for question in _built_in_questions(prompt):
@@ -74,107 +83,149 @@ def built_in_signature(lens: Lens, model: str, prompt: Prompt, site: str, layers
 
 
 def _built_in_questions(prompt: Prompt) -> list[Question]:
+    """Return the built-in questions, with a passage and options only if the prompt has a place for them."""
     return [
         Question(
             text,
             context=passage if "{context}" in prompt.template else None,
             choices=choices if "{choices}" in prompt.template else (),
         )
-        for text, passage, choices in _CHECKS
+        for text, passage, choices in _SIGNATURE_QUESTIONS
     ]
 
 
 def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder: Path) -> None:
+    """Write a detector's description and arrays. Paths are shortened to names, since the files may be shared."""
     description = {
         "format_version": FORMAT_VERSION,
         "anchor_lens": version("anchor-lens"),
-        **{name: getattr(origin, name) for name in (*_PLAIN, "layers")},
         "model": short_names([origin.model])[origin.model] if origin.is_local else origin.model,
-        "is_local": origin.is_local,
+        "revision": origin.revision,
+        "dtype": origin.dtype,
+        "dataset": origin.dataset,
         "extractors": shareable_names(origin.extractors),
-        **{name: getattr(origin.settings, name) for name in _MEASURED},
+        "rules": origin.rules,
+        "had_subjects": origin.had_subjects,
+        "layers": origin.layers,
+        "is_local": origin.is_local,
+        **{name: getattr(origin.settings, name) for name in _SETTINGS_FIELDS},
         "prompt": as_record(origin.prompt),
         "design": combined.design,
         "pathway_layer": origin.layers[probe.index],
-        "examples": [
-            {"question": e.question.text, "context": e.question.context, "ids": e.ids, "spans": spans_to_json(e.spans)}
-            | ({"choices": e.question.choices} if e.question.choices else {})
-            for e in origin.signature.examples
-        ],
+        "examples": [_example_to_json(example) for example in origin.signature.examples],
     }
     arrays = {
         "reference": origin.signature.activations,
         "probe": probe.model.coefficients,
         "probe_calibration": probe.calibration.coefficients,
-        "layer_probes": np.array([[probe.coefficients for probe in own] for own in combined.probes]),
+        "layer_probes": np.array([[layer_probe.coefficients for layer_probe in pair] for pair in combined.probes]),
         "stacker": combined.stacker.coefficients,
         "calibration": combined.calibration.coefficients,
-        **{name: getattr(combined, name) for name in ("best", "validation_logits", "validation_labels", "design_aucs")},
+        "best": combined.best,
+        "validation_logits": combined.validation_logits,
+        "validation_labels": combined.validation_labels,
+        "design_aucs": combined.design_aucs,
     }
     write_arrays(arrays, folder / ARRAYS)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
 
 
 def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
-    about = read_versioned(folder / DESCRIPTION, FORMAT_VERSION, "detector")
-    broken = damage(folder)
-    if broken:
-        raise AnchorLensError(f"{folder / broken} is damaged or was edited; a detector holds only as it was fitted.")
+    """Read what `write_detector` wrote, in the present format or in format 1."""
+    description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION, "detector")
+    damaged_file = damage(folder)
+    if damaged_file:
+        raise AnchorLensError(
+            f"{folder / damaged_file} is damaged or was edited; a detector holds only as it was fitted."
+        )
     try:
         arrays = load_file(folder / ARRAYS)
-        layers = tuple(about["layers"])
-        is_format_1 = about["format_version"] == 1
-        if is_format_1:
-            about["rules"] = RULES_OF_RELEASE[about["anchor_lens"]]
-        about["model"] = _model_in_run(folder) or about["model"]
-        examples = [
-            Example(
-                Question(e["question"], context=e["context"], choices=e.get("choices", ())),
-                tuple(e["ids"]),
-                spans_from_json(e["spans"]),
-            )
-            for e in about["examples"]
-        ]
-        read_at = about["at"] if is_format_1 else "prompt"
-        origin = Origin(
-            **{name: about[name] for name in _PLAIN},
-            is_local=is_folder(about["model"]) if is_format_1 else about["is_local"],
-            prompt=Prompt(**about["prompt"]),
-            settings=MeasureSettings(**{name: about[name] for name in _MEASURED}, layers=layers, refusal_prompt=None),
-            layers=layers,
-            signature=Signature(about["model"], examples, arrays["reference"], about["site"], read_at, layers),
-        )
+        origin = _read_origin(folder, description, arrays["reference"])
         probe = PlainProbe(
-            layers.index(about["pathway_layer"]), Probe(arrays["probe"]), Probe(arrays["probe_calibration"])
+            index=origin.layers.index(description["pathway_layer"]),
+            model=Probe(arrays["probe"]),
+            calibration=Probe(arrays["probe_calibration"]),
         )
         combined = Combined(
-            [[Probe(terms) for terms in own] for own in arrays["layer_probes"]],
-            about["design"],
-            arrays["best"],
-            Probe(arrays["stacker"]),
-            Probe(arrays["calibration"]),
-            arrays["validation_logits"],
-            np.asarray(arrays["validation_labels"], dtype=bool),
-            arrays["design_aucs"],
+            probes=[[Probe(coefficients) for coefficients in pair] for pair in arrays["layer_probes"]],
+            design=description["design"],
+            best=arrays["best"],
+            stacker=Probe(arrays["stacker"]),
+            calibration=Probe(arrays["calibration"]),
+            validation_logits=arrays["validation_logits"],
+            validation_labels=np.asarray(arrays["validation_labels"], dtype=bool),
+            design_aucs=arrays["design_aucs"],
         )
     except (KeyError, TypeError):
         raise not_ours(folder / DESCRIPTION) from None
     return origin, probe, combined
 
 
+def _read_origin(folder: Path, description: Mapping[str, Any], signature_activations: np.ndarray) -> Origin:
+    model = _model_in_run(folder) or description["model"]
+    if description["format_version"] == 1:
+        # Format 1 stored neither `rules` nor `is_local`, and read its signature where its probes read.
+        rules = RULES_OF_RELEASE[description["anchor_lens"]]
+        is_local = is_folder(model)
+        signature_at = description["at"]
+    else:
+        rules = description["rules"]
+        is_local = description["is_local"]
+        signature_at = "prompt"
+    layers = tuple(description["layers"])
+    examples = [_example_from_json(record) for record in description["examples"]]
+    settings = {name: description[name] for name in _SETTINGS_FIELDS}
+    return Origin(
+        model=model,
+        revision=description["revision"],
+        dtype=description["dtype"],
+        dataset=description["dataset"],
+        prompt=Prompt(**description["prompt"]),
+        extractors=description["extractors"],
+        rules=rules,
+        had_subjects=description["had_subjects"],
+        settings=MeasureSettings(**settings, layers=layers, refusal_prompt=None),
+        layers=layers,
+        signature=Signature(model, examples, signature_activations, description["site"], signature_at, layers),
+        is_local=is_local,
+    )
+
+
+def _example_to_json(example: Example) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "question": example.question.text,
+        "context": example.question.context,
+        "ids": example.ids,
+        "spans": spans_to_json(example.spans),
+    }
+    if example.question.choices:
+        record["choices"] = example.question.choices
+    return record
+
+
+def _example_from_json(record: Any) -> Example:
+    question = Question(record["question"], context=record["context"], choices=record.get("choices", ()))
+    return Example(question, tuple(record["ids"]), spans_from_json(record["spans"]))
+
+
 def is_folder(model: str) -> bool:
+    """Return whether a model's name is a local path, and not a name on the hub."""
     return is_path(model) or os.path.isdir(model)  # noqa: PTH112 (it never raises)
 
 
 def shareable_names(extractors: Mapping[str, str]) -> dict[str, str]:
+    """Return the extractors' names without the paths of their files."""
     return {role: without_paths(name) for role, name in extractors.items()}
 
 
 def _model_in_run(folder: Path) -> str | None:
-    """A run's own record has the full name of each of its detectors' models."""
+    """Return the model's full name from run.json, if the detector lies in a run's `detectors` folder, or else None.
+
+    The detector itself stores only a short name for a local model.
+    """
     try:
-        return str(
-            json.loads((folder.resolve().parents[1] / "run.json").read_bytes())["detectors"][folder.resolve().name]
-        )
+        detector_folder = folder.resolve()
+        run_record = json.loads((detector_folder.parents[1] / "run.json").read_bytes())
+        return str(run_record["detectors"][detector_folder.name])
     except (OSError, ValueError, LookupError, TypeError):
         return None
