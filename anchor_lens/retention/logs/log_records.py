@@ -1,4 +1,11 @@
-"""A log's rows as records: their cells, their runs, and the rows that are not data."""
+"""From a log's rows to records, whose cells can be read as text, numbers, counts or flags.
+
+1. `LogReader` reads the rows of a table, of JSON, of a trainer's state or of verl's console output.
+2. Each row becomes a `Record` with normalised column names. A row of a Weights & Biases export gives one for each run.
+3. `tidy` drops the records that are not data, such as padding and totals, and gives each run one spelling.
+4. A tally reads the cells that it needs. Where a cell such as "1,234" is ambiguous, `Evidence` reads the log a second
+   time, to see how the other rows write their numbers.
+"""
 
 import math
 import re
@@ -27,29 +34,35 @@ from anchor_lens.retention.logs.trainer_folder import step_in
 _SYNONYMS = {"global_step": "step", "training_step": "step", "question_id": "id"}
 _FLAGS = {"true": True, "yes": True, "correct": True, "false": False, "no": False, "incorrect": False}
 _BLANKS = ("", "nan", "na", "n/a", "null", "none")
-_PLAIN = re.compile(r"-?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
-_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_PLAIN_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][-+]?\d\d?)?")
+_AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+"""A number such as 1,234 or 1.234, whose mark may set off either thousands or decimals."""
 RUN_COLUMNS = ("run", "run_name", "model")
-_WORDS = {*RUN_COLUMNS, "id", "uid", "input", "output", "gts", "prompt", "completion"}
-_WHOLE = {"step", "kept", "candidates", "no_lesson", "other_lesson", "leaked"}
-_SUMMARY = re.compile(
+_TEXT_COLUMNS = {*RUN_COLUMNS, "id", "uid", "input", "output", "gts", "prompt", "completion"}
+_COUNT_COLUMNS = {"step", "kept", "candidates", "no_lesson", "other_lesson", "leaked"}
+_NO_DECIMALS = "whole"
+"""Stands among a column's decimal marks for a count that is written without any."""
+_SUMMARY_LABEL = re.compile(
     r"(grand |sub-? ?|overall )?(totals?|sum|average|avg|mean|median|overall|all)( \(.*\))?[ :.]*", re.IGNORECASE
 )
+# verl prints lines like `step:1 - actor/entropy:0.5`, perhaps after a coloured prefix.
 _CONSOLE_SEPARATOR = " - "
-_CONSOLE = re.compile(r"\bstep:\d+ - .*")
+_CONSOLE_LINE = re.compile(r"\bstep:\d+ - .*")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # A chart exported from Weights & Biases has columns like `RUN - train/reward`.
-_CHART = re.compile(r".+ - (\w+/\S+|.+__MIN)", re.IGNORECASE)
-_STEPS = ("train/global_step", "training/global_step", "trainer/global_step", "step", "_step")
-_OWN_STEP = (
+_CHART_COLUMN = re.compile(r".+ - (\w+/\S+|.+__MIN)", re.IGNORECASE)
+_STEP_COLUMNS = ("train/global_step", "training/global_step", "trainer/global_step", "step", "_step")
+"""The columns that may hold the step, from the most trusted to the least."""
+_WANDB_STEP_NOTE = (
     "The export has only Weights & Biases' own Step, which counts logging calls and need not be the trainer's step. "
     "Export with train/global_step as the x axis."
 )
-_MEANS = "Some values differ from their __MIN twins, so they are means over several runs or steps."
+_MEANS_NOTE = "Some values differ from their __MIN twins, so they are means over several runs or steps."
 
 
 @lru_cache(maxsize=4096)
 def column_key(name: object) -> str:
+    """Return a column's normalised name: "No lesson" gives "no_lesson", and "Global Step" gives "step"."""
     key = re.sub(r"[\s-]+", "_", str(name).strip().casefold())
     return _SYNONYMS.get(key, key)
 
@@ -61,121 +74,152 @@ def is_blank(cell: object) -> bool:
 
 
 class Evidence:
-    """What a log's other rows show. They are read, a second time, only when some cell is in doubt."""
+    """What a log's other rows show about a doubtful one. They are read, a second time, only when that is needed."""
 
-    def __init__(self, rows: Callable[[], Iterable["Record"]] = tuple) -> None:
-        self._rows = rows
+    def __init__(self, read_records: Callable[[], Iterable["Record"]] = tuple) -> None:
+        self._read_records = read_records
 
     @cached_property
     def steps(self) -> dict[str, set[str]]:
-        """Each run's steps, as written."""
+        """Each run's steps, as they are written."""
         steps = defaultdict(set)
-        for record in self._rows():
+        for record in self._read_records():
             if record.has("step"):
                 steps[record.run].add(record.text("step"))
         return steps
 
     @cached_property
     def marks(self) -> dict[str, set[str]]:
-        """The decimal marks that each column shows, with "whole" for a count that has no decimals."""
+        """The decimal marks that each column's cells show, and `_NO_DECIMALS` if it has a count without one."""
         marks = defaultdict(set)
-        for record in self._rows():
+        for record in self._read_records():
             for column, cell in record.cells.items():
-                if column in _WHOLE and isinstance(cell, int):
-                    marks[column].add("whole")
-                if column in _WORDS or not isinstance(cell, str):
-                    continue
-                cell = cell.strip()
-                if column in _WHOLE and (cell.isdecimal() or (_AMBIGUOUS.fullmatch(cell) and cell[-3:] != "000")):
-                    marks[column].add("whole")
-                elif mark := mark_shown(cell):
+                mark = _mark_of_cell(column, cell)
+                if mark:
                     marks[column].add(mark)
         return marks
 
     def decimal_mark(self, column: str) -> str | None:
-        """The only one in the column, or else in the log."""
-        shown = self.marks.get(column) or set().union(*self.marks.values())
-        shown = shown - {"whole"}
-        return min(shown) if len(shown) == 1 else None
+        """Return the column's decimal mark, or the whole log's if the column shows nothing. None if it is unclear."""
+        marks = self.marks.get(column) or set().union(*self.marks.values())
+        marks = marks - {_NO_DECIMALS}
+        return min(marks) if len(marks) == 1 else None
+
+
+def _mark_of_cell(column: str, cell: object) -> str | None:
+    """Return the decimal mark that a cell shows, `_NO_DECIMALS` for a count without one, or else None."""
+    if column in _COUNT_COLUMNS and isinstance(cell, int):
+        return _NO_DECIMALS
+    if column in _TEXT_COLUMNS or not isinstance(cell, str):
+        return None
+    text = cell.strip()
+    if column in _COUNT_COLUMNS:
+        # A count of 1,234 must mean thousands, but 1,000 could be 1 with three decimals.
+        has_thousands = _AMBIGUOUS_NUMBER.fullmatch(text) and not text.endswith("000")
+        if text.isdecimal() or has_thousands:
+            return _NO_DECIMALS
+    return mark_shown(text)
 
 
 class Record:
-    """One row of a log, and its cells as the values that they must be."""
+    """One row of a log. Its methods read a cell as a given type, or raise an error that names the row."""
 
     evidence = Evidence()
+    """Empty, until the function that reads the log sets it."""
 
     def __init__(self, row: Row, cells: Iterable[tuple[Any, Any]]) -> None:
         self.where = row.where
         self.unended = row.unended
         self.separator = row.separator
         self.cells: dict[str, Any] = {}
-        synonyms: dict[str, Any] = {}
+        cells_of_synonyms: dict[str, Any] = {}
         for name, cell in cells:
             key = column_key(name)
-            if key in ("step", "id") and str(name).strip().casefold() != key:
-                synonyms[key] = synonyms.get(key, cell)
+            is_synonym = key in ("step", "id") and str(name).strip().casefold() != key
+            if is_synonym:
+                cells_of_synonyms.setdefault(key, cell)
             elif not self.has(key):
                 self.cells[key] = cell
             elif not is_blank(cell) and str(cell) != str(self.cells[key]):
-                self.cells[key] = f"{self.cells[key]} and, in a second column, {cell}"  # refused only if it is used
-        self.cells = synonyms | self.cells  # the plain name wins over its synonym
+                # Two columns of one name disagree. This text is no number, so it is refused if a tally reads it.
+                self.cells[key] = f"{self.cells[key]} and, in a second column, {cell}"
+        self.cells = cells_of_synonyms | self.cells  # `step` wins over `global_step`, and `id` over `question_id`
         self.run = next((self.text(name) for name in RUN_COLUMNS if self.has(name)), "")
 
     def has(self, column: str) -> bool:
+        """Return whether the row has this column, with a cell that is not blank."""
         return not is_blank(self.cells.get(column))
 
     def may_be_cut(self) -> bool:
-        """Whether the last cell would still be read if its end were missing, as a verdict would not."""
-        last = next(reversed(self.cells))
-        return last in ("step", "id", "score", "run") or "candidates" in self.cells
+        """Return whether the last cell would still be read if its end were missing.
+
+        A count of 30 that is cut to 3 looks whole. A verdict of "true" that is cut to "tr" does not.
+        """
+        last_column = next(reversed(self.cells))
+        return last_column in ("step", "id", "score", "run") or "candidates" in self.cells
 
     def text(self, column: str) -> str:
-        """As written, so that ids such as `007` and `NA` stay what they are."""
+        """Return the cell as it is written, so that ids such as `007` and `NA` stay what they are."""
         cell = self.cells.get(column)
-        if cell is None or cell != cell or not (text := str(cell).strip()):
+        is_missing = cell is None or cell != cell  # only NaN and its like differ from themselves
+        text = "" if is_missing else str(cell).strip()
+        if not text:
             raise self._error(column, "a value")
+        # pandas turns a column of integers into floats if one of them is missing.
         return text.removesuffix(".0") if isinstance(cell, float) else text
 
     def number(self, column: str, whole: bool = False) -> float:
+        """Return the cell as a finite number. `whole` says that it should be a count, which helps to read "1.234"."""
         cell = self.cells.get(column)
         if isinstance(cell, Real | Decimal) and math.isfinite(cell):
             return float(cell)
         if isinstance(cell, str):
             text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
-            sign = _AMBIGUOUS.fullmatch(text)
-            if sign:
-                return float(text.replace(sign[1], "" if self._is_thousands(column, sign[1], whole) else "."))
+            ambiguous = _AMBIGUOUS_NUMBER.fullmatch(text)
+            if ambiguous:
+                mark = ambiguous[1]
+                replacement = "" if self._is_thousands(column, mark, whole) else "."
+                return float(text.replace(mark, replacement))
             with suppress(CellError):
-                value = float(text) if _PLAIN.fullmatch(text) else as_number(text, ",")
+                value = float(text) if _PLAIN_NUMBER.fullmatch(text) else as_number(text, ",")
                 if value is not None:
                     return value
         raise self._error(column, "a number")
 
-    def _is_thousands(self, column: str, sign: str, whole: bool) -> bool:
-        """Whether the sign in a cell like 1,234 or 1.234 sets off thousands and not decimals."""
+    def _is_thousands(self, column: str, mark: str, whole: bool) -> bool:
+        """Return whether the mark in a cell like 1,234 or 1.234 sets off thousands. Raise if nothing settles it."""
         text = self.text(column)
-        if whole and (not text.endswith("000") or "whole" in self.evidence.marks.get(column, ())):
+        # A count has no decimals. Only one that ends in 000 is in doubt, unless its column has counts without them.
+        if whole and (not text.endswith("000") or _NO_DECIMALS in self.evidence.marks.get(column, ())):
             return True
-        mark = self.evidence.decimal_mark(column)
-        if mark:
-            return mark != sign
-        # Semicolons go with decimal commas. Elsewhere a point is a decimal point.
-        if not whole and sign == ("," if self.separator == ";" else "."):
+        decimal_mark = self.evidence.decimal_mark(column)
+        if decimal_mark:
+            return mark != decimal_mark
+        # Semicolons between cells go with decimal commas. Elsewhere a point is a decimal point.
+        usual_decimal_mark = "," if self.separator == ";" else "."
+        if not whole and mark == usual_decimal_mark:
             return False
-        if whole and sign == "," and self.separator != ";":
+        if whole and mark == "," and usual_decimal_mark == ".":
             return True
-        decimal = text[:-4] if whole else text.replace(",", ".") + "0"
+
+        as_thousands = text.replace(mark, "")
+        # Neither spelling of the decimal is ambiguous: 1 for the count 1.000, and 1.2340 for 1,234.
+        as_decimal = text[:-4] if whole else text.replace(",", ".") + "0"
         raise AnchorLensError(
             f"At {self.where}, {column} is {text!r}, which may be thousands or a decimal; "
-            f"write it without a separator as {text.replace(sign, '')}, or as {decimal}."
+            f"write it without a separator as {as_thousands}, or as {as_decimal}."
         )
 
     def count(self, column: str) -> int:
-        if isinstance(self.cells.get(column), bool) or (value := self.number(column, True)) < 0 or value % 1:
-            raise self._error(column, "a whole number of 0 or more")
-        return int(value)
+        """Return the cell as a whole number of 0 or more. True and False are refused."""
+        if not isinstance(self.cells.get(column), bool):
+            value = self.number(column, whole=True)
+            if value >= 0 and value % 1 == 0:
+                return int(value)
+        raise self._error(column, "a whole number of 0 or more")
 
     def flag(self, column: str) -> bool:
+        """Return the cell as a truth value, from a word such as "yes" or from 1 or 0."""
         word = str(self.cells.get(column)).strip().casefold()
         if word in _FLAGS:
             return _FLAGS[word]
@@ -185,8 +229,8 @@ class Record:
 
     def _error(self, column: str, wanted: str) -> AnchorLensError:
         cell = self.cells.get(column)
-        found = "is empty" if cell in (None, "") else f"is {str(cell)[:60]!r}"
-        return AnchorLensError(f"At {self.where}, {column} {found}, but must be {wanted}.")
+        actual = "is empty" if cell in (None, "") else f"is {str(cell)[:60]!r}"
+        return AnchorLensError(f"At {self.where}, {column} {actual}, but must be {wanted}.")
 
 
 class LogReader(TableReader):
@@ -196,51 +240,70 @@ class LogReader(TableReader):
 
     def find_header(self, opening: Sequence[Row]) -> Header | None:
         for index, line in enumerate(opening):
-            keys = ((column_key(name), column_key(name.rpartition(" - ")[2])) for name in line.cells)
-            if len(line.cells) > 1 and any(key in _STEPS or charted == _STEPS[0] for key, charted in keys):
+            if len(line.cells) > 1 and any(map(_is_step_column, line.cells)):
                 return line.cells, index + 1
         return None
 
     def json_rows(self, documents: Iterator[Row]) -> Iterator[Row]:
-        for where, content, *_ in documents:
+        """Yield a row for each JSON object, for each entry of a list, or for each entry of a trainer's state."""
+        for document in documents:
+            content = document.cells
             if isinstance(content, dict) and "log_history" not in content:
-                nested = content.get("data")  # verl's file logger
-                yield Row(where, nested | content if isinstance(nested, dict) else content)
+                nested = content.get("data")  # verl's file logger puts everything but the step under this key
+                yield Row(document.where, nested | content if isinstance(nested, dict) else content)
                 continue
             entries = content["log_history"] if isinstance(content, dict) else content
             if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-                raise AnchorLensError(f"At {where}, a JSON object was expected.")
-            where = where.removeprefix("line 1 of ")
-            yield from (Row(f"entry {number} of {where}", entry) for number, entry in enumerate(entries, 1))
+                raise AnchorLensError(f"At {document.where}, a JSON object was expected.")
+            where = document.where.removeprefix("line 1 of ")
+            for number, entry in enumerate(entries, 1):
+                yield Row(f"entry {number} of {where}", entry)
 
     def free_text_rows(self, lines: Iterator[str]) -> Iterator[Row]:
-        where = ""
-        is_empty = True
+        """Yield a row for each line of verl's console output that logs a step, and skip all other lines."""
+        has_text = False
+        has_step_line = False
         for number, line in enumerate(lines, 1):
-            is_empty &= not line.strip()
-            found = _CONSOLE.search(_TERMINAL_CODES.sub("", line))
-            if found:
-                where = f"line {number} of {self.origin}"
-                if not line.endswith("\n"):  # its last number may be cut short
-                    self.notes.append(half_written(where))
-                    continue
-                keys, _, values = zip(
-                    *(pair.rpartition(":") for pair in found[0].split(_CONSOLE_SEPARATOR)), strict=True
-                )
-                cells = (re.sub(r"^np\.\w+\((.*)\)$", r"\1", value.strip()) for value in values)
-                yield Row(where, dict(zip(distinct(keys), cells, strict=True)), separator=_CONSOLE_SEPARATOR)
-        if not (where or is_empty):
+            if line.strip():
+                has_text = True
+            match = _CONSOLE_LINE.search(_TERMINAL_CODES.sub("", line))
+            if not match:
+                continue
+            has_step_line = True
+            where = f"line {number} of {self.origin}"
+            if line.endswith("\n"):
+                yield Row(where, _console_cells(match[0]), separator=_CONSOLE_SEPARATOR)
+            else:  # its last number may be cut short
+                self.notes.append(half_written(where))
+        if has_text and not has_step_line:
             raise AnchorLensError(
                 f"{self.origin} does not start with JSON, and has no column called step "
                 "and no lines like 'step:1 - key:value'."
             )
 
 
+def _is_step_column(name: str) -> bool:
+    """Return whether a column holds the step. In an exported chart, it may be named `RUN - train/global_step`."""
+    _, _, name_without_run = name.rpartition(" - ")
+    return column_key(name) in _STEP_COLUMNS or column_key(name_without_run) == "train/global_step"
+
+
+def _console_cells(text: str) -> dict[str, str]:
+    """Split `step:1 - loss:np.float64(0.5)` into {"step": "1", "loss": "0.5"}."""
+    keys = []
+    values = []
+    for pair in text.split(_CONSOLE_SEPARATOR):
+        key, _, value = pair.rpartition(":")
+        keys.append(key)
+        values.append(re.sub(r"^np\.\w+\((.*)\)$", r"\1", value.strip()))
+    return dict(zip(distinct(keys), values, strict=True))
+
+
 def file_records(files: Sequence[Path], encoding: str | None, notes: list[str]) -> Iterator[Record]:
-    """The records of each file in turn. A file that is named by a step gives it to the rows that have none."""
+    """Yield the records of each file in turn. A row without a step gets the step in its file's name, if any."""
     for file in files:
         step = step_in(file.name)
-        evidence = Evidence(partial(_records_in, file, encoding, []))
+        evidence = Evidence(partial(_records_in, file, encoding, []))  # the second reading's notes are dropped
         try:
             for record in _records_in(file, encoding, notes):
                 record.evidence = evidence
@@ -248,6 +311,7 @@ def file_records(files: Sequence[Path], encoding: str | None, notes: list[str]) 
                     record.cells.setdefault("step", step)
                 yield record
         except CutShort:
+            # Only the last of several files may still be being written.
             if file != files[-1] or len(files) == 1:
                 raise
             notes.append(f"{file.name} is a damaged or half-written Parquet file. It is the last, and was skipped.")
@@ -255,97 +319,160 @@ def file_records(files: Sequence[Path], encoding: str | None, notes: list[str]) 
 
 def _records_in(file: Path, encoding: str | None, notes: list[str]) -> Iterator[Record]:
     for row in LogReader(file.name, encoding, notes).file_rows(file):
-        yield from _by_run(row, notes)
+        yield from _records_of_row(row, notes)
 
 
 def memory_records(rows: Sequence[object], notes: list[str]) -> Iterator[Record]:
+    """Yield the records of a log that was given as dicts."""
     evidence = Evidence(partial(memory_records, rows, []))
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, Mapping):
             raise AnchorLensError("A log is a path, a DataFrame or dicts; read several paths one by one.")
-        for record in _by_run(Row(f"row {number}", {name: plain(cell) for name, cell in row.items()}), notes):
+        cells = {name: plain(cell) for name, cell in row.items()}
+        for record in _records_of_row(Row(f"row {number}", cells), notes):
             record.evidence = evidence
             yield record
 
 
-def _by_run(source: Row, notes: list[str]) -> Iterator[Record]:
-    """One record, or one for each run in a row of a Weights & Biases export, where a blank cell was not logged."""
-    if source.separator == _CONSOLE_SEPARATOR or not (columns := _export_columns(tuple(map(str, source.cells)))):
-        yield Record(source, source.cells.items())
+def _records_of_row(row: Row, notes: list[str]) -> Iterator[Record]:
+    """Yield the row as one record, or as a record for each run if it comes from a Weights & Biases export."""
+    is_console_line = row.separator == _CONSOLE_SEPARATOR
+    export_columns = [] if is_console_line else _export_columns(tuple(map(str, row.cells)))
+    if not export_columns:
+        yield Record(row, row.cells.items())
         return
-    runs: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
-    for (run, key), cell in zip(columns, source.cells.values(), strict=True):
-        runs[run].append((key, cell))
-    shared = runs.pop("", [])
-    for run, own in (runs or {"": []}).items():
-        row = Record(source, shared).cells | Record(source, own).cells
-        counter = next((key for key in _STEPS if key in row), "step")
-        if counter == "_step" and _OWN_STEP not in notes:
-            notes.append(_OWN_STEP)
-        twins = ((row[key], row.get(f"{key}__min")) for key, _ in own if key not in _STEPS and not is_blank(row[key]))
-        if _MEANS not in notes and any(least != cell for cell, least in twins if not is_blank(least)):
-            notes.append(_MEANS)
-        logged = {k: cell for k, cell in row.items() if not is_blank(cell) and not k.endswith(("__min", "__max"))}
-        short = {key.removeprefix("train/"): cell for key, cell in logged.items() if key not in _STEPS}
-        named = short | logged | {"step": row.get(counter)} | ({"run": run} if run else {})
-        yield Record(source, named.items())
+
+    cells_by_run: defaultdict[str, list[tuple[str, Any]]] = defaultdict(list)
+    for (run, key), cell in zip(export_columns, row.cells.values(), strict=True):
+        cells_by_run[run].append((key, cell))
+    shared_cells = cells_by_run.pop("", [])
+    if not cells_by_run:  # the export of one run's history names no run
+        yield _export_record(row, "", shared_cells, [], notes)
+    for run, run_cells in cells_by_run.items():
+        yield _export_record(row, run, shared_cells, run_cells, notes)
+
+
+def _export_record(
+    row: Row, run: str, shared_cells: list[tuple[str, Any]], run_cells: list[tuple[str, Any]], notes: list[str]
+) -> Record:
+    """Return one run's record from a row of a Weights & Biases export, under the keys that the trainer logged."""
+    cells = Record(row, shared_cells).cells | Record(row, run_cells).cells
+    step_column = next((key for key in _STEP_COLUMNS if key in cells), "step")
+    if step_column == "_step" and _WANDB_STEP_NOTE not in notes:
+        notes.append(_WANDB_STEP_NOTE)
+    if _MEANS_NOTE not in notes and any(_differs_from_minimum(cells, key) for key, _ in run_cells):
+        notes.append(_MEANS_NOTE)
+
+    # In an export, a blank cell means that the key was not logged at this step.
+    logged = {key: cell for key, cell in cells.items() if not is_blank(cell) and not key.endswith(("__min", "__max"))}
+    # Weights & Biases stores the trainer's `reward` as `train/reward`. The record answers to both names.
+    without_prefix = {key.removeprefix("train/"): cell for key, cell in logged.items() if key not in _STEP_COLUMNS}
+    record_cells = without_prefix | logged | {"step": cells.get(step_column)}
+    if run:
+        record_cells["run"] = run
+    return Record(row, record_cells.items())
+
+
+def _differs_from_minimum(cells: Mapping[str, Any], key: str) -> bool:
+    """Return whether an exported value differs from the one in its `__MIN` column, which shows that it is a mean."""
+    if key in _STEP_COLUMNS or is_blank(cells[key]):
+        return False
+    minimum = cells.get(f"{key}__min")
+    return not is_blank(minimum) and bool(minimum != cells[key])
 
 
 @lru_cache(maxsize=64)
 def _export_columns(names: tuple[str, ...]) -> list[tuple[str, str]]:
-    """The run and the key of each column, or nothing if these are not an export's names."""
+    """Return the run and the key of each column of a Weights & Biases export, or an empty list for any other table.
+
+    The run is "" for a column that belongs to no single run.
+    """
     names = tuple(map(str.strip, names))
-    is_chart = any(map(_CHART.fullmatch, names))
-    if not is_chart and not any(column_key(name).startswith(("train/", "_step")) for name in names):
+    is_chart = any(map(_CHART_COLUMN.fullmatch, names))
+    is_history = any(column_key(name).startswith(("train/", "_step")) for name in names)
+    if not is_chart and not is_history:
         return []
-    parts = (name.rpartition(" - ") if is_chart else ("", "", name) for name in names)
-    return [(run, "_step" if not run and key == "Step" else column_key(key)) for run, _, key in parts]
+    columns = []
+    for name in names:
+        run = ""
+        key = name
+        if is_chart:
+            run, _, key = name.rpartition(" - ")
+        if not run and key == "Step":  # Weights & Biases' own counter, which a history calls `_step`
+            key = "_step"
+        columns.append((run, column_key(key)))
+    return columns
 
 
 def run_key(name: str) -> str:
+    """Return the form in which runs' names are compared: " Small  RUN" gives "small run"."""
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def tidy(rows: Iterable[Record], notes: list[str]) -> Iterator[Record]:
-    """Leave out the rows that are not data, and give each run one name."""
-    left_out: Counter[str] = Counter()
-    first: dict[str, str] = {}
-    names: dict[str, str] = {}
-    spellings: dict[tuple[str, str], str] = {}
+    """Yield the records that are data, with each run under the first spelling of its name.
+
+    Notes on what was left out or respelled are added after the last record.
+    """
+    n_left_out: Counter[str] = Counter()
+    first_left_out: dict[str, str] = {}
+    first_spellings: dict[str, str] = {}
+    spelling_by_run_and_step: dict[tuple[str, str], str] = {}
     for record in rows:
-        kind = "verl's padding rows" if _is_padding(record) else "Rows of totals or means" * _is_summary(record)
+        kind = _kind_to_leave_out(record)
         if kind:
-            left_out[kind] += 1
-            first.setdefault(kind, record.where)
+            n_left_out[kind] += 1
+            first_left_out.setdefault(kind, record.where)
             continue
         spelling = record.run
         if spelling:
-            record.run = names.setdefault(run_key(spelling), spelling)
+            record.run = first_spellings.setdefault(run_key(spelling), spelling)
             step = str(record.cells.get("step")).strip()
-            other = spellings.setdefault((record.run, step), spelling)
-            if other != spelling:
+            earlier_spelling = spelling_by_run_and_step.setdefault((record.run, step), spelling)
+            if earlier_spelling != spelling:
                 raise AnchorLensError(
-                    f"At {record.where}, the runs {other!r} and {spelling!r} differ only in letter case or spaces, "
-                    f"and both have step {step}. Spell them alike if they are one run, or else rename one."
+                    f"At {record.where}, the runs {earlier_spelling!r} and {spelling!r} differ only in letter case or "
+                    f"spaces, and both have step {step}. Spell them alike if they are one run, or else rename one."
                 )
         yield record
-    notes += [f"{kind} were left out: {count}, the first at {first[kind]}." for kind, count in left_out.items()]
-    merged = sorted({(spelling, run) for (run, _), spelling in spellings.items() if spelling != run})
-    notes += [f"The run {spelling!r} was taken as {run!r}." for spelling, run in merged]
+
+    for kind, count in n_left_out.items():
+        notes.append(f"{kind} were left out: {count}, the first at {first_left_out[kind]}.")
+    respelled = {(spelling, run) for (run, _), spelling in spelling_by_run_and_step.items() if spelling != run}
+    for spelling, run in sorted(respelled):
+        notes.append(f"The run {spelling!r} was taken as {run!r}.")
+
+
+def _kind_to_leave_out(record: Record) -> str | None:
+    """Return what a note calls this kind of row, or None if the row is data."""
+    if _is_padding(record):
+        return "verl's padding rows"
+    if _is_summary(record):
+        return "Rows of totals or means"
+    return None
 
 
 def _is_padding(record: Record) -> bool:
-    """verl fills a batch with rows that have no text, and `pad` and 32 hexadecimal digits as their uid."""
+    """Return whether verl added this row to fill a batch.
+
+    Such a row's uid starts with `pad`. It either has no input, or its uid goes on with 32 hexadecimal digits.
+    """
     uid = str(record.cells.get("uid"))
-    is_empty = "input" in record.cells and not record.has("input")
-    return uid.startswith("pad") and (is_empty or bool(re.fullmatch(r"pad[\da-f]{32}(_.*)?", uid)))
+    has_empty_input = "input" in record.cells and not record.has("input")
+    return uid.startswith("pad") and (has_empty_input or bool(re.fullmatch(r"pad[\da-f]{32}(_.*)?", uid)))
 
 
 def _is_summary(record: Record) -> bool:
+    """Return whether this is a spreadsheet's row of totals or means."""
     if not record.has("step"):  # the label may be in any column, as in a spreadsheet's "Small Total"
         labels = [run_key(cell) for cell in record.cells.values() if isinstance(cell, str)]
-        return any(_SUMMARY.fullmatch(label) or label.endswith(" total") for label in labels)
-    if _SUMMARY.fullmatch(run := run_key(record.run)):  # a run may well be called "mean", but then it has steps
-        return "total" in run or len(record.evidence.steps[record.run]) == 1 < len(record.evidence.steps)
+        return any(_SUMMARY_LABEL.fullmatch(label) or label.endswith(" total") for label in labels)
+    run = run_key(record.run)
+    if _SUMMARY_LABEL.fullmatch(run):
+        if "total" in run:
+            return True
+        # A real run may be called "mean", but then it has several steps or is the only run.
+        steps_by_run = record.evidence.steps
+        return len(steps_by_run[record.run]) == 1 and len(steps_by_run) > 1
     step = record.cells["step"]
-    return isinstance(step, str) and bool(_SUMMARY.fullmatch(run_key(step)))
+    return isinstance(step, str) and bool(_SUMMARY_LABEL.fullmatch(run_key(step)))

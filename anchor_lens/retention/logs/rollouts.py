@@ -1,4 +1,17 @@
-"""`groups` from verl's rollout dumps, TRL's completion files and TRL's logged share."""
+"""The `groups` metric from verl's rollout dumps, TRL's completion files and TRL's logged share.
+
+A group is the rollouts of one prompt at one step. It is mixed if their rewards are not all equal, and the metric is the
+share of groups that are mixed. verl's dumps name each row's group, and TRL's share needs no counting. TRL's completion
+files take more work:
+
+1. Read the trainer's state, to learn when it evaluated and what share it logged (`history_beside`).
+2. Note each step's stretches, which are adjacent rows with one prompt, and note where the advantage changes
+   (`TrlTally.add`).
+3. Find the steps whose file an evaluation overwrote (`overwritten`).
+4. Take the greatest common divisor of the other steps' stretches as the group size. Cut their rows into groups of that
+   size, and count the groups in which the advantage changes (`TrlTally.finish`).
+5. For an overwritten step, use the logged share if it agrees with the files at other steps, or else leave a gap.
+"""
 
 import hashlib
 import json
@@ -8,6 +21,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,205 +33,327 @@ from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, output_fold
 from anchor_lens.retention.ratios import StepRow, ratio_row
 
 ZERO_STD = "frac_reward_zero_std"
+"""The key under which TRL logs the share of groups whose rewards are all equal."""
 _UNSET_EVAL_STEPS = 500
+"""The `eval_steps` in a trainer's state when none was set, which therefore says nothing about evaluation."""
 _UID = re.compile(r"(.+)_(\d+)_(\d+)")
-_FILTERED = (
+"""A uid of verl's that has three parts: the group, the rollout in the group, and the output in the rollout."""
+_MOST_STEPS_NAMED = 10
+_FILTERED_NOTE = (
     "Every prompt has unequal rewards at every step. A dump made after group filtering (dynamic sampling) reads "
     "1.0 whatever the model does, and so do continuous rewards; to measure groups, dump before the filter."
 )
-_ONLY_0_OR_1 = (
+_ONLY_0_OR_1_NOTE = (
     f"{ZERO_STD} is only ever 0 or 1. If rewards are scaled over the whole batch, it describes "
     "batches and not groups, which only the completion files then give."
 )
 
 
 class Interleaved(Exception):
-    """A step's rows came again after it had been counted."""
+    """More rows of a step came after the step had been counted. The log must be read again, holding all steps."""
+
+
+class _Output(NamedTuple):
+    """One output of a verl rollout. Outputs compare by their number first, and then by their score."""
+
+    number: int
+    score: float
 
 
 class VerlTally:
-    """Groups by `uid` where there is one, and else by `input`. Only the present step's groups are held."""
+    """Counts mixed groups in verl's dumps. Rows are grouped by `uid` where there is one, and else by `input`.
+
+    To save memory, a step is counted and dropped as soon as the next begins, unless `hold_all_steps` is set.
+    """
 
     def __init__(self, hold_all_steps: bool = False) -> None:
         self._hold_all_steps = hold_all_steps
-        self._open: dict[int, defaultdict[bytes, dict[object, tuple[int, float]]]] = {}
+        self._open_steps: dict[int, defaultdict[bytes, dict[object, _Output]]] = {}
+        """Each rollout's last output, by step, group and rollout, for the steps that have not been counted yet."""
         self._rows: dict[int, StepRow] = {}
-        self._sizes: Counter[int] = Counter()
-        self._repeats = 0
+        self._group_sizes: Counter[int] = Counter()
+        self._n_repeats = 0
 
     def add(self, record: Record) -> None:
         step = record.count("step")
         score = record.number("score")
+        group = record.text("uid" if record.has("uid") else "input")
+        uid_parts = _UID.fullmatch(group) if record.has("uid") else None
         rollout: object
-        parts = _UID.fullmatch(record.text("uid") if record.has("uid") else "")
-        if parts:
-            group = parts[1]
-            rollout = parts[2]
-            output = int(parts[3])
+        if uid_parts:
+            group = uid_parts[1]
+            rollout = uid_parts[2]
+            output = _Output(int(uid_parts[3]), score)
         else:
-            group = record.text("uid" if record.has("uid") else "input")
-            rollout = object()
-            output = 0
+            rollout = object()  # a key that equals no other, since each such row is a rollout of its own
+            output = _Output(0, score)
+
         if step in self._rows:
             raise Interleaved
-        if step not in self._open and not self._hold_all_steps:
-            self._close()
-        rollouts = self._open.setdefault(step, defaultdict(dict))[_digest(group)]
-        self._repeats += rollout in rollouts and rollouts[rollout][0] == output
-        # A rollout of several outputs counts once, with its last one's score.
-        rollouts[rollout] = max(rollouts.get(rollout, (output, score)), (output, score))
+        if step not in self._open_steps and not self._hold_all_steps:
+            self._count_open_steps()
+        groups = self._open_steps.setdefault(step, defaultdict(dict))
+        rollouts = groups[_digest(group)]
+        earlier_output = rollouts.get(rollout)
+        if earlier_output is None:
+            rollouts[rollout] = output
+            return
+        if earlier_output.number == output.number:
+            self._n_repeats += 1
+        # A rollout of several outputs counts once, with its last output's score.
+        rollouts[rollout] = max(earlier_output, output)
 
     def finish(self, reference: int | None) -> Tallied:
-        self._close()
-        tallied = _groups_result(list(self._rows.values()), self._sizes)
-        if self._repeats:
-            tallied.notes.append(f"{self._repeats} rows repeat a rollout's uid, which counts once with its best score.")
-        return tallied
+        self._count_open_steps()
+        rows = list(self._rows.values())
+        notes = _check_groups(rows, self._group_sizes)
+        if self._n_repeats:
+            notes.append(f"{self._n_repeats} rows repeat a rollout's uid, which counts once with its best score.")
+        return Tallied(pd.DataFrame(rows), notes)
 
-    def _close(self) -> None:
-        for step, groups in self._open.items():
-            mixed = sum(len({score for _, score in rollouts.values()}) > 1 for rollouts in groups.values())
-            self._rows[step] = ratio_row(step, mixed, len(groups))
-            self._sizes.update(map(len, groups.values()))
-        self._open.clear()
+    def _count_open_steps(self) -> None:
+        for step, groups in self._open_steps.items():
+            n_mixed = 0
+            for rollouts in groups.values():
+                distinct_scores = {output.score for output in rollouts.values()}
+                if len(distinct_scores) > 1:
+                    n_mixed += 1
+                self._group_sizes[len(rollouts)] += 1
+            self._rows[step] = ratio_row(step, n_mixed, len(groups))
+        self._open_steps.clear()
 
 
 @dataclass
 class History:
-    """What the trainer's state says. Without a state it reaches no step."""
+    """What a TRL trainer's state says about its steps. The defaults describe a training without a state."""
 
-    reach: int = -1
-    evaluated: set[int] = field(default_factory=set)
-    every: int = 0
-    """How often the trainer evaluates, or 0."""
-    trained: set[int] = field(default_factory=set)
-    """The steps at which it logged new training rollouts."""
-    groups: dict[int, float] = field(default_factory=dict)
-    """Only where the logged share is one step's, and not a mean since an earlier log."""
+    last_step: int = -1
+    """The last step that the state covers."""
+    evaluated_steps: set[int] = field(default_factory=set)
+    eval_interval: int = 0
+    """The number of steps between evaluations, or 0 if none are known."""
+    trained_steps: set[int] = field(default_factory=set)
+    """The steps at which the trainer logged new training rollouts."""
+    mixed_shares: dict[int, float] = field(default_factory=dict)
+    """The logged share of mixed groups, at the steps where it is that step's alone and not a mean over several."""
 
 
 def history_beside(file: Path) -> History | None:
-    """None unless the file is one of TRL's."""
+    """Read the trainer's state that belongs to one of TRL's completion files. For any other file, return None.
+
+    Step 0 always counts as evaluated, since only an evaluation can write rows before the first step.
+    """
     if not file.name.startswith("completions_"):
         return None
     try:
-        state = json.loads(trainer_state(output_folder(file.parent))[0].read_bytes())
+        state_file = trainer_state(output_folder(file.parent))[0]
+        state = json.loads(state_file.read_bytes())
         entries = state["log_history"]
-        reach = max([state.get("global_step", 0), *(entry["step"] for entry in entries)])
-        evaluated = {entry["step"] for entry in entries if any(key.startswith("eval_") for key in entry)}
-        logged = {0} | {entry["step"] for entry in entries if {"loss", ZERO_STD} & entry.keys()}
-        groups = {
-            e["step"]: 1.0 - e[ZERO_STD] for e in entries if e.get(ZERO_STD) is not None and e["step"] - 1 in logged
-        }
-        planned = state.get("eval_steps") or 0
-        every = min(evaluated - {0}, default=planned if reach < planned != _UNSET_EVAL_STEPS else 0)
-    except (LookupError, OSError, ValueError, TypeError, AttributeError):  # a note says that nothing was checked
-        return History(evaluated={0})
-    trained = {entry["step"] for entry in entries if {"reward", ZERO_STD} & entry.keys()}
-    return History(reach, evaluated | {0}, every, trained, groups)
+        last_step = max([state.get("global_step", 0), *(entry["step"] for entry in entries)])
+        evaluated_steps = {entry["step"] for entry in entries if any(key.startswith("eval_") for key in entry)}
+
+        # TRL logs the mean since its last log, so the share is one step's only if the step before was logged too.
+        logged_steps = {0} | {entry["step"] for entry in entries if {"loss", ZERO_STD} & entry.keys()}
+        mixed_shares = {}
+        for entry in entries:
+            if entry.get(ZERO_STD) is not None and entry["step"] - 1 in logged_steps:
+                mixed_shares[entry["step"]] = 1.0 - entry[ZERO_STD]
+
+        # The first evaluation shows the interval. The planned interval counts only if the state ends before that.
+        planned_interval = state.get("eval_steps") or 0
+        is_still_planned = last_step < planned_interval and planned_interval != _UNSET_EVAL_STEPS
+        eval_interval = min(evaluated_steps - {0}, default=planned_interval if is_still_planned else 0)
+    except (LookupError, OSError, ValueError, TypeError, AttributeError):
+        # The state is missing or damaged. `TrlTally.finish` notes that the steps could not be checked.
+        return History(evaluated_steps={0})
+    trained_steps = {entry["step"] for entry in entries if {"reward", ZERO_STD} & entry.keys()}
+    return History(last_step, evaluated_steps | {0}, eval_interval, trained_steps, mixed_shares)
 
 
-def overwritten(history: History, endings: Mapping[int, bytes], stretches: Mapping[int, Counter[int]]) -> set[int]:
-    """The steps whose file TRL wrote over with an evaluation's rows.
+def overwritten(history: History, last_prompts: Mapping[int, bytes], stretches: Mapping[int, Counter[int]]) -> set[int]:
+    """Return the steps whose completion file TRL overwrote with an evaluation's rows.
 
-    They are told from each step's last prompt, and from how often its runs of one prompt have each length.
+    `last_prompts` has a digest of the last prompt in each step's file. `stretches` counts each step's stretches by
+    their length. A step was overwritten if any of these holds:
+
+    1. The state logs an evaluation there, or the step lies after the state's end and on the evaluation's schedule.
+    2. Its file ends with the evaluation's last prompt, and the state logs no training rollouts there.
+    3. It lies after the state's end, and its groups are not of the usual size.
     """
-    unchecked = {step for step in endings if step > history.reach}
-    found = history.evaluated & endings.keys() | {s for s in unchecked if history.every and s % history.every == 0}
-    # Every evaluation ends on the same prompt. Training, which shuffles, does not keep to such a beat.
-    held_out = {endings[step] for step in found}
-    if held_out >= set(endings.values()):  # one set of prompts for both tells nothing
-        held_out.clear()
-    (ending, most), *others = Counter(endings.values()).most_common(2)
-    if others and most > others[0][1]:
-        every = min(step for step in endings if step and endings[step] == ending)
-        if not held_out and all(own == ending for step, own in endings.items() if step % every == 0):
-            held_out = {ending} if history.reach < every else set()
+    steps_after_state = {step for step in last_prompts if step > history.last_step}
+    overwritten_steps = history.evaluated_steps & last_prompts.keys()
+    if history.eval_interval:
+        overwritten_steps |= {step for step in steps_after_state if step % history.eval_interval == 0}
+
     # A step that generates nothing new writes the evaluation's rows again.
-    found |= {step for step in endings.keys() - history.trained if endings[step] in held_out}
-    sizes = {s: math.gcd(*own) for s, own in sorted(stretches.items()) if own.total() > 1 and s not in found}
-    usual = Counter(sizes.values()).most_common(1)
-    return found | {step for step in unchecked & sizes.keys() if sizes[step] != usual[0][0]}
+    evaluation_prompts = _last_prompts_of_evaluation(history, last_prompts, overwritten_steps)
+    for step in last_prompts.keys() - history.trained_steps:
+        if last_prompts[step] in evaluation_prompts:
+            overwritten_steps.add(step)
+
+    group_sizes = {}
+    for step, lengths in sorted(stretches.items()):
+        if lengths.total() > 1 and step not in overwritten_steps:  # a single stretch does not show the size
+            group_sizes[step] = math.gcd(*lengths)
+    if group_sizes:
+        usual_size, _ = Counter(group_sizes.values()).most_common(1)[0]
+        overwritten_steps |= {
+            step for step in steps_after_state & group_sizes.keys() if group_sizes[step] != usual_size
+        }
+    return overwritten_steps
+
+
+def _last_prompts_of_evaluation(
+    history: History, last_prompts: Mapping[int, bytes], evaluated_steps: set[int]
+) -> set[bytes]:
+    """Return the prompts on which an evaluation's file ends, or an empty set if they cannot be told.
+
+    Every evaluation ends on the same prompt. Training shuffles its prompts, so it does not repeat one on a schedule.
+    """
+    known_prompts = {last_prompts[step] for step in evaluated_steps}
+    # If every file ends on one of these, training uses the same prompts, and they tell nothing.
+    if known_prompts and known_prompts != set(last_prompts.values()):
+        return known_prompts
+
+    # Look for a single most common last prompt that ends every n-th file, where the state does not cover step n.
+    most_common = Counter(last_prompts.values()).most_common(2)
+    if len(most_common) < 2:
+        return set()
+    (prompt, count), (_, runner_up_count) = most_common
+    if count == runner_up_count:
+        return set()
+    interval = min(step for step in last_prompts if step and last_prompts[step] == prompt)
+    is_on_schedule = all(last_prompts[step] == prompt for step in last_prompts if step % interval == 0)
+    if is_on_schedule and history.last_step < interval:
+        return {prompt}
+    return set()
+
+
+class _Completion(NamedTuple):
+    """One row of a TRL completion file, with a digest in place of its prompt."""
+
+    step: int
+    prompt: bytes
+    advantage: float
 
 
 class TrlTally:
-    """TRL logs no group id or total reward. But a group's rows are adjacent, and equal rewards have one advantage."""
+    """Counts mixed groups in TRL's completion files.
+
+    TRL logs no group id or total reward. But a group's rows are adjacent, and equal rewards give equal advantages.
+    """
 
     def __init__(self, group_size: int | None, history: History | None) -> None:
-        self._given = group_size
+        self._given_size = group_size
         self._history = history
-        self._last: tuple[int, bytes, float] | None = None
+        self._previous: _Completion | None = None
         self._stretches: defaultdict[int, Counter[int]] = defaultdict(Counter)
-        """For each step, how often a run of rows with one prompt has each length."""
-        self._length = 0
-        self._endings: dict[int, bytes] = {}
-        self._changes: defaultdict[int, bytearray] = defaultdict(bytearray)
-        """For each row of a step, whether its advantage differs from the row before's."""
+        """For each step, how many of its stretches of one prompt have each length."""
+        self._stretch_length = 0
+        """The number of rows so far in the stretch that is being read."""
+        self._last_prompts: dict[int, bytes] = {}
+        self._advantage_changes: defaultdict[int, bytearray] = defaultdict(bytearray)
+        """For each row of a step, whether its advantage differs from that of the row before."""
 
     def add(self, record: Record) -> None:
-        row = record.count("step"), _digest(str(record.cells.get("prompt"))), record.number("advantage")
-        if self._last is not None and row[:2] != self._last[:2]:
+        row = _Completion(record.count("step"), _digest(str(record.cells.get("prompt"))), record.number("advantage"))
+        previous = self._previous
+        if previous is not None and (row.step != previous.step or row.prompt != previous.prompt):
             self._end_stretch()
-        self._changes[row[0]].append(self._last is not None and row[2] != self._last[2])
-        self._last = row
-        self._length = self._length + 1
-        self._endings[row[0]] = row[1]
+        self._advantage_changes[row.step].append(previous is not None and row.advantage != previous.advantage)
+        self._stretch_length += 1
+        self._last_prompts[row.step] = row.prompt
+        self._previous = row
 
-    def evaluated(self) -> set[int]:
-        """The steps whose rows are an evaluation's."""
+    def overwritten_steps(self) -> set[int]:
+        """Return the steps whose rows are an evaluation's. Call this after the last row."""
         self._end_stretch()
-        return overwritten(self._history or History(), self._endings, self._stretches) if self._endings else set()
+        if not self._last_prompts:
+            return set()
+        return overwritten(self._history or History(), self._last_prompts, self._stretches)
 
     def finish(self, reference: int | None) -> Tallied:
-        lost = self.evaluated()
-        lengths = {length for step, own in self._stretches.items() if step not in lost for length in own}
-        size = self._given or math.gcd(*lengths)
-        if any(length % size for length in lengths) or (size == 1 and max(lengths) > 1):
-            wanted = f"groups of {size}" if self._given else "groups of one size"
-            raise AnchorLensError(f"The adjacent rows with equal prompts do not form {wanted}, as TRL writes them.")
-        rows = []
-        for step in self._changes.keys() - lost:
-            mixed = np.frombuffer(self._changes[step], bool).reshape(-1, size)[:, 1:].any(axis=1)
-            rows.append(ratio_row(step, int(mixed.sum()), mixed.size))
-        notes = _groups_result(rows, Counter([size])).notes
-        if rows and not self._given and all(row["candidates"] == 1 for row in rows):
-            remedy = argument("group_size")
-            notes.append(f"Each step has one prompt, taken as a group of {size}; if not, give {remedy}.")
-        if self._history and (unchecked := [s for s in self._changes.keys() - lost if s > self._history.reach]):
-            notes.append(
-                f"No readable {TRAINER_STATE} reaches {named_steps(unchecked)}. "
-                "If TRL evaluated there, the rows are the evaluation's."
-            )
-        return Tallied(pd.DataFrame(rows + self._in_place_of(lost, rows, notes)), notes)
+        overwritten_steps = self.overwritten_steps()
+        training_steps = self._advantage_changes.keys() - overwritten_steps
+        group_size = self._group_size(training_steps)
+        rows = [self._count_step(step, group_size) for step in training_steps]
 
-    def _in_place_of(self, lost: set[int], rows: list[StepRow], notes: list[str]) -> list[StepRow]:
-        logged = self._history.groups if self._history else {}
-        compared = [abs(logged[int(row["step"])] - row["value"]) for row in rows if row["step"] in logged]
-        # The two differ where rewards are scaled over the whole batch, or where a step has several batches.
-        taken = lost & logged.keys() if max(compared, default=0) < 1e-3 else set()
-        if taken:
-            notes.append(f"Evaluation overwrote the rows of {named_steps(taken)}, so {TRAINER_STATE} gives the value.")
-            notes += [_ONLY_0_OR_1] if not compared and set(logged.values()) <= {0, 1} else []
-        if lost - taken:
+        notes = _check_groups(rows, Counter([group_size]))
+        if rows and not self._given_size and all(row["candidates"] == 1 for row in rows):
+            remedy = argument("group_size")
+            notes.append(f"Each step has one prompt, taken as a group of {group_size}; if not, give {remedy}.")
+        if self._history:
+            unchecked_steps = [step for step in training_steps if step > self._history.last_step]
+            if unchecked_steps:
+                notes.append(
+                    f"No readable {TRAINER_STATE} reaches {named_steps(unchecked_steps)}. "
+                    "If TRL evaluated there, the rows are the evaluation's."
+                )
+
+        replacement_rows, replacement_notes = self._replace_overwritten(overwritten_steps, rows)
+        return Tallied(pd.DataFrame(rows + replacement_rows), notes + replacement_notes)
+
+    def _group_size(self, training_steps: set[int]) -> int:
+        """Return the given or inferred group size. Raise unless every stretch is a whole number of groups."""
+        lengths = {length for step in training_steps for length in self._stretches[step]}
+        size = self._given_size or math.gcd(*lengths)
+        has_partial_group = any(length % size for length in lengths)
+        has_no_common_size = size == 1 and max(lengths) > 1
+        if has_partial_group or has_no_common_size:
+            wanted = f"groups of {size}" if self._given_size else "groups of one size"
+            raise AnchorLensError(f"The adjacent rows with equal prompts do not form {wanted}, as TRL writes them.")
+        return size
+
+    def _count_step(self, step: int, group_size: int) -> StepRow:
+        changes_by_group = np.frombuffer(self._advantage_changes[step], bool).reshape(-1, group_size)
+        # A group's first row was compared with the group before, so it does not count.
+        is_mixed = changes_by_group[:, 1:].any(axis=1)
+        return ratio_row(step, int(is_mixed.sum()), is_mixed.size)
+
+    def _replace_overwritten(self, steps: set[int], counted_rows: list[StepRow]) -> tuple[list[StepRow], list[str]]:
+        """Return rows and notes for the overwritten steps. Each has the logged share as its value, or is a gap."""
+        logged_shares = self._history.mixed_shares if self._history else {}
+        # The logged share differs from the files' where rewards are scaled over the whole batch, or where a step has
+        # several batches. It is then no substitute.
+        differences = [
+            abs(logged_shares[int(row["step"])] - row["value"]) for row in counted_rows if row["step"] in logged_shares
+        ]
+        agrees_with_files = max(differences, default=0) < 1e-3
+        replaced_steps = steps & logged_shares.keys() if agrees_with_files else set()
+        gap_steps = steps - replaced_steps
+
+        notes = []
+        if replaced_steps:
             notes.append(
-                f"The rows of {named_steps(lost - taken)} appear to be an evaluation's, "
+                f"Evaluation overwrote the rows of {named_steps(replaced_steps)}, so {TRAINER_STATE} gives the value."
+            )
+            if not differences and set(logged_shares.values()) <= {0, 1}:  # no file could confirm the logged share
+                notes.append(_ONLY_0_OR_1_NOTE)
+        if gap_steps:
+            notes.append(
+                f"The rows of {named_steps(gap_steps)} appear to be an evaluation's, "
                 f"and no {TRAINER_STATE} has the same measure for that step alone. Each is a gap."
             )
-        uncounted = dict.fromkeys(("low", "high", "kept", "candidates"), math.nan)
-        return [{"step": step, "value": logged[step] if step in taken else math.nan} | uncounted for step in lost]
+
+        no_counts = dict.fromkeys(("low", "high", "kept", "candidates"), math.nan)
+        rows = []
+        for step in steps:
+            value = logged_shares[step] if step in replaced_steps else math.nan
+            rows.append({"step": step, "value": value} | no_counts)
+        return rows, notes
 
     def _end_stretch(self) -> None:
-        if self._last and self._length:
-            self._stretches[self._last[0]][self._length] += 1
-        self._length = 0
+        if self._previous is not None and self._stretch_length:
+            self._stretches[self._previous.step][self._stretch_length] += 1
+        self._stretch_length = 0
 
 
 class ZeroStdTally:
-    """One less TRL's `frac_reward_zero_std`. It comes without counts, and so without an interval."""
+    """Reads `groups` as 1 minus TRL's `frac_reward_zero_std`. That comes without counts, and so without an interval."""
 
     def __init__(self) -> None:
         self._values: dict[int, float] = {}
-        self._again: set[int] = set()
+        self._conflicting_steps: set[int] = set()
 
     def add(self, record: Record) -> None:
         if record.has(ZERO_STD):
@@ -225,36 +361,53 @@ class ZeroStdTally:
             value = 1 - record.number(ZERO_STD)
             if not 0 <= value <= 1:
                 raise AnchorLensError(f"At {record.where}, {ZERO_STD} is {1 - value:g}, but must be from 0 to 1.")
-            if abs(self._values.get(step, value) - value) > 0:
-                self._again.add(step)
+            earlier_value = self._values.get(step, math.nan)
+            if not math.isnan(earlier_value) and earlier_value != value:
+                self._conflicting_steps.add(step)
             self._values[step] = value
-        elif ZERO_STD in record.cells:  # in a table, an evaluation's row follows the step's own
+        elif ZERO_STD in record.cells:
+            # A blank cell is a gap, unless the step has a value: in a table, an evaluation's row follows the step's.
             self._values.setdefault(record.count("step"), math.nan)
 
     def finish(self, reference: int | None) -> Tallied:
-        notes = [_ONLY_0_OR_1] if {v for v in self._values.values() if v == v} <= {0, 1} else []
-        if self._again:
-            notes.append(f"Several values were logged for {named_steps(self._again)}, and the last was used.")
+        notes = []
+        distinct_values = {value for value in self._values.values() if not math.isnan(value)}
+        if distinct_values <= {0, 1}:
+            notes.append(_ONLY_0_OR_1_NOTE)
+        if self._conflicting_steps:
+            notes.append(
+                f"Several values were logged for {named_steps(self._conflicting_steps)}, and the last was used."
+            )
         return Tallied(pd.DataFrame({"step": list(self._values), "value": list(self._values.values())}), notes)
 
 
 def named_steps(steps: Collection[int]) -> str:
-    more = f" and {len(steps) - 10} more" * (len(steps) > 10)
-    return f"step{'s' * (len(steps) > 1)} {', '.join(map(str, sorted(steps)[:10]))}{more}"
+    """Return steps as a message names them: "step 2", "steps 2, 4", or the first ten and then "and 5 more"."""
+    noun = "steps" if len(steps) > 1 else "step"
+    first_steps = sorted(steps)[:_MOST_STEPS_NAMED]
+    text = f"{noun} {', '.join(map(str, first_steps))}"
+    if len(steps) > _MOST_STEPS_NAMED:
+        text += f" and {len(steps) - _MOST_STEPS_NAMED} more"
+    return text
 
 
-def _groups_result(rows: list[StepRow], sizes: Counter[int]) -> Tallied:
-    if set(sizes) == {1}:
+def _check_groups(rows: list[StepRow], group_sizes: Counter[int]) -> list[str]:
+    """Raise if no group has several rollouts. Return notes on signs of filtering and on groups of unusual size."""
+    if set(group_sizes) == {1}:
         raise AnchorLensError("Every prompt has a single rollout, so there are no groups whose rewards could differ.")
-    notes = [_FILTERED] if rows and all(row["value"] == 1 for row in rows) else []
-    if len(sizes) > 1:
-        usual, count = sizes.most_common(1)[0]
+    notes = []
+    if rows and all(row["value"] == 1 for row in rows):
+        notes.append(_FILTERED_NOTE)
+    if len(group_sizes) > 1:
+        usual_size, n_usual = group_sizes.most_common(1)[0]
+        n_groups = group_sizes.total()
         notes.append(
-            f"{sizes.total() - count} of {sizes.total()} groups do not have the usual {usual} rollouts: "
+            f"{n_groups - n_usual} of {n_groups} groups do not have the usual {usual_size} rollouts: "
             "rows are missing, or equal prompts in a step were taken as one group."
         )
-    return Tallied(pd.DataFrame(rows), notes)
+    return notes
 
 
 def _digest(text: str) -> bytes:
+    """Return a short hash to keep in place of a prompt, which may be very long."""
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()

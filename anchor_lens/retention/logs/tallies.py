@@ -1,4 +1,8 @@
-"""What every metric's tally offers, and the tallies of `replay` and `knowledge` from a user's records."""
+"""Tallies, which count a run's records one at a time, so that a log need not be held in memory.
+
+This file has the `Tally` protocol, and the tallies of a user's records and of the callback's logged values. The tallies
+of `groups` are in rollouts.py.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -12,7 +16,9 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.retention.logs.log_records import Record
 from anchor_lens.retention.ratios import (
     REPLAY_CONTROLS,
+    RIGHT,
     UNASKED,
+    WRONG,
     choose_reference,
     knowledge_tables,
     ratio_row,
@@ -20,11 +26,15 @@ from anchor_lens.retention.ratios import (
 )
 from anchor_lens.stats.proportions import share
 
-_OF_LESSONS = {"step", "run", "id", *REPLAY_CONTROLS, "leaked"}
+_OPTIONAL_OUTCOMES = (*REPLAY_CONTROLS, "leaked")
+_LESSON_COLUMNS = {"step", "run", "id", *_OPTIONAL_OUTCOMES}
+"""The columns that a lesson's row may have besides `kept`."""
 
 
 @dataclass
 class Tallied:
+    """A finished tally's tables and notes for one run."""
+
     steps: pd.DataFrame
     notes: list[str] = field(default_factory=list)
     examples: pd.DataFrame | None = None
@@ -35,118 +45,148 @@ class Tally(Protocol):
     def add(self, record: Record) -> None:
         """Count one row, or raise and count none of it."""
 
-    def finish(self, reference: int | None) -> Tallied: ...
+    def finish(self, reference: int | None) -> Tallied:
+        """Return the tables, after the last row. Only `knowledge` has a reference step."""
 
 
 class CountTally:
-    """Rows of `step, kept` for each lesson, or of `step, kept, candidates` for each step."""
+    """Counts `replay` from rows of `step, kept` for each lesson, or of `step, kept, candidates` for each step."""
 
     def __init__(self) -> None:
         self._counts: defaultdict[int, dict[str, tuple[int, int]]] = defaultdict(dict)
-        self._rows_of_counts: Counter[int] = Counter()
-        self._blanks = 0
+        """For each step and outcome, the hits and the tries."""
+        self._count_rows_by_step: Counter[int] = Counter()
+        self._n_blank_rows = 0
 
     def add(self, record: Record) -> None:
-        if not (record.has("kept") or record.has("candidates") or record.unended) and any(
-            map(record.has, record.cells.keys() - _OF_LESSONS)
-        ):
-            self._blanks += "kept" in record.cells
-            return  # a row about something else, such as the loss
+        if _is_about_something_else(record):
+            if "kept" in record.cells:
+                self._n_blank_rows += 1
+            return
         step = record.count("step")
-        found = self._per_step(record) if "candidates" in record.cells else self._per_lesson(record)
-        self._rows_of_counts[step] += "candidates" in record.cells
-        for name, (hits, tries) in found.items():
-            earlier = self._counts[step].get(name, (0, 0))
-            self._counts[step][name] = earlier[0] + hits, earlier[1] + tries
+        if "candidates" in record.cells:
+            counts = _counts_of_step(record)
+            self._count_rows_by_step[step] += 1
+        else:
+            counts = _counts_of_lesson(record)
+        for outcome, (hits, tries) in counts.items():
+            earlier_hits, earlier_tries = self._counts[step].get(outcome, (0, 0))
+            self._counts[step][outcome] = (earlier_hits + hits, earlier_tries + tries)
 
     def finish(self, reference: int | None) -> Tallied:
-        repeated = sum(rows > 1 for rows in self._rows_of_counts.values())
-        notes = [f"{repeated} steps have several rows of counts, which were added up."] if repeated else []
-        notes += [f"{self._blanks} rows have nothing under kept, and were left out."] if self._blanks else []
+        notes = []
+        n_repeated_steps = sum(n_rows > 1 for n_rows in self._count_rows_by_step.values())
+        if n_repeated_steps:
+            notes.append(f"{n_repeated_steps} steps have several rows of counts, which were added up.")
+        if self._n_blank_rows:
+            notes.append(f"{self._n_blank_rows} rows have nothing under kept, and were left out.")
         return Tallied(pd.DataFrame([replay_row(step, counts) for step, counts in self._counts.items()]), notes)
 
-    def _per_step(self, record: Record) -> dict[str, tuple[int, int]]:
-        candidates = record.count("candidates")
-        names = [n for n in ("kept", *REPLAY_CONTROLS, "leaked") if record.has(n) or (n == "kept" and candidates)]
-        found = {name: (record.count(name), candidates) for name in names}
-        for name, (hits, _) in found.items():
-            if hits > candidates:
-                raise AnchorLensError(f"At {record.where}, {name} is {hits}, but there are {candidates} candidates.")
-        return {"kept": (0, 0)} | found
 
-    def _per_lesson(self, record: Record) -> dict[str, tuple[int, int]]:
-        names = ["kept", *filter(record.has, (*REPLAY_CONTROLS, "leaked"))]
-        try:
-            found = {name: (int(record.flag(name)), 1) for name in names}
-        except AnchorLensError as error:
-            raise AnchorLensError(f"{error} Counts for a whole step need a column called candidates.") from None
-        if "leaked" in found:
-            found["kept_unleaked"] = (0, 0) if found["leaked"][0] else found["kept"]
-        return found
+def _is_about_something_else(record: Record) -> bool:
+    """Return whether a row of a `replay` log has no counts, but has another value such as the loss."""
+    # A last line without a line end may have lost its counts, and must be reported as half-written.
+    if record.has("kept") or record.has("candidates") or record.unended:
+        return False
+    return any(record.has(column) for column in record.cells.keys() - _LESSON_COLUMNS)
+
+
+def _counts_of_step(record: Record) -> dict[str, tuple[int, int]]:
+    """Return each outcome's hits and tries from a row with the counts of a whole step."""
+    candidates = record.count("candidates")
+    counts = {"kept": (0, 0)}
+    if record.has("kept") or candidates:  # `kept` may be blank only at a step without candidates
+        counts["kept"] = (record.count("kept"), candidates)
+    for outcome in filter(record.has, _OPTIONAL_OUTCOMES):
+        counts[outcome] = (record.count(outcome), candidates)
+    for outcome, (hits, _) in counts.items():
+        if hits > candidates:
+            raise AnchorLensError(f"At {record.where}, {outcome} is {hits}, but there are {candidates} candidates.")
+    return counts
+
+
+def _counts_of_lesson(record: Record) -> dict[str, tuple[int, int]]:
+    """Return each outcome's hits and tries from a row about a single lesson."""
+    outcomes = ["kept", *filter(record.has, _OPTIONAL_OUTCOMES)]
+    try:
+        counts = {outcome: (int(record.flag(outcome)), 1) for outcome in outcomes}
+    except AnchorLensError as error:
+        raise AnchorLensError(f"{error} Counts for a whole step need a column called candidates.") from None
+    if "leaked" in counts:
+        has_leaked, _ = counts["leaked"]
+        counts["kept_unleaked"] = (0, 0) if has_leaked else counts["kept"]
+    return counts
 
 
 class KnowledgeTally:
-    """Rows of `step, id, correct` in any order. Each is kept as one byte."""
+    """Counts `knowledge` from rows of `step, id, correct`, in any order."""
 
     def __init__(self) -> None:
-        self._columns: dict[str, int] = {}
-        self._verdicts: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._refusals: defaultdict[int, Counter[bool]] = defaultdict(Counter)
-        self._repeats = 0
+        self._index_of_id: dict[str, int] = {}
+        self._verdict_bytes: defaultdict[int, bytearray] = defaultdict(bytearray)
+        """For each step, a byte per question. It holds the verdict minus `UNASKED`, so a byte of 0 means unasked."""
+        self._abstentions: defaultdict[int, Counter[bool]] = defaultdict(Counter)
+        self._n_repeats = 0
 
     def add(self, record: Record) -> None:
-        if not {"id", "correct"} & record.cells.keys():
+        if "id" not in record.cells and "correct" not in record.cells:
             return
         step = record.count("step")
-        id_ = record.text("id")
-        stored = record.flag("correct") - UNASKED
+        question_id = record.text("id")
+        verdict = RIGHT if record.flag("correct") else WRONG
         abstained = record.flag("abstained") if record.has("abstained") else None
-        column = self._columns.setdefault(id_, len(self._columns))
-        verdicts = self._verdicts[step]
-        verdicts.extend(bytes(max(0, column + 1 - len(verdicts))))
-        if verdicts[column] == stored:
-            self._repeats += 1
+
+        index = self._index_of_id.setdefault(question_id, len(self._index_of_id))
+        step_bytes = self._verdict_bytes[step]
+        if index >= len(step_bytes):
+            step_bytes.extend(bytes(index + 1 - len(step_bytes)))
+        earlier_verdict = step_bytes[index] + UNASKED
+        if earlier_verdict == verdict:
+            self._n_repeats += 1
             return
-        if verdicts[column]:
-            raise AnchorLensError(f"At {record.where}, question {id_!r} is both right and wrong at step {step}.")
-        verdicts[column] = stored
+        if earlier_verdict != UNASKED:
+            raise AnchorLensError(
+                f"At {record.where}, question {question_id!r} is both right and wrong at step {step}."
+            )
+        step_bytes[index] = verdict - UNASKED
         if abstained is not None:
-            self._refusals[step][abstained] += 1
+            self._abstentions[step][abstained] += 1
 
     def finish(self, reference: int | None) -> Tallied:
-        verdicts = {
-            step: np.frombuffer(row.ljust(len(self._columns), b"\0"), np.int8) + np.int8(UNASKED)
-            for step, row in self._verdicts.items()
-        }
-        chosen = choose_reference(list(verdicts), reference)
-        steps, questions, notes = knowledge_tables(verdicts, list(self._columns), chosen)
-        if self._refusals:
-            counts = (self._refusals[step] for step in steps["step"])
+        ids = list(self._index_of_id)
+        verdicts = {}
+        for step, step_bytes in self._verdict_bytes.items():
+            padded = step_bytes.ljust(len(ids), b"\0")
+            verdicts[step] = np.frombuffer(padded, np.int8) + np.int8(UNASKED)
+        reference_step = choose_reference(list(verdicts), reference)
+        steps, questions, notes = knowledge_tables(verdicts, ids, reference_step)
+        if self._abstentions:
+            counts = (self._abstentions[step] for step in steps["step"])
             steps = steps.join(pd.DataFrame([share("idk_rate", count[True], count.total()) for count in counts]))
-        if self._repeats:
-            notes.append(f"{self._repeats} rows repeat an earlier one, and count once.")
-        return Tallied(steps.assign(reference=chosen), notes, questions)
+        if self._n_repeats:
+            notes.append(f"{self._n_repeats} rows repeat an earlier one, and count once.")
+        return Tallied(steps.assign(reference=reference_step), notes, questions)
 
 
 class LoggedTally:
-    """What `RetentionCallback` logged, as `retention/METRIC/COLUMN`."""
+    """Reads back the values that `RetentionCallback` logged as `retention/METRIC/COLUMN`."""
 
     def __init__(self, metric: str) -> None:
         self._prefix = logged_name(metric, "")
         self._rows: dict[int, dict[str, float]] = {}
 
     def add(self, record: Record) -> None:
-        own = [name for name in record.cells if name.startswith(self._prefix) and record.has(name)]
-        if own:
-            step = record.count("step")
-            row = {name.removeprefix(self._prefix): record.number(name) for name in own}
-            # An export may hold only some of the columns.
-            counted = (
-                ratio_row(step, int(row["kept"]), int(row["candidates"]))
-                if {"kept", "candidates"} <= row.keys()
-                else {}
-            )
-            self._rows[step] = dict.fromkeys(ratio_row(step, 0, 0), math.nan) | {"step": step} | counted | row
+        names = [name for name in record.cells if name.startswith(self._prefix) and record.has(name)]
+        if not names:
+            return
+        step = record.count("step")
+        logged = {name.removeprefix(self._prefix): record.number(name) for name in names}
+        # An export may hold only some of the columns. The others are computed from the counts, or else are NaN.
+        if "kept" in logged and "candidates" in logged:
+            defaults = ratio_row(step, int(logged["kept"]), int(logged["candidates"]))
+        else:
+            defaults = dict.fromkeys(ratio_row(step, 0, 0), math.nan) | {"step": step}
+        self._rows[step] = defaults | logged
 
     def finish(self, reference: int | None) -> Tallied:
         if reference is not None:
@@ -155,4 +195,5 @@ class LoggedTally:
 
 
 def logged_name(metric: str, column: str) -> str:
+    """Return the key under which the callback logs a column of the `steps` table."""
     return f"retention/{metric}/{column}"

@@ -1,11 +1,18 @@
-"""A training log of any known kind as retention by step, with the trainer's other numbers beside it."""
+"""A training log of any known kind as retention by step, with the trainer's other numbers, its scalars, beside it.
+
+1. Find the files to read, or take the rows that were given (`_open_log`).
+2. Stream the records, and add each to its run's tally. A run's first usable record decides the kind of tally.
+3. Finish each tally, which gives the run's steps and notes.
+4. If scalars were asked for, read the log again for them (`read_scalars`).
+5. Name the runs, join them into one result, match the scalars to them, and give each note as a warning.
+"""
 
 import math
 import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -47,7 +54,7 @@ from anchor_lens.retention.logs.trainer_folder import (
 )
 from anchor_lens.retention.ratios import check_reference, ratio_row
 
-_NEEDS = {
+_WHAT_IS_MISSING = {
     "replay": "holds no retries, so replay cannot be derived from it. Give records of step and kept, "
     "or a model to measure; a trainer's rollouts give the metric groups",
     "knowledge": "does not say which questions were right at each step. "
@@ -55,6 +62,19 @@ _NEEDS = {
     "groups": "holds no rewards of rollouts. Give verl's rollout dumps, TRL's completion files, "
     f"or a {TRAINER_STATE} with {ZERO_STD}, which older versions of TRL do not log",
 }
+"""For each metric, what a message says after the name of a log that cannot give it."""
+
+
+@dataclass(frozen=True)
+class _Log:
+    origin: str
+    """What messages call the log: its path, or "The data"."""
+    default_name: str
+    """The name of a run that neither the log nor the caller names."""
+    files: list[Path]
+    """Empty for a log in memory."""
+    read_records: Callable[[], Iterator[Record]]
+    """Each call starts again at the first row."""
 
 
 def read_log(
@@ -120,56 +140,43 @@ def read_log(
     check_reference(metric, reference)
     check_options(metric, group_size, scalars, scalar_log)
     notes: list[str] = []
-    files: list[Path] = []
-    if isinstance(source, str | os.PathLike):
-        path = existing(source)
-        files = log_files(path, metric)
-        origin = str(path)
-        default = run_name(path)
-        rows = partial(file_records, files, encoding, notes)
-    else:
-        held = LogReader("The data").object_rows(source)
-        origin = "The data"
-        default = "run"
-        rows = partial(memory_records, held, notes)
-    make = partial(_tally_for, metric, group_size, history_beside(files[0]) if files else None)
-    try:
-        tallies = _tally(tidy(rows(), notes), partial(make, False), notes)
-    except Interleaved:
-        tallies = _tally(tidy(rows(), notes), partial(make, True), notes)
-    if not tallies and not next(tidy(rows(), []), None):
-        raise AnchorLensError(" ".join([f"{origin} has no rows.", *notes]))
-    if not tallies and not (scalars and metric == "groups"):
-        advice = f" {argument('scalars')} draws its other numbers." if metric == "groups" else ""
-        raise AnchorLensError(f"{origin} {_NEEDS[metric]}.{advice}")
+    log = _open_log(source, metric, encoding, notes)
+
+    tallies = _tally_runs(log, metric, group_size, notes)
+    if not tallies:
+        _refuse_unless_scalars_remain(log, metric, scalars, notes)
     if group_size and not any(isinstance(tally, TrlTally) for tally in tallies.values()):
         notes.append("The group size was not used: it applies only to TRL's completion files.")
+    tallied_by_run = {run: tally.finish(reference) for run, tally in tallies.items()}
 
-    found = {run: tally.finish(reference) for run, tally in tallies.items()}
+    scalar_table = None
     if scalars:
-        if scalar_log or files:
-            logged = _file_scalars(existing(scalar_log or origin), scalars, encoding, notes)
+        if scalar_log or log.files:
+            scalar_table = _file_scalars(existing(scalar_log or log.origin), scalars, encoding, notes)
         else:
-            logged = read_scalars(tidy(rows(), notes), scalars, origin, None, notes)
-        for run, own in logged.groupby("run", sort=False) if metric == "groups" else ():
-            if not tallies or (run and not scalar_log and run_key(str(run)) not in map(run_key, tallies)):
-                gaps = pd.DataFrame({"step": own["step"].unique(), "value": float("nan")})
-                found[str(run)] = Tallied(gaps, [f"Only the scalars are shown, since this log {_NEEDS[metric]}."])
-        if "" in found and len(found) > 1 and not scalar_log:
-            logged["run"] = logged["run"].replace("", name or default)
+            scalar_table = read_scalars(tidy(log.read_records(), notes), scalars, log.origin, None, notes)
+        if metric == "groups":
+            tallied_by_run |= _runs_with_only_scalars(scalar_table, list(tallies), is_same_log=not scalar_log)
+        # Several runs are matched to their scalars by name, so the scalars of the unnamed run need its name too.
+        if "" in tallied_by_run and len(tallied_by_run) > 1 and not scalar_log:
+            scalar_table["run"] = scalar_table["run"].replace("", name or log.default_name)
+
     runs = []
-    settings = {"source": Path(origin).name, "reference": reference}
-    for run, tallied in found.items():
-        label = f"{name}: {run}" if name and run else name or run or default
-        steps = _with_empty_steps(tallied.steps, files)
+    settings = {"source": Path(log.origin).name, "reference": reference}
+    for run, tallied in tallied_by_run.items():
+        label = _run_label(name, run, log.default_name)
+        steps = _with_empty_steps(tallied.steps, log.files)
         runs.append(one_run(metric, label, steps, [*notes, *tallied.notes], settings, tallied.examples))
-    result = with_scalars(combine_runs(runs), logged, []) if scalars else combine_runs(runs)
+    result = combine_runs(runs)
+    if scalar_table is not None:
+        result = with_scalars(result, scalar_table, [])
     for note in dict.fromkeys(result.notes.get("note", ())):
-        warnings.warn(f"{origin}: {note}", AnchorLensWarning, stacklevel=2)
+        warnings.warn(f"{log.origin}: {note}", AnchorLensWarning, stacklevel=2)
     return result
 
 
 def check_options(metric: str, group_size: int | None, scalars: object, scalar_log: object) -> None:
+    """Refuse a group size below 2, and warn of an option that would have no effect."""
     if group_size is not None and metric != "groups":
         warnings.warn(
             f"A group size applies to groups, and has no effect on {metric}.", AnchorLensWarning, stacklevel=3
@@ -181,39 +188,55 @@ def check_options(metric: str, group_size: int | None, scalars: object, scalar_l
         warnings.warn(message, AnchorLensWarning, stacklevel=3)
 
 
-def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path, encoding: str | None = None) -> Retention:
-    notes: list[str] = []
-    return with_scalars(result, _file_scalars(existing(log), scalars, encoding, notes), notes) if scalars else result
+def _open_log(source: Any, metric: str, encoding: str | None, notes: list[str]) -> _Log:
+    """Prepare to read a path, a DataFrame or dicts. Each reading adds its notes to `notes`."""
+    if isinstance(source, str | os.PathLike):
+        path = existing(source)
+        files = log_files(path, metric)
+        return _Log(str(path), run_name(path), files, partial(file_records, files, encoding, notes))
+    rows = LogReader("The data").object_rows(source)
+    return _Log("The data", "run", [], partial(memory_records, rows, notes))
 
 
-def _file_scalars(log: Path, scalars: Sequence[str] | str, encoding: str | None, notes: list[str]) -> pd.DataFrame:
-    files = scalar_files(log)
-    rows = tidy(file_records(files, encoding, notes), notes)
-    history = history_beside(files[0]) if files else None
-    return read_scalars(rows, scalars, str(log), history, notes)
+def _tally_runs(log: _Log, metric: str, group_size: int | None, notes: list[str]) -> dict[str, Tally]:
+    """Read the whole log, and return the tally of each run that logs the metric. An unnamed run's key is empty."""
+    history = history_beside(log.files[0]) if log.files else None
+
+    def read(hold_all_steps: bool) -> dict[str, Tally]:
+        make_tally = partial(_tally_for, metric, group_size, history, hold_all_steps)
+        return _fill_tallies(tidy(log.read_records(), notes), make_tally, notes)
+
+    try:
+        return read(hold_all_steps=False)
+    except Interleaved:
+        return read(hold_all_steps=True)
 
 
-def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes: list[str]) -> dict[str, Tally]:
+def _fill_tallies(
+    records: Iterator[Record], make_tally: Callable[[Record], Tally | None], notes: list[str]
+) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
-    seen = set()
-    for record in rows:
-        seen.add(run := record.run)
+    runs_seen = set()
+    for record in records:
+        runs_seen.add(record.run)
         try:
-            tally = tallies.get(run) or make(record)
-            if tally:
-                tally.add(record)
-                tallies[run] = tally
-                if record.unended and record.may_be_cut():
-                    notes.append(
-                        f"The last line ({record.where}) has no line end. It was used, but may be half-written."
-                    )
+            tally = tallies.get(record.run) or make_tally(record)
+            if tally is None:
+                continue
+            tally.add(record)
+            tallies[record.run] = tally
+            if record.unended and record.may_be_cut():
+                notes.append(f"The last line ({record.where}) has no line end. It was used, but may be half-written.")
         except AnchorLensError as error:
+            # The trainer may still be writing the last line. That line is skipped, if earlier lines could be read.
             if not (record.unended and tallies):
                 raise
             notes.append(f"{half_written(record.where)} {error}")
-            seen.discard(run)
-    if tallies and (idle := sorted(seen - {"", *tallies})):
-        notes.append(f"Nothing is logged of this metric for {', '.join(idle)}.")
+            runs_seen.discard(record.run)  # the run's name may be cut short too
+
+    runs_without_metric = sorted(runs_seen - {"", *tallies})
+    if tallies and runs_without_metric:
+        notes.append(f"Nothing is logged of this metric for {', '.join(runs_without_metric)}.")
     if "" in tallies and len(tallies) > 1:
         notes.append("The rows that name no run were taken as a run of their own.")
     return tallies
@@ -222,7 +245,7 @@ def _tally(rows: Iterator[Record], make: Callable[[Record], Tally | None], notes
 def _tally_for(
     metric: str, group_size: int | None, history: History | None, hold_all_steps: bool, record: Record
 ) -> Tally | None:
-    """The tally that the first telling row calls for."""
+    """Return a new tally of the kind that suits the record's columns, or None if they say nothing of the metric."""
     columns = record.cells.keys()
     if {logged_name(metric, "candidates"), logged_name(metric, "value")} & columns:
         return LoggedTally(metric)
@@ -237,70 +260,168 @@ def _tally_for(
     return ZeroStdTally() if ZERO_STD in columns else None
 
 
+def _refuse_unless_scalars_remain(log: _Log, metric: str, scalars: Sequence[str] | str, notes: list[str]) -> None:
+    """Raise for a log in which no run has the metric. Only for `groups` may such a log still give its scalars."""
+    first_record = next(tidy(log.read_records(), []), None)
+    if first_record is None:
+        raise AnchorLensError(" ".join([f"{log.origin} has no rows.", *notes]))
+    if metric == "groups" and scalars:
+        return
+    advice = f" {argument('scalars')} draws its other numbers." if metric == "groups" else ""
+    raise AnchorLensError(f"{log.origin} {_WHAT_IS_MISSING[metric]}.{advice}")
+
+
+def _runs_with_only_scalars(scalars: pd.DataFrame, tallied_runs: list[str], is_same_log: bool) -> dict[str, Tallied]:
+    """Return steps that are all gaps for each run that has scalars but no `groups`, so that its scalars are drawn.
+
+    If no run has `groups`, that is every run of the scalars. Otherwise only named runs count, and only if the scalars
+    come from the same log.
+    """
+    tallied_keys = {run_key(run) for run in tallied_runs}
+    runs = {}
+    for run, run_scalars in scalars.groupby("run", sort=False):
+        is_further_run = run and is_same_log and run_key(str(run)) not in tallied_keys
+        if not tallied_runs or is_further_run:
+            gaps = pd.DataFrame({"step": run_scalars["step"].unique(), "value": float("nan")})
+            note = f"Only the scalars are shown, since this log {_WHAT_IS_MISSING['groups']}."
+            runs[str(run)] = Tallied(gaps, [note])
+    return runs
+
+
+def _run_label(given_name: str | None, name_in_log: str, default_name: str) -> str:
+    if given_name and name_in_log:
+        return f"{given_name}: {name_in_log}"
+    return given_name or name_in_log or default_name
+
+
 def _with_empty_steps(steps: pd.DataFrame, files: Sequence[Path]) -> pd.DataFrame:
-    """A step's file with no rows is a gap."""
-    named = {step_in(file.name) for file in files} if len(files) > 1 else set()
+    """Return the steps with a gap added for each file that is named by a step and gave no rows."""
+    steps_of_rows = set(steps["step"])
+    steps_of_files = {step_in(file.name) for file in files} if len(files) > 1 else set()
     # Where rows and names count steps differently, the names say nothing about gaps.
-    empty = named - set(steps["step"]) if named >= set(steps["step"]) else set()
-    gaps = pd.DataFrame([ratio_row(step, 0, 0) for step in empty if step is not None])
-    return pd.concat([steps, gaps], ignore_index=True) if empty else steps
+    if not steps_of_rows <= steps_of_files:
+        return steps
+    empty_steps = steps_of_files - steps_of_rows
+    if not empty_steps:
+        return steps
+    gaps = pd.DataFrame([ratio_row(step, 0, 0) for step in empty_steps if step is not None])
+    return pd.concat([steps, gaps], ignore_index=True)
+
+
+def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path, encoding: str | None = None) -> Retention:
+    """Return the result with the named scalars added, as read from a log file or a trainer's output folder."""
+    if not scalars:
+        return result
+    notes: list[str] = []
+    scalar_table = _file_scalars(existing(log), scalars, encoding, notes)
+    return with_scalars(result, scalar_table, notes)
+
+
+def _file_scalars(log: Path, scalars: Sequence[str] | str, encoding: str | None, notes: list[str]) -> pd.DataFrame:
+    files = scalar_files(log)
+    records = tidy(file_records(files, encoding, notes), notes)
+    history = history_beside(files[0]) if files else None
+    return read_scalars(records, scalars, str(log), history, notes)
+
+
+@dataclass(slots=True)
+class _Sum:
+    """The sum and the number of one scalar's values at one step of one run."""
+
+    total: float = 0.0
+    count: int = 0
 
 
 def read_scalars(
-    rows: Iterable[Record], names: Sequence[str] | str, origin: str, history: History | None, notes: list[str]
+    records: Iterable[Record], names: Sequence[str] | str, origin: str, history: History | None, notes: list[str]
 ) -> pd.DataFrame:
-    """A row per run, scalar and step, with the mean of its `n` values. One that is not finite is a gap."""
+    """Return a row per run, scalar and step, with the mean of the `n` values that were logged there.
+
+    NaN is left out of a mean. A step is a gap if it has only NaN, has an infinite value, or has an evaluation's rows.
+    """
     names = [names] if isinstance(names, str) else names
-    values: dict[str, dict[tuple[str, int], tuple[float, int]]] = {name: {} for name in names}
-    logged: set[str] = set()
-    completions: defaultdict[str, TrlTally] = defaultdict(lambda: TrlTally(None, history))
-    for record in rows:
-        logged.update(record.cells)
+    sums_by_name: dict[str, dict[tuple[str, int], _Sum]] = {name: {} for name in names}
+    logged_columns: set[str] = set()
+    # TRL's completion files are tallied only to learn which steps an evaluation overwrote.
+    trl_tallies: defaultdict[str, TrlTally] = defaultdict(lambda: TrlTally(None, history))
+    for record in records:
+        logged_columns.update(record.cells)
         if record.has("prompt") and record.has("advantage"):
-            completions[record.run].add(record)
-        for name, own in values.items():
-            word = str(record.cells.get(key := column_key(name))).strip().casefold().lstrip("+-")
-            if record.has(key) or (word == "nan" and record.has("step")):
-                total, count = own.setdefault(place := (record.run, record.count("step")), (0.0, 0))
-                if word != "nan":
-                    own[place] = total + (math.nan if word in ("inf", "infinity") else record.number(key)), count + 1
-    for name in (name for name in names if not values[name]):
-        near = get_close_matches(column_key(name), sorted(logged - {"step"}), n=8, cutoff=0)
-        advice = f"name the file that has it with {argument('scalar_log')}"
-        if near:
-            advice = f"the nearest are {', '.join(near)}"
-        raise AnchorLensError(f"{origin} logs no scalar {name!r}; {advice}.")
-    lost = {(run, step) for run, tally in completions.items() for step in tally.evaluated()}
-    if lost:
-        notes.append(f"The scalars have a gap at {named_steps({s for _, s in lost})}, whose rows are an evaluation's.")
-    found = [
-        (*place, name, total / n if n and place not in lost else math.nan, n)
-        for name, own in values.items()
-        for place, (total, n) in sorted(own.items())
-    ]
-    return pd.DataFrame(found, columns=["run", "step", "scalar", "value", "n"])
+            trl_tallies[record.run].add(record)
+        for name, sums in sums_by_name.items():
+            _add_scalar(sums, record, column_key(name))
+
+    for name in names:
+        if not sums_by_name[name]:
+            raise _no_such_scalar(name, origin, logged_columns)
+    overwritten = {(run, step) for run, tally in trl_tallies.items() for step in tally.overwritten_steps()}
+    if overwritten:
+        gap_steps = {step for _, step in overwritten}
+        notes.append(f"The scalars have a gap at {named_steps(gap_steps)}, whose rows are an evaluation's.")
+
+    rows = []
+    for name, sums in sums_by_name.items():
+        for run, step in sorted(sums):
+            step_sum = sums[run, step]
+            is_gap = step_sum.count == 0 or (run, step) in overwritten
+            mean = math.nan if is_gap else step_sum.total / step_sum.count
+            rows.append((run, step, name, mean, step_sum.count))
+    return pd.DataFrame(rows, columns=["run", "step", "scalar", "value", "n"])
+
+
+def _add_scalar(sums: dict[tuple[str, int], _Sum], record: Record, column: str) -> None:
+    """Add a record's value in `column`, if it has one, to the sum of its run and step."""
+    word = str(record.cells.get(column)).strip().casefold().lstrip("+-")
+    is_nan = word == "nan"
+    # NaN counts as a blank cell, but it still gives its step a row, which may be a gap.
+    if not record.has(column) and not (is_nan and record.has("step")):
+        return
+    step_sum = sums.setdefault((record.run, record.count("step")), _Sum())
+    if is_nan:
+        return
+    is_infinite = word in ("inf", "infinity")
+    step_sum.total += math.nan if is_infinite else record.number(column)
+    step_sum.count += 1
+
+
+def _no_such_scalar(name: str, origin: str, logged_columns: set[str]) -> AnchorLensError:
+    nearest = get_close_matches(column_key(name), sorted(logged_columns - {"step"}), n=8, cutoff=0)
+    advice = f"name the file that has it with {argument('scalar_log')}"
+    if nearest:
+        advice = f"the nearest are {', '.join(nearest)}"
+    return AnchorLensError(f"{origin} logs no scalar {name!r}; {advice}.")
 
 
 def with_scalars(result: Retention, scalars: pd.DataFrame, notes: list[str]) -> Retention:
-    """Give each run its own scalars: by name, where either side has several runs."""
+    """Return the result with each run's scalars, and with `notes` added to every run."""
     runs = list(result.settings)
-    theirs = list(scalars["run"].unique())
-    if len(runs) == len(theirs) == 1:
-        owners = {theirs[0]: runs[0]}
-    else:
-        by_key = {run_key(run.partition(": ")[2]): run for run in runs if ": " in run} | {run_key(r): r for r in runs}
-        owners = {own: by_key[run_key(own)] for own in theirs if run_key(own) in by_key}
-    others = ", ".join(own or "no run" for own in theirs if own not in owners)
-    if others:
-        if not owners:
+    scalar_runs = list(scalars["run"].unique())
+    matched_runs = _match_runs(scalar_runs, runs)
+    unmatched = ", ".join(run or "no run" for run in scalar_runs if run not in matched_runs)
+    if unmatched:
+        if not matched_runs:
             raise AnchorLensError(
-                f"The scalars are logged for {others}, so they cannot be matched to {', '.join(runs)}; "
+                f"The scalars are logged for {unmatched}, so they cannot be matched to {', '.join(runs)}; "
                 "name the runs alike in both."
             )
-        notes = [*notes, f"The scalars logged for {others} match no run, and were left out."]
-    added = pd.DataFrame([(run, note) for run in runs for note in notes], columns=["run", "note"])
+        notes = [*notes, f"The scalars logged for {unmatched} match no run, and were left out."]
+    added_notes = pd.DataFrame([(run, note) for run in runs for note in notes], columns=["run", "note"])
     return replace(
         result,
-        scalars=scalars.assign(run=scalars["run"].map(owners)).dropna(subset="run", ignore_index=True),
-        notes=concatenate([result.notes, added]).drop_duplicates(ignore_index=True),
+        scalars=scalars.assign(run=scalars["run"].map(matched_runs)).dropna(subset="run", ignore_index=True),
+        notes=concatenate([result.notes, added_notes]).drop_duplicates(ignore_index=True),
     )
+
+
+def _match_runs(scalar_runs: list[str], runs: list[str]) -> dict[str, str]:
+    """Map the runs in a table of scalars to a result's runs. If each side has only one, their names need not agree."""
+    if len(runs) == 1 and len(scalar_runs) == 1:
+        return {scalar_runs[0]: runs[0]}
+    run_by_key = {}
+    for run in runs:
+        if ": " in run:  # the label "NAME: RUN" also matches the scalars of RUN
+            _, _, name_in_log = run.partition(": ")
+            run_by_key[run_key(name_in_log)] = run
+    for run in runs:  # a whole name wins over a part of a label
+        run_by_key[run_key(run)] = run
+    return {run: run_by_key[run_key(run)] for run in scalar_runs if run_key(run) in run_by_key}
