@@ -18,7 +18,7 @@ METRICS = {
 }
 TABLES = ("steps", "examples", "scalars", "notes")
 
-_BESIDE = {
+_SUMMARY_LABELS = {
     "no_lesson": "retry with no lesson",
     "other_lesson": "retry with another question's lesson",
     "n_leaked": "lessons that leak the answer",
@@ -30,6 +30,7 @@ _BESIDE = {
     "frozen_auc": "frozen probe's AUC",
     "refitted_auc": "refitted probe's AUC",
 }
+"""The further columns of `steps` that the summary gives for the last step, and what it calls them."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -60,10 +61,13 @@ class Retention:
         blocks = []
         for run, steps in self.steps.groupby("run", sort=False):
             notes = [row["note"] for row in self.notes.to_dict("records") if row["run"] == run]
-            own = self.settings.get(str(run), {})
-            asked = [f"Measured on {own['questions']} questions from {own['dataset']}"] if "dataset" in own else []
-            lines = [*asked, *_findings(steps), *(f"Note: {note}" for note in notes)]
-            blocks.append("\n  ".join([f"{run}: {self.metric} retention ({METRICS[self.metric]})", *lines]))
+            settings = self.settings.get(str(run), {})
+            lines = [f"{run}: {self.metric} retention ({METRICS[self.metric]})"]
+            if "dataset" in settings:
+                lines.append(f"Measured on {settings['questions']} questions from {settings['dataset']}")
+            lines += _findings(steps)
+            lines += [f"Note: {note}" for note in notes]
+            blocks.append("\n  ".join(lines))
         return printable("\n\n".join(blocks))
 
     def __repr__(self) -> str:
@@ -87,49 +91,69 @@ def one_run(
     settings: Mapping[str, Any],
     examples: pd.DataFrame | None = None,
 ) -> Retention:
-    def named(table: pd.DataFrame, **more: str) -> pd.DataFrame:
-        return table.assign(run=run, **more)[["run", *table.columns, *more]]
+    """Build the result of a single run, with the run's name in the first column of each table."""
 
+    def with_run_column(table: pd.DataFrame, **last_columns: str) -> pd.DataFrame:
+        return table.assign(run=run, **last_columns)[["run", *table.columns, *last_columns]]
+
+    distinct_notes = list(dict.fromkeys(notes))
     return Retention(
         metric=metric,
-        steps=named(steps.sort_values("step", ignore_index=True), metric=metric),
-        examples=pd.DataFrame() if examples is None else named(examples),
-        notes=named(pd.DataFrame({"note": list(dict.fromkeys(notes))})),
+        steps=with_run_column(steps.sort_values("step", ignore_index=True), metric=metric),
+        examples=pd.DataFrame() if examples is None else with_run_column(examples),
+        notes=with_run_column(pd.DataFrame({"note": distinct_notes})),
+        # Through JSON, so that the settings are the same before saving and after loading.
         settings={run: json.loads(json.dumps(settings))},
     )
 
 
 def combine_runs(parts: Iterable[Retention]) -> Retention:
-    """Runs of one metric as one result."""
+    """Join results of one metric into one result. Their runs must have different names."""
     parts = list(parts)
     if len({part.metric for part in parts}) != 1:
         raise AnchorLensError("One result holds runs of one metric; save each metric to a folder of its own.")
     names = [name for part in parts for name in part.settings]
-    twice = next((name for name in names if names.count(name) > 1), None)
-    if twice:
-        raise AnchorLensError(f"Two runs are both called {twice!r}, so their lines would mix; name them.")
+    repeated_name = next((name for name in names if names.count(name) > 1), None)
+    if repeated_name:
+        raise AnchorLensError(f"Two runs are both called {repeated_name!r}, so their lines would mix; name them.")
     tables = {name: concatenate(getattr(part, name) for part in parts) for name in TABLES}
-    return Retention(metric=parts[0].metric, **tables, settings={k: v for p in parts for k, v in p.settings.items()})
+    settings = {run: run_settings for part in parts for run, run_settings in part.settings.items()}
+    return Retention(metric=parts[0].metric, **tables, settings=settings)
 
 
 def renamed(result: Retention, rename: Callable[[str], str]) -> Retention:
-    tables = {
-        name: table.assign(run=table["run"].map(rename)) for name in TABLES if len(table := getattr(result, name))
-    }
-    return replace(result, **tables, settings={rename(run): own for run, own in result.settings.items()})
+    """Return the result with `rename` applied to each run's name, in the tables and in the settings."""
+    tables = {}
+    for name in TABLES:
+        table = getattr(result, name)
+        if len(table):  # an empty table may have no run column
+            tables[name] = table.assign(run=table["run"].map(rename))
+    settings = {rename(run): run_settings for run, run_settings in result.settings.items()}
+    return replace(result, **tables, settings=settings)
 
 
 def _findings(steps: pd.DataFrame) -> list[str]:
-    known = steps.dropna(subset="value")
-    lines = [f"{len(steps)} steps from {steps['step'].min()} to {steps['step'].max()}, {len(steps) - len(known)} gaps"]
-    for row in known.iloc[[0, -1][: len(known)]].to_dict("records"):
+    """Return one run's summary lines: its range of steps, its first and last value, and the last step's controls."""
+    with_value = steps.dropna(subset="value")
+    n_gaps = len(steps) - len(with_value)
+    lines = [f"{len(steps)} steps from {steps['step'].min()} to {steps['step'].max()}, {n_gaps} gaps"]
+    if with_value.empty:
+        return lines
+
+    first_and_last = [0, -1] if len(with_value) > 1 else [0]
+    for row in with_value.iloc[first_and_last].to_dict("records"):
         counts = "" if pd.isna(row.get("kept")) else f" ({row['kept']:.0f} of {row['candidates']:.0f})"
-        lines.append(f"Step {row['step']}: {_estimate(row, 'value', 'low', 'high')}{counts}")
-    for name, label in _BESIDE.items():
-        if not known.empty and not pd.isna((last := known.iloc[-1].to_dict()).get(name)):
-            lines.append(f"  {label}: {_estimate(last, name, f'{name}_low', f'{name}_high')}")
+        lines.append(f"Step {row['step']}: {_format_estimate(row, 'value', 'low', 'high')}{counts}")
+    last_row = with_value.iloc[-1].to_dict()
+    for column, label in _SUMMARY_LABELS.items():
+        if not pd.isna(last_row.get(column)):
+            lines.append(f"  {label}: {_format_estimate(last_row, column, f'{column}_low', f'{column}_high')}")
     return lines
 
 
-def _estimate(row: Mapping[Any, Any], value: str, low: str, high: str) -> str:
-    return f"{row[value]:.3g}" + ("" if pd.isna(row.get(low)) else f" [{row[low]:.2f}, {row[high]:.2f}]")
+def _format_estimate(row: Mapping[Any, Any], value_column: str, low_column: str, high_column: str) -> str:
+    """Return text such as "0.375 [0.14, 0.69]", or only the value if the row has no interval."""
+    value = f"{row[value_column]:.3g}"
+    if pd.isna(row.get(low_column)):
+        return value
+    return f"{value} [{row[low_column]:.2f}, {row[high_column]:.2f}]"

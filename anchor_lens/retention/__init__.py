@@ -1,6 +1,6 @@
 """Retention during training: from logs, from checkpoints, and live in a trainer.
 
-Reading logs loads no torch, so what needs a model is imported on first use.
+Reading logs must not load torch, so the names that need a model are imported on first use.
 """
 
 from importlib import import_module
@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from anchor_lens.retention.tracker import measure
 
 __all__ = ["Retention", "RetentionCallback", "load", "measure", "read_log", "run", "save"]
-_HOMES = {"RetentionCallback": "callback", "measure": "tracker"}
+_LAZY_MODULES = {"RetentionCallback": "callback", "measure": "tracker"}
+"""The module of each name that is imported on first use."""
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

@@ -1,4 +1,10 @@
-"""Retention measured while a `transformers` Trainer runs."""
+"""Retention measured while a `transformers` Trainer runs.
+
+1. When training begins, make a `Tracker` for each metric. A resumed training loads the steps that it measured before.
+2. Before the first step, every few steps and after the last, measure a copy of the model and restore the random state.
+3. Store that step's measurements, write the tables anew, and log the step's values through the trainer.
+4. When training ends, warn of the results' notes that have not been shown yet.
+"""
 
 import random
 import warnings
@@ -29,7 +35,7 @@ from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
 from anchor_lens.retention.tracker import Tracker
 from anchor_lens.written import is_done, is_published, unpublish
 
-_NO_ROOM = (
+_OUT_OF_MEMORY_ADVICE = (
     f"give the callback {argument('device', 'cpu')}, or measure the checkpoints, of which Lens.load holds one at a time"
 )
 
@@ -93,23 +99,26 @@ class RetentionCallback(TrainerCallback):
             raise AnchorLensError("The callback needs questions for knowledge or replay, and `every` of at least 1.")
         if not getattr(self._tokenizer, "is_fast", False):
             raise AnchorLensError("The trainer has no fast tokenizer; pass one to the callback as tokenizer=...")
-        if trainer.is_fsdp_enabled or _shards_weights(trainer):
+        if trainer.is_fsdp_enabled or _uses_zero_3(trainer):
             raise AnchorLensError("Weights sharded over processes cannot be copied; measure the checkpoints instead.")
         self._trainer = trainer
         self._every = every
-        self._placement = (device, resolve_dtype(dtype))
+        self._device = device
+        self._dtype = resolve_dtype(dtype)
         self._folder = Path(trainer.args.output_dir or ".") / "retention"
         for metric in self._studies:
             refuse_earlier_format(self._folder / metric, "another output_dir, or that folder moved away")
         self._name = name or run_name(self._folder.parent)
         self._trackers: dict[str, Tracker] = {}
         self._warned: set[str] = set()
-        self._last_step: int | None = None
+        self._last_measured_step: int | None = None
 
     @property
     def results(self) -> dict[str, Retention]:
         """What has been measured so far, by metric. Only the main process measures."""
-        return {metric: t.result(self._name) for metric, t in self._trackers.items() if not t.is_empty}
+        return {
+            metric: tracker.result(self._name) for metric, tracker in self._trackers.items() if not tracker.is_empty
+        }
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if not state.is_world_process_zero:
@@ -117,103 +126,136 @@ class RetentionCallback(TrainerCallback):
         self._trackers = {metric: Tracker(metric, study) for metric, study in self._studies.items()}
         for tracker in self._trackers.values():
             self._restore(tracker, state.global_step)
-        self._measure([tracker for tracker in self._trackers.values() if tracker.is_empty], state, control)
+        without_reference = [tracker for tracker in self._trackers.values() if tracker.is_empty]
+        self._measure(without_reference, state, control)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.global_step % self._every == 0 or control.should_training_stop:
             self._measure(list(self._trackers.values()), state, control)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # An early stop comes by here too, and unlike at the very end the best checkpoint is not yet loaded back.
-        if control.should_training_stop and state.global_step != self._last_step:
+        # The trainer also calls this after an early stop. By `on_train_end` it may have loaded the best checkpoint
+        # in place of the last step's weights, so that would be too late to measure.
+        if control.should_training_stop and state.global_step != self._last_measured_step:
             self._measure(list(self._trackers.values()), state, control)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         for result in self.results.values():
             for note in result.notes["note"]:
-                self._warn(note)
+                self._warn_once(note)
 
     def _restore(self, tracker: Tracker, resumed_at: int) -> None:
-        """Take up the steps before a checkpoint. Later ones belong to a training that is being done again."""
-        folders = (path for path in self._work(tracker).glob("*") if path.name.isdecimal() and is_published(path))
-        stored = {int(path.name): path for path in folders}
+        """Load the stored steps up to `resumed_at`, which is 0 for a new training, and delete all others.
+
+        Steps after the checkpoint are about to be trained again, so their measurements no longer apply.
+        """
+        stored = {}
+        for path in self._work_folder(tracker).glob("*"):
+            if path.name.isdecimal() and is_published(path):
+                stored[int(path.name)] = path
+
+        starts_over = resumed_at == 0
         for step, path in sorted(stored.items()):
-            if not resumed_at or step > resumed_at:
+            if starts_over or step > resumed_at:
                 unpublish(path)
             elif is_done(path):
                 tracker.add(step, Snapshot.load(path))
-            elif tracker.is_empty:  # without the reference, the later steps have no meaning
-                resumed_at = 0
+            elif tracker.is_empty:  # the reference is damaged, and without it the later steps have no meaning
+                starts_over = True
                 unpublish(path)
             else:
                 tracker.add_gap(step, "its stored measurements are damaged.")
         if tracker.is_empty and self._trainer.state.global_step:
-            self._warn(f"No earlier {tracker.metric} measurements were found, so they start again at this step.")
+            self._warn_once(f"No earlier {tracker.metric} measurements were found, so they start again at this step.")
 
     def _measure(self, trackers: list[Tracker], state: Any, control: Any) -> None:
+        """Measure the present step for each tracker, save the results and log them."""
         if not trackers:
             return
-        step = self._last_step = state.global_step
+        step = state.global_step
+        self._last_measured_step = step
         logs: dict[str, float] = {}
-        for tracker, snapshot in zip(trackers, self._snapshots(trackers, step), strict=True):
-            if isinstance(snapshot, str):
-                tracker.add_gap(step, snapshot)
-                self._warn(f"Step {step} is a gap: {snapshot}")
+        for tracker, outcome in zip(trackers, self._snapshots_or_reasons(trackers, step), strict=True):
+            if isinstance(outcome, str):
+                tracker.add_gap(step, outcome)
+                self._warn_once(f"Step {step} is a gap: {outcome}")
             else:
-                tracker.add(step, snapshot)
-                snapshot.save(self._work(tracker) / str(step))
+                tracker.add(step, outcome)
+                outcome.save(self._work_folder(tracker) / str(step))
             result = tracker.result(self._name)
             save_tables(result, self._folder / tracker.metric)
-            row = result.steps.set_index("step").drop(columns=["run", "metric"]).loc[step]
-            logs |= {logged_name(tracker.metric, str(k)): float(v) for k, v in row.items() if not pd.isna(v)}
-            for note in result.notes["note"] if len(result.steps) == 1 else ():
-                self._warn(note)
+            logs |= _values_to_log(result, step)
+            if (
+                len(result.steps) == 1
+            ):  # show the first step's notes at once, while the user can still stop the training
+                for note in result.notes["note"]:
+                    self._warn_once(note)
         # Logging clears the flag that asks for this step's loss, and a subclass's `log` would flush its own averages.
         should_log = control.should_log
         Trainer.log(self._trainer, logs)
         control.should_log = should_log
 
-    def _snapshots(self, trackers: list[Tracker], step: int) -> Sequence[Snapshot | str]:
-        """A failure at the start is raised. A later one must not cost the training, so it gives its reason."""
+    def _snapshots_or_reasons(self, trackers: list[Tracker], step: int) -> Sequence[Snapshot | str]:
+        """Return each tracker's measurements, or the reason why measuring failed.
+
+        A failure at the reference step is raised. A later failure must not stop the training.
+        """
         try:
             with _same_random_state(), warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
                 return self._measure_copy(trackers, step)
         except Exception as error:
             if any(tracker.is_empty for tracker in trackers):
                 raise
-            return [str(error) or type(error).__name__] * len(trackers)
+            reason = str(error) or type(error).__name__
+            return [reason] * len(trackers)
         finally:
             release_memory()
 
     def _measure_copy(self, trackers: list[Tracker], step: int) -> list[Snapshot]:
         model = self._trainer.accelerator.unwrap_model(self._trainer.model, keep_torch_compile=False)
         # A resumed training goes on in the reference's precision, or a change in rounding would pass for forgetting.
-        device, dtype = self._placement
-        dtype = resolve_dtype(next((tracker.dtype for tracker in trackers if tracker.dtype), dtype))
-        lens = Lens(bridge_on_copy(model, self._tokenizer, device, dtype, _NO_ROOM), tokenizer=self._tokenizer)
+        reference_dtype = next((tracker.dtype for tracker in trackers if tracker.dtype), None)
+        dtype = resolve_dtype(reference_dtype or self._dtype)
+        bridge = bridge_on_copy(model, self._tokenizer, self._device, dtype, _OUT_OF_MEMORY_ADVICE)
+        lens = Lens(bridge, tokenizer=self._tokenizer)
         return [tracker.measure(lens, step) for tracker in trackers]
 
-    def _work(self, tracker: Tracker) -> Path:
+    def _work_folder(self, tracker: Tracker) -> Path:
+        """Return the folder of a tracker's stored steps. Other questions or settings get another folder."""
         return self._folder / tracker.metric / "work" / content_hash(tracker.study.record(tracker.metric))
 
-    def _warn(self, note: str) -> None:
+    def _warn_once(self, note: str) -> None:
         if note not in self._warned:
             self._warned.add(note)
             warnings.warn(note, AnchorLensWarning, stacklevel=2)
 
 
-def _shards_weights(trainer: Trainer) -> bool:
-    return bool(getattr(getattr(trainer.accelerator.state, "deepspeed_plugin", None), "zero_stage", 0) == 3)
+def _values_to_log(result: Retention, step: int) -> dict[str, float]:
+    """Return a step's numbers under their logged names, without those that are NaN."""
+    row = result.steps.set_index("step").drop(columns=["run", "metric"]).loc[step].to_dict()
+    return {
+        logged_name(result.metric, str(column)): float(value) for column, value in row.items() if not pd.isna(value)
+    }
+
+
+def _uses_zero_3(trainer: Trainer) -> bool:
+    """Return whether the trainer uses stage 3 of DeepSpeed's ZeRO, which shards the weights over processes."""
+    plugin = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
+    return bool(getattr(plugin, "zero_stage", 0) == 3)
 
 
 @contextmanager
 def _same_random_state() -> Iterator[None]:
-    """Our own sampling draws on no global state, but a user's grader or a library might."""
-    python = random.getstate()
-    numpy = np.random.get_state()
+    """Restore the global random state of Python, NumPy and torch on exit.
+
+    Our own sampling uses none of them, but a user's grader or a library might, and that would change the training.
+    """
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        with torch.random.fork_rng(devices=gpus):
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,4 +1,10 @@
-"""A run's checkpoints: which there are, at what steps, and how each is loaded."""
+"""A run's checkpoints: which there are, at what steps, and how each is loaded.
+
+1. Turn what the user gave into a list of candidates, each with its step. A trainer's output folder gives one candidate
+   for each folder in it that is named by a step.
+2. Refuse a candidate without a step, unless it is the only model, and refuse two candidates at one step.
+3. Find each candidate's weights and tokenizer. One that cannot be loaded becomes a gap, with the reason.
+"""
 
 import json
 import os
@@ -6,45 +12,66 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.model.source import ADAPTER_CONFIG, MissingRevision, ModelSource, find_model, has_tokenizer
 from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, step_in
 
 Name = str | os.PathLike[str]
+"""A model's folder, or its name on the hub."""
 
 # Where verl puts a step's model: under actor/ unless it fine-tunes, and then by backend. With LoRA only the adapter
 # holds what was learned, so that comes first.
-_MODEL_PLACES = [Path(a, b) for a in ("actor", "") for b in ("lora_adapter", "huggingface", "model/huggingface", "")]
+_MODEL_PLACES = [
+    Path(outer, inner) for outer in ("actor", "") for inner in ("lora_adapter", "huggingface", "model/huggingface", "")
+]
 _TOKENIZER_PLACES = (".", "..", "../huggingface", "../hf_config_and_tokenizer")
-_SHARDS = {"fsdp": ("model_world_size_*_rank_*.pt",), "megatron": ("dist_ckpt/*", "model/dist_ckpt/*", "model/mp_*")}
+"""Where to look for a tokenizer, relative to the folder with the weights."""
+_SHARD_PATTERNS = {
+    "fsdp": ("model_world_size_*_rank_*.pt",),
+    "megatron": ("dist_ckpt/*", "model/dist_ckpt/*", "model/mp_*"),
+}
+"""The files of verl's unmerged shards, by backend."""
+
+
+class _Candidate(NamedTuple):
+    """A checkpoint that was named, and has not been opened yet."""
+
+    step: int | None
+    name: str
+    revision: str | None = None
 
 
 def is_model_folder(path: Path) -> bool:
+    """Return whether the folder itself has weights and a configuration, of a model or of an adapter."""
     has_weights = any(next(path.glob(pattern), None) for pattern in ("*.safetensors", "*model*.bin"))
     return has_weights and any((path / name).is_file() for name in ("config.json", ADAPTER_CONFIG))
 
 
 def holds_checkpoint(folder: Path) -> bool:
-    """Whether one step's weights are here, loadable or not."""
-    return bool(_model_in(folder) or _unmerged(folder))
+    """Return whether the folder holds one step's weights, even if only as shards that cannot be loaded."""
+    return bool(_model_in(folder) or _advice_on_shards(folder))
 
 
 def saved_steps(folder: Path) -> list[Path]:
-    """The folders in a trainer's output that are named by step, even if they are incomplete."""
-    named = [child for child in sorted(folder.glob("[!.]*")) if child.is_dir() and step_in(child.name) is not None]
-    return named if any(map(holds_checkpoint, named)) else []
+    """Return the subfolders that are named by step, including incomplete ones, if any of them holds a checkpoint."""
+    step_folders = [
+        child for child in sorted(folder.glob("[!.]*")) if child.is_dir() and step_in(child.name) is not None
+    ]
+    return step_folders if any(map(holds_checkpoint, step_folders)) else []
 
 
 def _model_in(folder: Path) -> Path | None:
+    """Return the folder with a step's loadable model: the step's folder itself, or one of verl's places in it."""
     places = [folder, *(folder / place for place in _MODEL_PLACES)]
     return next((place for place in places if is_model_folder(place)), None)
 
 
-def _unmerged(folder: Path) -> str | None:
-    """What to do about verl's shards, if this step has any."""
+def _advice_on_shards(folder: Path) -> str | None:
+    """Return a message on how to merge verl's shards, or None if this step has none."""
     for place in (folder / "actor", folder):
-        for backend, patterns in _SHARDS.items():
+        for backend, patterns in _SHARD_PATTERNS.items():
             if any(any(place.glob(pattern)) for pattern in patterns):
                 return (
                     f"{folder} holds verl's unmerged shards; merge them with `python -m verl.model_merger merge "
@@ -54,45 +81,63 @@ def _unmerged(folder: Path) -> str | None:
 
 
 def unnumbered(folder: Path) -> list[str]:
-    """Models in a trainer's output that have no step in their name, and so no place on the chart."""
-    places = [folder, *sorted(folder.glob("[!.]*"))] if saved_steps(folder) else []
+    """Return the names of the models in a trainer's output that have no step in their name, such as `final`."""
+    if not saved_steps(folder):
+        return []
+    places = [folder, *sorted(folder.glob("[!.]*"))]
     return [place.name for place in places if is_model_folder(place) and step_in(place.name) is None]
 
 
 def find_checkpoints(
     source: Name | Iterable[Name] | Mapping[int, Name], revisions: Sequence[str], base: Name | None
 ) -> dict[int, ModelSource | str]:
-    """By step, each checkpoint, or else the reason why that step is a gap."""
-    start = None if base is None else find_model(base)
-    named: list[tuple[int | None, str, str | None]]
+    """Return each step's checkpoint, or else the reason why that step is a gap, in the order of the steps.
+
+    The base model is step 0. So is a single model that has no step in its name.
+    """
+    base_model = None if base is None else find_model(base)
+    candidates = _candidates(source, revisions)
+
+    by_step: dict[int, ModelSource | str] = {0: base_model} if base_model else {}
+    for step, name, revision in candidates:
+        if step is None:
+            if len(candidates) > 1 or base_model:
+                raise AnchorLensError(f"{revision or name} has no step in its name, as checkpoint-10 or step512 have.")
+            step = 0
+        if step in by_step:
+            raise AnchorLensError(f"{revision or name} is a second checkpoint at step {step}; pass one run at a time.")
+        by_step[step] = _checkpoint_or_reason(name, revision, base_model)
+
+    if not any(isinstance(checkpoint, ModelSource) for checkpoint in by_step.values()):
+        first_reason = next(iter(by_step.values()), "There are no checkpoints to measure.")
+        raise AnchorLensError(str(first_reason))
+    return {step: by_step[step] for step in sorted(by_step)}
+
+
+def _candidates(source: Name | Iterable[Name] | Mapping[int, Name], revisions: Sequence[str]) -> list[_Candidate]:
     if revisions:
         if not isinstance(source, str):
             raise AnchorLensError("Revisions belong to one model on the hub, given by its name.")
-        if len({stage for revision in revisions for stage in re.findall(r"stage\d+", revision)}) > 1:
+        stages = {stage for revision in revisions for stage in re.findall(r"stage\d+", revision)}
+        if len(stages) > 1:
             raise AnchorLensError("These revisions are from several stages, which count their steps apart; pass one's.")
-        named = [(step_in(revision), source, revision) for revision in revisions]
-    elif isinstance(source, Mapping):
-        named = [(int(step), _as_given(name), None) for step, name in source.items()]
-    else:
-        names = [source] if isinstance(source, str | os.PathLike) else list(source)
-        distinct = {Path(name).expanduser().resolve(): _as_given(name) for name in names}.values()
-        places = [place for name in distinct for place in list(map(str, saved_steps(Path(name)))) or [name]]
-        named = [(_step_of(Path(place)), place, None) for place in places]
+        return [_Candidate(step_in(revision), source, revision) for revision in revisions]
+    if isinstance(source, Mapping):
+        return [_Candidate(int(step), _folder_or_hub_name(name)) for step, name in source.items()]
 
-    found: dict[int, ModelSource | str] = {0: start} if start else {}
-    for step, name, revision in named:
-        if step is None and (len(named) > 1 or start):
-            raise AnchorLensError(f"{revision or name} has no step in its name, as checkpoint-10 or step512 have.")
-        if (step or 0) in found:
-            raise AnchorLensError(f"{revision or name} is a second checkpoint at step {step}; pass one run at a time.")
-        found[step or 0] = _checkpoint(name, revision, start)
-    if not any(isinstance(checkpoint, ModelSource) for checkpoint in found.values()):
-        raise AnchorLensError(str(next(iter(found.values()), "There are no checkpoints to measure.")))
-    return dict(sorted(found.items(), key=lambda entry: entry[0]))
+    names = [source] if isinstance(source, str | os.PathLike) else list(source)
+    # A folder counts once, in however many spellings it is given.
+    name_by_path = {Path(name).expanduser().resolve(): _folder_or_hub_name(name) for name in names}
+    candidates = []
+    for name in name_by_path.values():
+        step_folders = [str(folder) for folder in saved_steps(Path(name))]
+        for place in step_folders or [name]:
+            candidates.append(_Candidate(_step_of(Path(place)), place))
+    return candidates
 
 
-def _as_given(name: Name) -> str:
-    """A folder's path, or a hub name as it was typed. As a path, Windows would turn its slash round."""
+def _folder_or_hub_name(name: Name) -> str:
+    """Return a folder's path, or a hub name as it was typed. As a path, a hub name would get a backslash on Windows."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         return str(folder)
@@ -100,31 +145,45 @@ def _as_given(name: Name) -> str:
 
 
 def _step_of(folder: Path) -> int | None:
-    inner = {part for place in _MODEL_PLACES for part in place.parts}
-    if folder.name in inner and (outer := next((part for part in folder.parts[::-1] if part not in inner), None)):
-        return step_in(outer)
+    """Return a checkpoint's step, from its folder's name or else from its trainer's state.
+
+    For one of verl's inner folders, such as `global_step_10/actor/huggingface`, the outer folder's name counts.
+    """
+    inner_names = {part for place in _MODEL_PLACES for part in place.parts}
+    outer_parts = [part for part in folder.parts if part not in inner_names]
+    if folder.name in inner_names and outer_parts:
+        return step_in(outer_parts[-1])
+
+    step_in_name = step_in(folder.name)
+    if step_in_name:
+        return step_in_name
     try:
-        return step_in(folder.name) or int(json.loads((folder / TRAINER_STATE).read_bytes())["global_step"])
+        state = json.loads((folder / TRAINER_STATE).read_bytes())
+        return int(state["global_step"])
     except (OSError, ValueError, KeyError, TypeError):
-        return step_in(folder.name)
+        return step_in_name
 
 
-def _checkpoint(name: str, revision: str | None, base: ModelSource | None) -> ModelSource | str:
-    given = Path(name)
-    if not given.is_dir():
+def _checkpoint_or_reason(name: str, revision: str | None, base: ModelSource | None) -> ModelSource | str:
+    """Return where to load a checkpoint and its tokenizer from, or the reason why it cannot be loaded."""
+    path = Path(name)
+    if not path.is_dir():
         try:
             return find_model(name, revision)
         except MissingRevision as error:
             return str(error)
-    folder = _model_in(given)
+
+    folder = _model_in(path)
     if folder is None:
-        return _unmerged(given) or f"{given.name} holds no configuration and weights that transformers can load."
+        return _advice_on_shards(path) or f"{path.name} holds no configuration and weights that transformers can load."
     try:
         model = find_model(folder, base=base)
     except AnchorLensError as error:
         return str(error)
+
+    # Trainers often save no tokenizer with a checkpoint. Then one from a folder nearby serves, or the base model's.
     nearby = (ModelSource(str(folder / place), None) for place in _TOKENIZER_PLACES if has_tokenizer(folder / place))
-    words = next(nearby, model.base or base)
-    if words is None:
+    tokenizer_source = next(nearby, model.base or base)
+    if tokenizer_source is None:
         raise AnchorLensError(f"{folder} has no tokenizer; name the model before training with {argument('base')}.")
-    return replace(model, tokenizer=None if has_tokenizer(folder) else words)
+    return replace(model, tokenizer=None if has_tokenizer(folder) else tokenizer_source)

@@ -16,20 +16,24 @@ from anchor_lens.model.source import ModelSource
 from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, step_in
 from anchor_lens.written import is_done, publishing
 
-_STEPS = "steps.json"
+_RECORD_FILE = "steps.json"
 _LOSSES_COMPARED = 20
 
 
 @dataclass(frozen=True)
 class SeenCheckpoint:
+    """What is recorded of a checkpoint, to find its measurements after it has been deleted."""
+
     path: str
     fingerprint: str
     losses: list[list[float]]
-    """The first steps and losses in its trainer's log, if it has one."""
+    """The first pairs of step and loss in the trainer's log, or an empty list if there is no log."""
 
     @classmethod
     def of(cls, model: ModelSource) -> "SeenCheckpoint":
-        return cls(model.place, model.fingerprint(), [] if model.commit else _first_losses(Path(model.place)))
+        fingerprint = model.fingerprint()
+        losses = [] if model.commit else _first_losses(Path(model.place))  # a model on the hub has no folder to look in
+        return cls(model.place, fingerprint, losses)
 
     @property
     def is_deleted(self) -> bool:
@@ -38,37 +42,56 @@ class SeenCheckpoint:
 
 def remember(cache: Path, present: Mapping[int, SeenCheckpoint]) -> dict[int, SeenCheckpoint]:
     """Record a training's checkpoints, and return those that were recorded earlier and have been deleted since."""
-    training = _training_folder(present[max(present)])  # the base may be a checkpoint of another training
-    if training is None:
+    # The last step names the training, because the first may be a base model from another training.
+    training_folder = _training_folder(present[max(present)])
+    if training_folder is None:
         return {}
-    in_training = {step: seen for step, seen in present.items() if _training_folder(seen) == training}
-    folder = cache / f"training-{content_hash(str(training))}"
-    earlier = {}
-    if is_done(folder):
-        earlier = {
-            int(step): SeenCheckpoint(**seen) for step, seen in json.loads((folder / _STEPS).read_bytes()).items()
-        }
+    in_training = {step: seen for step, seen in present.items() if _training_folder(seen) == training_folder}
+    record_folder = cache / f"training-{content_hash(str(training_folder))}"
+
+    earlier = _read_record(record_folder)
     if not _is_same_training(earlier, in_training):
         earlier = {}
-    with publishing(folder) as draft:
-        (draft / _STEPS).write_text(json.dumps({step: asdict(seen) for step, seen in (earlier | in_training).items()}))
+    _write_record(record_folder, earlier | in_training)
     return {step: seen for step, seen in earlier.items() if step not in present and seen.is_deleted}
 
 
+def _read_record(folder: Path) -> dict[int, SeenCheckpoint]:
+    if not is_done(folder):
+        return {}
+    record = json.loads((folder / _RECORD_FILE).read_bytes())
+    return {int(step): SeenCheckpoint(**fields) for step, fields in record.items()}
+
+
+def _write_record(folder: Path, checkpoints: Mapping[int, SeenCheckpoint]) -> None:
+    record = {step: asdict(seen) for step, seen in checkpoints.items()}
+    with publishing(folder) as draft:
+        (draft / _RECORD_FILE).write_text(json.dumps(record))
+
+
 def _training_folder(seen: SeenCheckpoint) -> Path | None:
-    """The folder that holds the checkpoint's step, which verl keeps up to three levels above the weights."""
+    """Return the trainer's output folder, which is the parent of the folder that is named by the checkpoint's step.
+
+    verl keeps the weights up to three levels below the step's folder.
+    """
     path = Path(seen.path)
     if not path.is_absolute():  # a commit on the hub
         return None
-    return next((place.parent for place in [path, *path.parents[:3]] if step_in(place.name) is not None), None)
+    for folder in [path, *path.parents[:3]]:
+        if step_in(folder.name) is not None:
+            return folder.parent
+    return None
 
 
 def _is_same_training(earlier: Mapping[int, SeenCheckpoint], present: Mapping[int, SeenCheckpoint]) -> bool:
-    if any(earlier[step].fingerprint != present[step].fingerprint for step in earlier.keys() & present.keys()):
+    """Return whether the steps in common have the same weights, and the two logs begin with the same losses."""
+    common_steps = earlier.keys() & present.keys()
+    if any(earlier[step].fingerprint != present[step].fingerprint for step in common_steps):
         return False
-    then = max((seen.losses for seen in earlier.values()), key=len, default=[])
-    now = max((seen.losses for seen in present.values()), key=len)
-    return then[: len(now)] == now[: len(then)]
+    earlier_losses = max((seen.losses for seen in earlier.values()), key=len, default=[])
+    present_losses = max((seen.losses for seen in present.values()), key=len)
+    n_compared = min(len(earlier_losses), len(present_losses))
+    return earlier_losses[:n_compared] == present_losses[:n_compared]
 
 
 def _first_losses(checkpoint: Path) -> list[list[float]]:
@@ -77,4 +100,6 @@ def _first_losses(checkpoint: Path) -> list[list[float]]:
         losses = [[float(entry["step"]), float(entry["loss"])] for entry in log if "loss" in entry]
     except (OSError, ValueError, KeyError, TypeError):
         return []
-    return [[step, loss] for step, loss in losses if not math.isnan(loss)][:_LOSSES_COMPARED]  # NaN would equal nothing
+    # NaN is not equal to itself, and would make a training differ from its own record.
+    comparable = [[step, loss] for step, loss in losses if not math.isnan(loss)]
+    return comparable[:_LOSSES_COMPARED]

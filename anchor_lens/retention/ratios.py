@@ -1,4 +1,4 @@
-"""The three ratios from counts and verdicts, whether those were logged or measured."""
+"""The rows of the `steps` table for all three metrics, from counts and verdicts that were logged or measured."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,21 +22,32 @@ Verdicts = Mapping[int, Int[ndarray, " question"]]
 
 
 def ratio_row(step: int, kept: int, candidates: int) -> StepRow:
+    """Return the columns that every metric has: `kept / candidates` as the value, with its interval and counts."""
     value, low, high = share("value", kept, candidates).values()
     return {"step": step, "value": value, "low": low, "high": high, "kept": kept, "candidates": candidates}
 
 
 def too_few_graded(ungradable: int, replies: int) -> bool:
-    """Above a fifth, the replies that can be graded are a choice few, and would make a collapsed model look good."""
+    """Return whether over a fifth of the replies cannot be graded.
+
+    The remaining replies are then no fair sample, and would make a collapsed model look good.
+    """
     return 5 * ungradable > replies
 
 
 def replay_row(step: int, counts: Mapping[str, tuple[int, int]]) -> StepRow:
-    """`counts` has hits and tries for `kept`, and perhaps for the controls, `leaked` and `kept_unleaked`."""
+    """Return a step's row for `replay`.
+
+    `counts` has a pair of hits and tries for `kept`, and perhaps for the controls, `kept_unleaked` and `leaked`.
+    """
     row = ratio_row(step, *counts["kept"])
     for name in (*REPLAY_CONTROLS, "kept_unleaked"):
-        row |= share(name, *counts[name]) if name in counts else {}
-    return row | ({"n_leaked": counts["leaked"][0]} if "leaked" in counts else {})
+        if name in counts:
+            row |= share(name, *counts[name])
+    if "leaked" in counts:
+        n_leaked, _ = counts["leaked"]
+        row["n_leaked"] = n_leaked
+    return row
 
 
 def check_reference(metric: str, reference: int | None) -> None:
@@ -45,6 +56,7 @@ def check_reference(metric: str, reference: int | None) -> None:
 
 
 def choose_reference(steps: Sequence[int], reference: int | None) -> int:
+    """Return the reference step that was asked for, or by default the first step."""
     if reference is not None and reference not in steps:
         raise AnchorLensError(f"There is no step {reference} to refer to; they run from {min(steps)} to {max(steps)}.")
     return min(steps) if reference is None else reference
@@ -53,35 +65,46 @@ def choose_reference(steps: Sequence[int], reference: int | None) -> int:
 def knowledge_tables(
     verdicts: Verdicts, ids: Sequence[str], reference: int
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """A row per step, a row per question, and notes. A question counts at a step only if it was graded there."""
-    start = verdicts[reference]
-    latest = np.full(len(ids), UNASKED)
+    """Return the tables of `knowledge`: one with a row per step, one with a row per question, and notes.
+
+    A question counts at a step only if it was graded there. It is forgotten at a step if it is wrong there and was
+    right when it was last graded.
+    """
+    at_reference = verdicts[reference]
+    last_graded = np.full(len(ids), UNASKED)
+    times_forgotten = np.zeros(len(ids), dtype=int)
     rows = []
-    forgetting = np.zeros(len(ids), dtype=int)
-    for step, now in sorted(verdicts.items(), key=lambda entry: entry[0]):
-        asked = np.isin(now, (RIGHT, WRONG))
-        right = now == RIGHT
-        known = asked & (start == RIGHT)
-        unknown = asked & (start == WRONG)
-        forgotten = (latest == RIGHT) & (now == WRONG)
-        forgetting += forgotten
-        latest = np.where(asked, now, latest)
+    for step in sorted(verdicts):
+        at_step = verdicts[step]
+        graded = np.isin(at_step, (RIGHT, WRONG))
+        right = at_step == RIGHT
+        was_right = graded & (at_reference == RIGHT)
+        was_wrong = graded & (at_reference == WRONG)
+        missing = (at_step == UNASKED) & (at_reference != UNASKED)
+        forgotten = (last_graded == RIGHT) & (at_step == WRONG)
+        times_forgotten += forgotten
+        last_graded = np.where(graded, at_step, last_graded)
         rows.append(
-            ratio_row(step, int(right[known].sum()), int(known.sum()))
-            | share("learned", int(right[unknown].sum()), int(unknown.sum()))
-            | share("accuracy", int(right.sum()), int(asked.sum()))
-            | {"n_forgotten": int(forgotten.sum()), "n_missing": int(((now == UNASKED) & (start != UNASKED)).sum())}
+            ratio_row(step, int(right[was_right].sum()), int(was_right.sum()))
+            | share("learned", int(right[was_wrong].sum()), int(was_wrong.sum()))
+            | share("accuracy", int(right.sum()), int(graded.sum()))
+            | {"n_forgotten": int(forgotten.sum()), "n_missing": int(missing.sum())}
         )
     steps = pd.DataFrame(rows)
-    at_reference = pd.Series(start == RIGHT, dtype="boolean").mask(~np.isin(start, (RIGHT, WRONG)))
-    questions = pd.DataFrame({"id": list(ids), "correct_at_reference": at_reference, "forgetting_events": forgetting})
+
+    graded_at_reference = np.isin(at_reference, (RIGHT, WRONG))
+    correct_at_reference = pd.Series(at_reference == RIGHT, dtype="boolean").mask(~graded_at_reference)
+    questions = pd.DataFrame(
+        {"id": list(ids), "correct_at_reference": correct_at_reference, "forgetting_events": times_forgotten}
+    )
+
     notes = []
-    if not (start == RIGHT).any():
+    if not (at_reference == RIGHT).any():
         notes.append(f"Nothing is right at the reference step {reference}, so retention is undefined.")
-    unasked = (start == UNASKED).sum()
-    if unasked:
-        notes.append(f"{unasked} questions have no answer at the reference step, and count only towards accuracy.")
-    lacking = (steps["n_missing"] > 0).sum()
-    if lacking:
-        notes.append(f"{lacking} steps lack some of the reference's questions, which are left out there.")
+    n_unasked = (at_reference == UNASKED).sum()
+    if n_unasked:
+        notes.append(f"{n_unasked} questions have no answer at the reference step, and count only towards accuracy.")
+    n_incomplete_steps = (steps["n_missing"] > 0).sum()
+    if n_incomplete_steps:
+        notes.append(f"{n_incomplete_steps} steps lack some of the reference's questions, which are left out there.")
     return steps, questions, notes

@@ -51,17 +51,23 @@ def load(folder: str | os.PathLike[str]) -> Retention:
     Returns:
         The result as it was saved.
     """
-    path, tables = (Path(folder).expanduser() / name for name in (MANIFEST, TABLES_FOLDER))
-    about = read_versioned(path, FORMAT_VERSION, "retention")
-    if about.get("metric") not in METRICS or not isinstance(about.get("runs"), dict):
-        raise not_ours(path)
-    require_tables(tables)
-    return Retention(metric=about["metric"], settings=about["runs"], **read_tables(TABLES, tables))
+    folder = Path(folder).expanduser()
+    manifest = _read_manifest(folder)
+    if manifest.get("metric") not in METRICS or not isinstance(manifest.get("runs"), dict):
+        raise not_ours(folder / MANIFEST)
+    require_tables(folder / TABLES_FOLDER)
+    tables = read_tables(TABLES, folder / TABLES_FOLDER)
+    return Retention(metric=manifest["metric"], settings=manifest["runs"], **tables)
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / MANIFEST, FORMAT_VERSION, "retention")
 
 
 def is_earlier_format(folder: Path) -> bool:
-    path = folder / MANIFEST
-    return path.is_file() and bool(read_versioned(path, FORMAT_VERSION, "retention")["format_version"] < FORMAT_VERSION)
+    if not (folder / MANIFEST).is_file():
+        return False
+    return bool(_read_manifest(folder)["format_version"] < FORMAT_VERSION)
 
 
 def refuse_earlier_format(folder: Path, remedy: str = "another folder") -> None:
@@ -73,60 +79,68 @@ def refuse_earlier_format(folder: Path, remedy: str = "another folder") -> None:
 
 
 def stored_smoothing(folder: Path) -> float:
-    return float(read_versioned(folder / MANIFEST, FORMAT_VERSION, "retention").get("smoothing", SMOOTHING))
+    return float(_read_manifest(folder).get("smoothing", SMOOTHING))
 
 
 def save_all(result: Retention, folder: Path, smoothing: float) -> None:
+    """Write the tables, the manifest, the figure and the report. The caller holds the folder's lock."""
     save_tables(result, folder, smoothing)
-    drawn = redraw(result, folder / FIGURES_FOLDER, smoothing)
-    write_page(folder, drawn, retention=[result])
+    figures = redraw(result, folder / FIGURES_FOLDER, smoothing)
+    write_page(folder, figures, retention=[result])
 
 
 def save_tables(result: Retention, folder: Path, smoothing: float = SMOOTHING) -> None:
+    """Write only the tables and the manifest, which is all that `load` needs."""
     with publishing(folder / TABLES_FOLDER) as draft:
         write_tables({name: getattr(result, name) for name in TABLES}, draft)
         write_manifest(folder, result.metric, dict(result.settings), smoothing)
 
 
 def write_manifest(folder: Path, metric: str, runs: dict[str, object], smoothing: float = SMOOTHING) -> None:
-    about = {
+    manifest = {
         "format_version": FORMAT_VERSION,
         "anchor_lens": version("anchor-lens"),
         "metric": metric,
         "smoothing": smoothing,
         "runs": runs,
     }
-    replace_file(folder / MANIFEST, json.dumps(about, indent=2).encode())
+    replace_file(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
 
 
 def with_notes_on_rules(trainings: Sequence[Retention], folders: Sequence[Path] = ()) -> list[Retention]:
-    """Each result, with a note for any training that was measured under other rules than the first.
+    """Return the results, with a note added for each run that was measured under other rules than the first run.
 
-    `folders` are where they were loaded from, which tells the release of one that does not record its rules.
+    `folders` are where the results were loaded from, if they were. For a result that does not record its rules, the
+    folder's manifest names the release, and so the rules.
     """
-    first: tuple[str, Rules] | None = None
-    noted = []
+    first_name = ""
+    first_rules: Rules | None = None
+    results = []
     for training, folder in zip_longest(trainings, folders):
         notes = []
         for name, settings in training.settings.items():
             rules = _rules_of(folder, settings)
             if rules is None:
                 continue
-            first = first or (name, rules)
-            if rules != first[1]:
-                other_rules = differing(as_methods(first[1]), as_methods(rules))
-                notes.append({"run": name, "note": f"This training differs from {first[0]} in its {other_rules}."})
+            if first_rules is None:
+                first_name = name
+                first_rules = rules
+            if rules != first_rules:
+                differences = differing(as_methods(first_rules), as_methods(rules))
+                notes.append({"run": name, "note": f"This training differs from {first_name} in its {differences}."})
         if notes:
-            training = replace(training, notes=concatenate([training.notes, pd.DataFrame(notes)]).drop_duplicates())
-        noted.append(training)
-    return noted
+            all_notes = concatenate([training.notes, pd.DataFrame(notes)]).drop_duplicates()
+            training = replace(training, notes=all_notes)
+        results.append(training)
+    return results
 
 
 def _rules_of(folder: Path | None, settings: Mapping[str, Any]) -> Rules | None:
-    """The rules that one of a folder's trainings was measured under, or None if it was read from a log."""
+    """Return the rules that a run with these settings was measured under, or None if it was read from a log."""
     if "rules" in settings:
         return dict(settings["rules"])
-    if "prompt" not in settings:
+    if "prompt" not in settings:  # only a measured run has a prompt
         return None
-    about = read_versioned(folder / MANIFEST, FORMAT_VERSION, "retention") if folder else {}
-    return RULES_OF_RELEASE.get(about.get("anchor_lens", ""), RULES_OF_RELEASE["0.2.0"])
+    release = _read_manifest(folder).get("anchor_lens", "") if folder else ""
+    # 0.2.0 was the last release that did not record its rules.
+    return RULES_OF_RELEASE.get(release, RULES_OF_RELEASE["0.2.0"])

@@ -1,4 +1,4 @@
-"""What is measured at each step, and the form in which it is kept."""
+"""The settings with which every step of a run is measured (`Study`), and one step's measurements (`Snapshot`)."""
 
 import json
 from collections.abc import Iterable
@@ -44,27 +44,33 @@ class Study:
     def __post_init__(self) -> None:
         if not self.questions:
             raise AnchorLensError("There are no questions to measure retention on.")
-        bare = sum(not question.gold for question in self.questions)
-        if bare:
-            raise AnchorLensError(f"{bare} of the questions have no gold answer, so what is retained cannot be graded.")
+        n_without_gold = sum(not question.gold for question in self.questions)
+        if n_without_gold:
+            raise AnchorLensError(
+                f"{n_without_gold} of the questions have no gold answer, so what is retained cannot be graded."
+            )
         if len({question.id for question in self.questions}) < len(self.questions):
             raise AnchorLensError("Two questions share an id, so they could not be followed over the steps.")
         if self.samples < 2 or not 0 < self.temperature < float("inf"):
             raise AnchorLensError("Replay needs at least 2 samples, at a temperature above 0.")
-        _ = self._grader_identity, self.has_reusable_grades
+        # Both properties are cached now, because a grader may change its own state once it starts to grade.
+        _ = self._grader_identity
+        _ = self.has_reusable_grades
 
     @cached_property
     def _grader_identity(self) -> str:
-        """Taken once, so that whatever a grader remembers while it works does not change it."""
+        """The grader's name and a hash: of the name for a built-in grader, and of the code for the user's own."""
         name = describe_value(self.grader)
-        return f"{name}@{content_hash([name]) if self.grader in GRADERS.values() else fingerprint(self.grader)}"
+        digest = content_hash([name]) if self.grader in GRADERS.values() else fingerprint(self.grader)
+        return f"{name}@{digest}"
 
     @cached_property
     def has_reusable_grades(self) -> bool:
+        """Whether stored steps may be reused. They may not if the grader can change while its hash stays the same."""
         return not may_change_unseen(self.grader)
 
     def notes(self) -> list[str]:
-        """What a reader of the result should know about the questions."""
+        """Return the notes on the questions that a reader of the result should see."""
         return [
             *self.questions._all_notes(),
             *language_notes(self.questions),
@@ -72,7 +78,8 @@ class Study:
         ]
 
     def record(self, metric: str) -> dict[str, Any]:
-        own: dict[str, dict[str, Any]] = {
+        """Return the settings that bear on this metric, as they are saved. A stored step's key hashes them."""
+        settings_by_metric: dict[str, dict[str, Any]] = {
             "knowledge": {
                 "layer": self.layer,
                 "refusal_prompt": self.refusal_prompt and as_record(self.refusal_prompt),
@@ -87,7 +94,7 @@ class Study:
             "grader": self._grader_identity,
             "seed": self.seed,
             "rules": dict(RULES),
-            **own[metric],
+            **settings_by_metric[metric],
         }
 
 
@@ -97,6 +104,7 @@ class Snapshot:
 
     rows: pd.DataFrame
     weights: str | None
+    """A digest of the model's weights, or None if they were offloaded."""
     dtype: str
     notes: list[str]
 
@@ -108,7 +116,9 @@ class Snapshot:
 
     @classmethod
     def load(cls, folder: Path) -> "Snapshot":
-        return cls(pd.read_parquet(folder / "rows.parquet"), **json.loads((folder / "about.json").read_text()))
+        rows = pd.read_parquet(folder / "rows.parquet")
+        about = json.loads((folder / "about.json").read_text())
+        return cls(rows, **about)
 
 
 def make_study(
@@ -123,6 +133,7 @@ def make_study(
     probe: Any = "logistic",
     balance: bool | None = None,
 ) -> Study:
+    """Check the arguments that `measure` and the callback share, and resolve the names of prompts and graders."""
     rows = tuple(questions)
     if not all(isinstance(row, Question) for row in rows):
         raise AnchorLensError("Expected a list of questions; al.load_questions makes them.")
