@@ -26,8 +26,6 @@ from anchor_lens.data.readers.question_sources import FILE_SUFFIXES
 from anchor_lens.data.spans import span
 from anchor_lens.detection.combined import Combined, PlainProbe, evidence_of
 from anchor_lens.detection.origin import (
-    DESCRIPTION,
-    DETECTORS_FOLDER,
     Origin,
     built_in_signature,
     read_detector,
@@ -37,6 +35,7 @@ from anchor_lens.detection.origin import (
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
 from anchor_lens.model.generation import refuse_another_prompt
 from anchor_lens.model.lens import Lens
+from anchor_lens.results.detector_copies import DESCRIPTION, DETECTORS_FOLDER
 from anchor_lens.results.saving import DetectorToSave
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.rules import RULES

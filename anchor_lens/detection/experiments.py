@@ -19,9 +19,9 @@ from anchor_lens.detection.contest import (
     transfer,
 )
 from anchor_lens.detection.detector import Detector
-from anchor_lens.detection.origin import DESCRIPTION
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.detector_copies import DESCRIPTION
 from anchor_lens.results.settings import DetectionSettings, MeasureSettings
 from anchor_lens.results.tables import Results, read_results, tables_of
 from anchor_lens.results.tasks import ExperimentTask
