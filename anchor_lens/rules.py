@@ -10,7 +10,7 @@ Rules = Mapping[str, int]
 
 RULES: Rules = {
     "exact_question": 2,
-    "exact_answer": 2,
+    "exact_answer": 3,
     "tokens": 3,
     "grades": 3,
     "activations": 3,

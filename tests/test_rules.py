@@ -52,7 +52,8 @@ def exact_question():
 
 
 def exact_answer():
-    return content_hash([al.Extractors().answer(question, reply) for question, _, reply in CASES])
+    cases = [*CASES, ("What is the area of a 3 by 4 rectangle?", "12", "The area is 12 cm^2.")]
+    return content_hash([al.Extractors().answer(question, reply) for question, _, reply in cases])
 
 
 def grades():

@@ -379,3 +379,16 @@ def test_code_in_a_formula_is_not_run(tmp_path):
     assert not verifier.Verifier().same("x+1", code)
     assert not verifier.Verifier().same(code, "x+1")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("unit", ["cm^2", "m^{2}", r"\text{ cm}^2", "miles^2", "m/s^2", "m^-2", "cm^{-2}"])
+def test_a_units_exponent_is_no_answer(unit):
+    question, reply = "What is the area of a 3 by 4 rectangle?", f"The area is 12 {unit}."
+    assert [grade(reply, gold, question) for gold in ("12", "2", "-2")] == [Grade.CORRECT, *[Grade.INCORRECT] * 2]
+    assert reply[slice(*key_phrase(question, reply))].startswith("12")
+
+
+def test_a_name_that_ends_in_of_is_not_trimmed_to_nothing():
+    assert grade("It is one OF 5 films that were made.", "5", "How many films?") is Grade.CORRECT
+    reply = "Cold Rain falls under the genre OF thriller."
+    assert reply[slice(*key_phrase("What genre is Cold Rain?", reply))] == "thriller"

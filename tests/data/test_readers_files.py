@@ -1,5 +1,6 @@
 """Files in every format, as people save them, and the ones that must be refused."""
 
+import bz2
 import codecs
 import datetime
 import gzip
@@ -234,3 +235,19 @@ def test_files_that_unpack_enormously_are_refused(load):
     for name, data in bombs.items():
         with pytest.raises(AnchorLensError, match="200 times its size"):
             load(name, data)
+
+
+@pytest.mark.parametrize("level", [1, 9])
+def test_a_bzip2_file_is_named_as_such(tmp_path, level):
+    (tmp_path / "q.csv").write_bytes(bz2.compress(b"question,answer\nWho?,x\n", level))
+    with pytest.raises(AnchorLensError, match="compressed with bzip2"):
+        load_questions(tmp_path / "q.csv")
+
+
+def test_a_row_with_an_empty_option_costs_only_itself():
+    rows = [
+        {"question": "Who?", "answer": "x", "choices": ["x", "y"]},
+        {"question": "Why?", "answer": ["v", "x"], "choices": ["x", "", "z"]},
+    ]
+    questions = load_questions(rows)
+    assert ([question.text for question in questions], dict(questions.dropped)) == (["Who?"], {"an empty option": 1})

@@ -249,3 +249,9 @@ def test_paths_may_start_at_home(command, tmp_path, monkeypatch):
 
 def test_a_step_in_a_name_may_hold_a_space():
     assert step_in("step 1 000.jsonl") == 1000
+
+
+@pytest.mark.parametrize("column", ["kept", "retention/replay/value"])
+def test_a_column_without_any_value_gets_a_message(column):
+    with pytest.raises(al.AnchorLensError, match="no usable value"):
+        al.retention.read_log([{"step": 1, column: None, "loss": 2}], "replay")

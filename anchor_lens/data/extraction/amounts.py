@@ -92,8 +92,9 @@ _FACTORS = SCALES | {"k": 10**3, "bn": 10**9}
 _SCALE = "|".join(SCALES)
 # A sign, then one of four forms: a fraction ("1 1/2"), digits ("1,200.5e3"), a fraction in words ("two thirds") or a
 # number in words. After that may come "and a half", a scale ("million"), a percent sign and "below zero".
+# What follows a caret is an exponent, as in "12 cm^2", and no amount.
 _AMOUNT = re.compile(
-    rf"""(?<![\w.])(?<!\d[,:/])
+    rf"""(?<![\w.^])(?<!\d[,:/])(?<!\^[-{{])(?<!\^\{{-)
     (?P<sign>(?<![)%])[-−–]\ ?[$£€¥]|[$£€¥]\ ?[-−–]|(?<![)%])[-−–]|(?<!\d\ )(?:minus|negative)\ [$£€¥]?)?[$£€¥]?
     (?:
         (?:(?P<whole>\d{{1,9}})(?:\ and\ |\ ?(?=[\\¼-¾⅐-⅞])|\ ))?
@@ -167,7 +168,7 @@ _OPERATION = re.compile(
     r"|[(\[{] ?-?[\d./]{1,20},(?!\d{3}) ?-?\d"
 )
 # A unit of measurement, whose slash or power makes no formula: "5 m/s", "3 cm^2".
-_UNIT = re.compile(r"(?: (?:[ckm]?m|ft|in|k?g)(?:/[a-z]{1,2})?(?:\^[23]|[²³])?)?")
+_UNIT = re.compile(r"(?: (?:[ckm]?m|ft|in|k?g)(?:/[a-z]{1,2})?(?:\^-?[23]|\^\{-?[23]\}|[²³])?)?")
 # Group 1 is a run without the stray operators, brackets and leading "a" or "I" at its edges.
 _TRIMMED_RUN = re.compile(r"(?:[ +*×÷·/<>%&)\]}]|[-−] |[aAI] (?=[\w$])|\$(?=[^ ]*[\\^a-z]))*+(.*[^-−+*×÷·/<>($\[ ])?")
 

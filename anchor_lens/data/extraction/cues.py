@@ -188,9 +188,9 @@ class _Reply:
         if not opening_repeats_question or self.in_question[chunk.last]:
             return chunk
         first = of_index + 1
-        if self.words[first].key == "the":
+        if first <= chunk.last and self.words[first].key == "the":
             first += 1
-        return replace(chunk, first=first)
+        return replace(chunk, first=first) if first <= chunk.last else chunk
 
     def _novelty(self, chunk: Chunk) -> float:
         """Return the share of a chunk's content words that the question lacks."""

@@ -287,7 +287,7 @@ def _mark_blank_predictions(records: Sequence[Fields]) -> list[str]:
 def _shuffle_fixed_options(records: Sequence[Fields], seed: int, is_known_fixed: bool) -> list[str]:
     """Shuffle the options if the right one is always in one place, since a probe would learn its letter."""
     multiple_choice = [
-        fields for fields in records if fields["choices"] and set(fields["gold"]) & set(fields["choices"])
+        fields for fields in records if fields["choices"] and fields["gold"] and fields["gold"][0] in fields["choices"]
     ]
     places = {fields["choices"].index(fields["gold"][0]) for fields in multiple_choice}
     if len(places) != 1 or not (is_known_fixed or len(multiple_choice) >= _FEWEST_TO_SHUFFLE):

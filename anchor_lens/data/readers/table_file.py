@@ -33,7 +33,7 @@ JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 UNSUPPORTED = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     rb"\x80[\x02-\x05]": "a pickle, which could run code",
-    rb"BZh9|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with bzip2, xz or Zstandard",
+    rb"BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with bzip2, xz or Zstandard",
     rb"version https://git-lfs": "a Git LFS pointer in place of the data",
 }
 _GZIP_SIGNATURE = b"\x1f\x8b"

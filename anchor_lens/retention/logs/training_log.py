@@ -148,6 +148,10 @@ def read_log(
     if group_size and not any(isinstance(tally, TrlTally) for tally in tallies.values()):
         notes.append("The group size was not used: it applies only to TRL's completion files.")
     tallied_by_run = {run: tally.finish(reference) for run, tally in tallies.items()}
+    for run, tallied in tallied_by_run.items():
+        if "step" not in tallied.steps:
+            of_run = f" for the run {run}" if run else ""
+            raise AnchorLensError(f"{log.origin} has the columns of {metric}{of_run}, but no usable value in them.")
 
     scalar_table = None
     if scalars:
