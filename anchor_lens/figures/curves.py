@@ -22,6 +22,9 @@ from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import BUILT_IN_CHARTS, Chart, Series, chart_of
 from anchor_lens.results.tables import concatenate
 
+_GAP_BETWEEN_LAYERS = 2
+"""In a chart of heads, how many empty places separate one layer's heads from the next layer's."""
+
 
 def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:
     """Draw any measure, also that of your own experiment, as the experiment described it.
@@ -39,104 +42,145 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
     """
     parts = parts_of(source)
     points = points_of(parts, measure)
-    described = chart_of(measure, concatenate(part.charts for part in parts))
-    missing = {described.x, *(("head", "patched_layer") if described.kind == "heads" else ())} - set(points)
+    description = chart_of(measure, concatenate(part.charts for part in parts))
+
+    needed_columns = {description.x}
+    if description.kind == "heads":
+        needed_columns |= {"head", "patched_layer"}
+    missing = needed_columns - set(points)
     if missing:
         raise AnchorLensError(f"The chart of {measure} needs a column {missing.pop()!r}, which its curves lack.")
+
     if not controls:
-        points = points[~points["series"].isin([name for name, own in described.series.items() if own.control])]
-    draw = {"lines": draw_lines, "heads": _draw_heads, "heat": _draw_heat}[described.kind]
-    return draw(measure, described, points, axes, size_of(width))
+        control_names = [name for name, series in description.series.items() if series.control]
+        points = points[~points["series"].isin(control_names)]
+    draw = {"lines": draw_lines, "heads": _draw_heads, "heat": _draw_heat}[description.kind]
+    return draw(measure, description, points, axes, size_of(width))
 
 
 def figure_of(measure: str, caption: str | None = None, optional_controls: bool = True) -> Callable[..., Figure]:
-    """`chart` for one measure, as a function with that measure's name."""
+    """Make a public function, such as `al.figures.delta_p`, that calls `chart` for one measure.
+
+    The function takes the argument `controls` only if `optional_controls` is true.
+    """
 
     def with_choice(source: Source, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:
         return chart(source, measure, controls=controls, axes=axes, width=width)
 
-    def whole(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
+    def always_with_controls(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
         return chart(source, measure, axes=axes, width=width)
 
-    draw: Callable[..., Figure] = with_choice if optional_controls else whole
-    absent = ("measure:", *(() if optional_controls else ("controls:",)))
-    usage = [line for line in (chart.__doc__ or "").splitlines()[1:] if not line.strip().startswith(absent)]
+    draw: Callable[..., Figure] = with_choice if optional_controls else always_with_controls
+
+    # The docstring is that of `chart`, with the caption as its first line and without the arguments that `draw` lacks.
+    absent_arguments = ("measure:",) if optional_controls else ("measure:", "controls:")
+    chart_usage = (chart.__doc__ or "").splitlines()[1:]
+    usage = [line for line in chart_usage if not line.strip().startswith(absent_arguments)]
     draw.__doc__ = "\n".join([caption or BUILT_IN_CHARTS[measure].caption, *usage])
-    draw.__name__ = draw.__qualname__ = measure
+    draw.__name__ = measure
+    draw.__qualname__ = measure
     draw.__module__ = __package__
     return draw
 
 
 def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
-    panels = titled_panels(points, True, chart.probe_role)
-    names = list(points["series"].unique())
-    series = {name: chart.series.get(name, Series(name)) for name in names}
-    colours = {name: COLOURS[number % len(COLOURS)] for number, name in enumerate(names)}
-    dot = {"linestyle": "", "markersize": 3.5 * size.weight, "markeredgewidth": 1.3 * size.weight}
-    styles: dict[Any, dict[str, Any]] = {name: dot | {"marker": "ox"[own.control]} for name, own in series.items()}
+    """Draw a dot and an interval for each attention head. The heads lie side by side, layer after layer."""
+    panels = titled_panels(points, by_dataset=True, probe_role=chart.probe_role)
+    colours: dict[Any, str] = {}
+    styles: dict[Any, dict[str, Any]] = {}
+    keys = []
+    for number, name in enumerate(points["series"].unique()):
+        series = chart.series.get(name, Series(name))
+        colours[name] = COLOURS[number % len(COLOURS)]
+        styles[name] = {
+            "linestyle": "",
+            "markersize": 3.5 * size.weight,
+            "markeredgewidth": 1.3 * size.weight,
+            "marker": "x" if series.control else "o",
+        }
+        if series.label:
+            keys.append(Key(series.label, [colours[name]], styles[name]))
+
     with drawing(measure, len(panels), axes, size, Shape(stretch=2.2, narrowest=3.3, share_y=True)) as sheet:
-        for ax, (title, own) in zip(sheet.axes, panels, strict=True):
-            layers = sorted(set(own["patched_layer"].astype(float)))
-            n_heads = int(own["head"].max()) + 1
-            own = own.assign(place=np.searchsorted(layers, own["patched_layer"]) * (n_heads + 2) + own["head"])
-            for name, dots in own.groupby("series", sort=False):
+        for ax, (title, panel_points) in zip(sheet.axes, panels, strict=True):
+            layers = sorted(set(panel_points["patched_layer"].astype(float)))
+            n_heads = int(panel_points["head"].max()) + 1
+            layer_starts = np.searchsorted(layers, panel_points["patched_layer"]) * (n_heads + _GAP_BETWEEN_LAYERS)
+            placed = panel_points.assign(place=layer_starts + panel_points["head"])
+            for name, dots in placed.groupby("series", sort=False):
                 ax.vlines(dots["place"], dots["low"], dots["high"], color=colours[name], alpha=0.4)
                 ax.plot(dots["place"], dots["value"], color=colours[name], **styles[name])
             ax.axhline(0, color="#999999", linewidth=0.7, zorder=1)
             sheet.title(ax, title)
-            in_words = _tick_heads(sheet, ax, layers, n_heads)
-            sheet.label(ax, chart.x_label if in_words else f"{chart.x_label}, by layer", chart.label)
-        sheet.keys = [Key(own.label, [colours[name]], styles[name]) for name, own in series.items() if own.label]
+            ticks_say_layer = _tick_heads(sheet, ax, layers, n_heads)
+            sheet.label(ax, chart.x_label if ticks_say_layer else f"{chart.x_label}, by layer", chart.label)
+        sheet.keys = keys
     return sheet.figure
 
 
 def _tick_heads(sheet: Sheet, ax: Axes, layers: list[float], n_heads: int) -> bool:
-    """Number as many heads as fit, above their layer. Returns whether there was room for the word "Layer"."""
-    starts = np.arange(len(layers)) * (n_heads + 2)
+    """Label the horizontal axis of a chart of heads, and return whether there was room for the word "Layer".
+
+    Where there is room, major ticks number some of the heads, and minor ticks below them say "Layer 3". Otherwise
+    there are only minor ticks, with the numbers of as many layers as fit.
+    """
+    places_per_layer = n_heads + _GAP_BETWEEN_LAYERS
+    layer_starts = np.arange(len(layers)) * places_per_layer
+    # The small shift keeps a layer's tick off the tick of its middle head.
+    layer_centres = layer_starts + (n_heads - 1) / 2 + 0.01
     font = ax.xaxis.get_minor_ticks(1)[0].label1.get_fontproperties()
-    per_layer = 0.8 * sheet.panel_width(ax) / len(layers)
-    in_words = text_width(f"Layer {layers[-1]:.0f} ", font) < per_layer
-    step = max(n_heads // 7, math.ceil(0.16 * (n_heads + 2) / per_layer))
-    heads = range(0, n_heads + 3 - step, step)[: n_heads * in_words]
-    ticks = {start + head: str(head) for start in starts for head in heads if head < n_heads}
-    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=7)
-    every = 1 if in_words else math.ceil(1.4 * text_width(f"{layers[-1]:.0f}", font) / per_layer)
-    names = [f"Layer {layer:.0f}" if in_words else f"{layer:.0f}" for layer in layers]
-    ax.set_xticks((starts + (n_heads - 1) / 2 + 0.01)[::every], names[::every], minor=True)
-    ax.tick_params(
-        axis="x",
-        which="minor",
-        length=0 if in_words else 2.5,
-        pad=(14 if sheet.size.for_paper else 19) if in_words else 2,
-    )
+    inches_per_layer = 0.8 * sheet.panel_width(ax) / len(layers)
+    has_room = text_width(f"Layer {layers[-1]:.0f} ", font) < inches_per_layer
+
+    if has_room:
+        # A head's number needs 0.16 inches. The last one stays a whole step away from the next layer's head 0.
+        step = max(n_heads // 7, math.ceil(0.16 * places_per_layer / inches_per_layer))
+        heads = [head for head in range(0, n_heads, step) if head + step <= places_per_layer]
+        head_ticks = {start + head: str(head) for start in layer_starts for head in heads}
+        ax.set_xticks(list(head_ticks), list(head_ticks.values()), fontsize=7)
+        ax.set_xticks(layer_centres, [f"Layer {layer:.0f}" for layer in layers], minor=True)
+        ax.tick_params(axis="x", which="minor", length=0, pad=14 if sheet.size.for_paper else 19)
+    else:
+        step = math.ceil(1.4 * text_width(f"{layers[-1]:.0f}", font) / inches_per_layer)
+        ax.set_xticks([], [], fontsize=7)
+        ax.set_xticks(layer_centres[::step], [f"{layer:.0f}" for layer in layers[::step]], minor=True)
+        ax.tick_params(axis="x", which="minor", length=2.5, pad=2)
     ax.xaxis.remove_overlapping_locs = False
-    return in_words
+    return has_room
 
 
 def _draw_heat(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
-    points = points.assign(row=points["series"] + np.where(points["pathway"] == "all", "", ", " + points["pathway"]))
-    panels = titled_panels(points, True, "")
+    """Draw a heat map with a row for each series and pathway. All panels share a colour scale, centred on 0."""
+    pathway_suffixes = np.where(points["pathway"] == "all", "", ", " + points["pathway"])
+    points = points.assign(row=points["series"] + pathway_suffixes)
+    panels = titled_panels(points, by_dataset=True, probe_role="")
+
     font = FontProperties(size=size.rc["font.size"])
-    room = 1.1 if size.for_paper else 2.2
-    names = {row: wrap(printable(row).replace("\n", "\\n"), room, font) for row in points["row"].unique()}
-    rows = max(own["row"].nunique() for _, own in panels)
-    lowest = rows * max(text_height(name, font) for name in names.values())
-    shape = Shape(stretch=1.6, screen_height=max(2.1, 0.2 * rows), narrowest=3.3, lowest=lowest)
-    reach = np.nan_to_num(points["value"].abs().max()) or 1.0
+    label_inches = 1.1 if size.for_paper else 2.2
+    row_labels = {row: wrap(printable(row).replace("\n", "\\n"), label_inches, font) for row in points["row"].unique()}
+    n_rows = max(panel_points["row"].nunique() for _, panel_points in panels)
+    least_height = n_rows * max(text_height(label, font) for label in row_labels.values())
+    shape = Shape(stretch=1.6, screen_height=max(2.1, 0.2 * n_rows), narrowest=3.3, lowest=least_height)
+
+    largest = np.nan_to_num(points["value"].abs().max()) or 1.0
     colours = matplotlib.colormaps["RdBu"].with_extremes(bad="#BBBBBB")
     with drawing(measure, len(panels), axes, size, shape) as sheet:
-        for ax, (title, own) in zip(sheet.axes, panels, strict=True):
-            cells = own.pivot(index="row", columns=chart.x, values="value").reindex(own["row"].unique())
-            image = ax.imshow(cells, colours, vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
-            ax.set_yticks(range(len(cells)), [plain(names[row]) for row in cells.index])
+        for ax, (title, panel_points) in zip(sheet.axes, panels, strict=True):
+            cells = panel_points.pivot(index="row", columns=chart.x, values="value")
+            cells = cells.reindex(panel_points["row"].unique())  # `pivot` sorts the rows
+            image = ax.imshow(cells, colours, vmin=-largest, vmax=largest, aspect="auto", interpolation="nearest")
+
+            ax.set_yticks(range(len(cells)), [plain(row_labels[row]) for row in cells.index])
             places = MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(0, cells.shape[1])
             ticks = [int(place) for place in places if 0 <= place < cells.shape[1]]
             ax.set_xticks(ticks, [f"{cells.columns[tick]:g}" for tick in ticks])
             sheet.title(ax, title)
             sheet.label(ax, chart.x_label)
-            slim: dict[str, Any] = {"pad": 0.03, "aspect": max(20, 12 * lowest)} if size.for_paper else {}
-            scale = ax.figure.colorbar(image, ax=ax, **slim).ax
+
             if size.for_paper:
-                set_paper_type(scale, size)
-            sheet.write(ax, scale.yaxis.label, chart.label)
+                colour_bar = ax.figure.colorbar(image, ax=ax, pad=0.03, aspect=max(20, 12 * least_height))
+                set_paper_type(colour_bar.ax, size)
+            else:
+                colour_bar = ax.figure.colorbar(image, ax=ax)
+            sheet.write(ax, colour_bar.ax.yaxis.label, chart.label)
     return sheet.figure

@@ -28,12 +28,15 @@ FURTHER_FILES = {
     "detection": ("detection.md", "detection.tex", "detection_coverage.csv", "detection_checks.csv"),
     "retention": (_SCALARS,),
 }
+"""The files that these figures come with, beside their PNG, PDF and CSV."""
 
 
 def figure_names(results: Results) -> list[str]:
-    """The built-in figures, and those of any other measure in these results."""
-    own = map(check_measure, results.curves["measure"].unique() if len(results.curves) else ())
-    return list(dict.fromkeys([*BUILT_IN_CHARTS, *own, *OTHER_CAPTIONS]))
+    """Return the names of all built-in figures, and of any other measure in these results."""
+    measures = []
+    if len(results.curves):
+        measures = [check_measure(measure) for measure in results.curves["measure"].unique()]
+    return list(dict.fromkeys([*BUILT_IN_CHARTS, *measures, *OTHER_CAPTIONS]))
 
 
 def save(
@@ -57,11 +60,14 @@ def save(
         width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
             figures are sized for a screen.
     """
-    names = None if only is None else [only] if isinstance(only, str) else list(only)
+    if isinstance(only, str):
+        only = [only]
+    names = None if only is None else list(only)
     files = _draw(source, names, smoothing, width)
     shared = SharedFolder(Path(folder).expanduser(), "figures.save")
     shared.write(files, named_by_user=() if names is None else files.keys())
-    if "retention.png" in files and _SCALARS not in files:  # it would pass for this figure's table
+    if "retention.png" in files and _SCALARS not in files:
+        # The scalars of an earlier call would be taken for a table of the new figure.
         shared.remove([_SCALARS])
 
 
@@ -71,7 +77,7 @@ def redraw(
     smoothing: float = SMOOTHING,
     width: Width = None,
 ) -> dict[str, bytes]:
-    """Bring the figures of a report up to date, without any that it no longer has. Returns the files by name."""
+    """Write a report's figures, remove those that it no longer has, and return the files' contents by name."""
     files = _draw(source, None, smoothing, width)
     shared = SharedFolder(folder, "report")
     shared.write(files)
@@ -80,6 +86,7 @@ def redraw(
 
 
 def _draw(source: object, only: list[str] | None, smoothing: float, width: Width) -> dict[str, bytes]:
+    """Return the contents of the figures' files, by file name. Nothing is written."""
     parts = parts_of(source, (Results, Retention))
     results = combine(part for part in parts if isinstance(part, Results))
     trainings = [part for part in parts if isinstance(part, Retention)]
@@ -90,7 +97,8 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
     dpi = size_of(width).dpi
     files: dict[str, bytes] = {}
     missing_letters: set[str] = set()
-    for name in known if only is None else only:
+    wanted = known if only is None else only
+    for name in wanted:
         if name in set(results.curves.get("measure", ())):
             figure = chart(results, name, width=width)
             table = points_of(results, name)
@@ -112,7 +120,9 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
                 warnings.warn(f"These results hold nothing for the figure {name}.", AnchorLensWarning, stacklevel=3)
             continue
         missing_letters |= add_fallback_fonts(figure)
-        files[f"{name}.png"], files[f"{name}.pdf"] = _png_and_pdf(figure, dpi)
+        png, pdf = _png_and_pdf(figure, dpi)
+        files[f"{name}.png"] = png
+        files[f"{name}.pdf"] = pdf
         files[f"{name}.csv"] = to_csv(table)
     warn_of_missing(missing_letters)
     return files
@@ -134,6 +144,7 @@ def _png_and_pdf(figure: Figure, dpi: int) -> tuple[bytes, bytes]:
     figure.set_layout_engine("none")  # it is laid out already
     # A user's setting of "tight" would change the width.
     uncropped = matplotlib.rc_context({"savefig.bbox": "standard"})
+    # A figure warns of missing letters when it is saved, but `_draw` gives one warning for all the figures.
     with uncropped, warnings.catch_warnings(action="ignore", category=AnchorLensWarning):
         figure.savefig(png, format="png", dpi=dpi)
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

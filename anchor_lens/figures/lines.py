@@ -19,15 +19,20 @@ _PATHWAY_DASHES = {Q_ANCHORED: "solid", A_ANCHORED: "dashed"}
 
 
 def draw_lines(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
-    panels = titled_panels(points, chart.by_dataset, chart.probe_role * (chart.x != "layer"))
+    """Draw a line for each dataset, series and pathway."""
+    # A chart over layers uses every layer's probe, so its title names none.
+    probe_role = "" if chart.x == "layer" else chart.probe_role
+    panels = titled_panels(points, chart.by_dataset, probe_role)
     looks = _Looks(chart, points, size.weight)
     with drawing(measure, len(panels), axes, size, Shape(share_y=True)) as sheet:
-        for ax, (title, own) in zip(sheet.axes, panels, strict=True):
-            for (dataset, series, pathway), line in own.groupby(["dataset", "series", "pathway"], sort=False):
-                style = looks.style(str(series), str(pathway)) | {"color": looks.colour(dataset, str(series))}
-                _draw_line(ax, line.sort_values(chart.x), chart.x, style, band=not looks.series(str(series)).control)
+        for ax, (title, panel_points) in zip(sheet.axes, panels, strict=True):
+            for (dataset, series, pathway), line in panel_points.groupby(["dataset", "series", "pathway"], sort=False):
+                style = looks.style(str(series), str(pathway))
+                style["color"] = looks.colour(dataset, str(series))
+                is_control = looks.series(str(series)).control
+                _draw_line(ax, line.sort_values(chart.x), chart.x, style, band=not is_control)
             sheet.title(ax, title)
-            _finish(chart, sheet, ax, own)
+            _set_up_axes(chart, sheet, ax, panel_points)
         sheet.label_all(chart.x_label, chart.label)
         sheet.keys = looks.keys()
     return sheet.figure
@@ -40,6 +45,7 @@ class _Looks:
         self._chart = chart
         self._points = points
         self._weight = weight
+        # These are series that the chart does not describe, such as a user's hooks. Each gets a marker.
         self._custom = [name for name in points["series"].unique() if name not in chart.series]
         self._datasets = list(points["dataset"].unique())
 
@@ -47,6 +53,7 @@ class _Looks:
         return self._chart.series.get(name, Series(name))
 
     def colour(self, dataset: object, series: str) -> str:
+        """Return a line's colour. It shows the dataset, or the series if each dataset has a panel to itself."""
         if self._chart.by_dataset:
             number = [*self._chart.series, *self._custom].index(self.series(series).colour_of or series)
         else:
@@ -54,12 +61,15 @@ class _Looks:
         return COLOURS[number % len(COLOURS)]
 
     def style(self, series: str | None, pathway: str) -> dict[str, Any]:
-        """A key that stands for no one series passes None."""
-        known = Series() if series is None else self.series(series)
+        """Return matplotlib's arguments for a line, except its colour.
+
+        `series` is None for the key of a dataset or a pathway, which stands for the lines of all series.
+        """
+        description = Series() if series is None else self.series(series)
         style = {
-            "linestyle": DASHES[_PATHWAY_DASHES.get(pathway, known.dashes)],
-            "linewidth": (0.9 if known.control else 1.7) * self._weight,
-            "alpha": 0.6 if known.control and not self._chart.by_dataset else 1.0,
+            "linestyle": DASHES[_PATHWAY_DASHES.get(pathway, description.dashes)],
+            "linewidth": (0.9 if description.control else 1.7) * self._weight,
+            "alpha": 0.6 if description.control and not self._chart.by_dataset else 1.0,
         }
         if series in self._custom:
             style |= {
@@ -72,30 +82,38 @@ class _Looks:
         return style
 
     def keys(self) -> list[Key]:
+        """Return the legend's keys: those of the datasets, then the pathways, then the series."""
         lines = self._points.groupby(["dataset", "series", "pathway"], sort=False)["value"].count().reset_index()
-        drawn = lines[lines["value"] > 0]
-
-        def key(label: str, column: str, name: str, style: dict[str, Any], among: pd.DataFrame = drawn) -> list[Key]:
-            own = among[among[column] == name]
-            colours = [self.colour(*line) for line in zip(own["dataset"], own["series"], strict=True)]
-            return [Key(label, colours, style)] if label and colours else []
+        visible = lines[lines["value"] > 0]
 
         keys = []
-        for name in () if self._chart.by_dataset else self._datasets:
-            keys += key(name, "dataset", name, self.style(None, EVERYONE))
-        for name in _PATHWAY_DASHES:
-            style = self.style(None, name)
-            keys += key(name, "pathway", name, style) or key(f"{name} (no values)", "pathway", name, style, lines)
+        if not self._chart.by_dataset:
+            for dataset in self._datasets:
+                colours = self._colours_of(visible[visible["dataset"] == dataset])
+                keys.append(Key(dataset, colours, self.style(None, EVERYONE)))
+        for pathway in _PATHWAY_DASHES:
+            label = pathway
+            colours = self._colours_of(visible[visible["pathway"] == pathway])
+            if not colours:
+                label = f"{pathway} (no values)"
+                colours = self._colours_of(lines[lines["pathway"] == pathway])
+            keys.append(Key(label, colours, self.style(None, pathway)))
         for name in (*self._chart.series, *self._custom):
-            keys += key(self.series(name).label, "series", name, self.style(name, EVERYONE))
-        return keys
+            label = self.series(name).label
+            colours = self._colours_of(visible[visible["series"] == name])
+            keys.append(Key(label, colours, self.style(name, EVERYONE)))
+        return [key for key in keys if key.label and key.colours]
+
+    def _colours_of(self, lines: pd.DataFrame) -> list[str]:
+        return [self.colour(dataset, series) for dataset, series in zip(lines["dataset"], lines["series"], strict=True)]
 
 
-def _finish(chart: Chart, sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
+def _set_up_axes(chart: Chart, sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
+    """Give a panel its limits, ticks and reference line. A panel without values says why it is empty."""
     if chart.x.endswith("layer"):
         ax.set_xlim(points[chart.x].min() - 0.5, points[chart.x].max() + 0.5)
         ax.xaxis.set_major_locator(
-            MaxNLocator(10 if sheet.on_own_screen else "auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+            MaxNLocator(10 if sheet.is_our_screen_figure else "auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
         )
     add_gridlines(ax)
     if chart.reference is not None:
@@ -106,31 +124,40 @@ def _finish(chart: Chart, sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
         message = "Not measured" if points["n"].max() == 0 else "Every group has under 20 examples"
         sheet.write(ax, ax.text(0.5, 0.5, "", transform=ax.transAxes, ha="center", color="#666666"), message)
     elif chart.log_scale:
-        ax.set_yscale("log")
-        low, high = ax.get_ylim()
-        decades = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
-        ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]) if high < 3 * low else decades)
-        ax.yaxis.set_major_formatter(EngFormatter(sep=""))
-        ax.yaxis.set_minor_formatter(NullFormatter())
+        _use_log_scale(ax)
+
+
+def _use_log_scale(ax: Axes) -> None:
+    """Make the vertical axis logarithmic. The less it spans, the finer are its ticks, so that it always has some."""
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    if high < 3 * low:
+        ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    elif high < 300 * low:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        ax.yaxis.set_major_locator(LogLocator(subs=(1,)))
+    ax.yaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.yaxis.set_minor_formatter(NullFormatter())
 
 
 def isolated(values: Float[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:
-    """The points between two gaps, which would be invisible as a line."""
-    known = np.pad(~np.isnan(values), 1)
-    return np.asarray(known[1:-1] & ~known[:-2] & ~known[2:])
+    """Mark the points that have no neighbour with a value. A line would not show them, so they need a dot."""
+    has_value = np.pad(~np.isnan(values), 1)
+    return np.asarray(has_value[1:-1] & ~has_value[:-2] & ~has_value[2:])
 
 
-def _draw_line(ax: Axes, line: pd.DataFrame, x: str, style: dict[str, Any], band: bool) -> None:
-    layers = line[x].to_numpy()
+def _draw_line(ax: Axes, line: pd.DataFrame, x_column: str, style: dict[str, Any], band: bool) -> None:
+    places = line[x_column].to_numpy()
     values = line["value"].to_numpy()
-    ax.plot(layers, values, **style)
+    ax.plot(places, values, **style)
     alone = isolated(values)
     colour = style["color"]
-    hollow = style["linestyle"] != "-"
     if alone.any():
-        face = "white" if hollow else colour
+        # A dot cannot be dashed, so a dashed line's dots are hollow.
+        face = colour if style["linestyle"] == "-" else "white"
         size = 3 * style["linewidth"] ** 2
-        ax.scatter(layers[alone], values[alone], size, facecolor=face, edgecolor=colour, alpha=style["alpha"], zorder=3)
+        ax.scatter(places[alone], values[alone], size, facecolor=face, edgecolor=colour, alpha=style["alpha"], zorder=3)
     if band:
-        ax.fill_between(layers, line["low"], line["high"], color=colour, alpha=0.15, linewidth=0)
-        ax.vlines(layers[alone], line["low"][alone], line["high"][alone], color=colour, alpha=0.25, linewidth=3)
+        ax.fill_between(places, line["low"], line["high"], color=colour, alpha=0.15, linewidth=0)
+        ax.vlines(places[alone], line["low"][alone], line["high"][alone], color=colour, alpha=0.25, linewidth=3)

@@ -20,7 +20,7 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 
 
 def add_gridlines(ax: Axes) -> None:
-    """Styled here, since rcParams do not reach axes that the user made."""
+    """Add horizontal gridlines. They are styled here, since rcParams do not reach axes that the user made."""
     ax.grid(axis="y", color="#E6E6E6", linewidth=0.6)
     ax.set_axisbelow(True)
 
@@ -31,9 +31,10 @@ def plain(text: str) -> str:
 
 
 def short_names(models: list[str]) -> dict[str, str]:
-    """Each model's name without its owner, unless two would then look alike."""
-    short = [model.rstrip("/").rsplit("/", 1)[-1] for model in models]
-    return dict(zip(models, short if len(set(short)) == len(models) else models, strict=True))
+    """Map each model's name to its last part: `org/model` to `model`. If two would look alike, all stay whole."""
+    last_parts = [model.rstrip("/").rsplit("/", 1)[-1] for model in models]
+    are_distinct = len(set(last_parts)) == len(models)
+    return dict(zip(models, last_parts if are_distinct else models, strict=True))
 
 
 Source = Results | Iterable[Results]
@@ -41,60 +42,77 @@ Source = Results | Iterable[Results]
 UserAxes = Axes | Sequence[Axes] | np.ndarray | None
 
 _USUAL_COLUMNS = ("model", "dataset", "measure", "value", "low", "high", "n")
+"""Every other column of `curves`, such as the series or the layer, tells one measure's points apart."""
 
 
 def table_of(source: Source, name: str, keys: Sequence[str], required: bool = True) -> pd.DataFrame:
-    """One table of all the results, in which `keys` tell a model and dataset's rows apart."""
+    """Join the tables called `name` of all the results. The model, the dataset and `keys` must identify each row."""
     table = concatenate(getattr(part, name) for part in parts_of(source))
-    if table.empty and required:
+    if not table.empty:
+        _refuse_duplicates(table, keys)
+    elif required:
         raise AnchorLensError(f"These results hold no {name} table; run the experiment that makes it.")
-    return table if table.empty else _unmixed(table, keys)
+    return table
 
 
 def points_of(source: Source, measure: str) -> pd.DataFrame:
-    """The rows of `curves` that the figure of this name draws."""
+    """Return one measure's rows of `curves`, without the columns that only other measures use."""
     curves = concatenate(part.curves for part in parts_of(source))
     if curves.empty or measure not in set(curves["measure"]):
         raise AnchorLensError(f"These results hold no {measure} curves; run the experiment that measures them.")
     points = curves[curves["measure"] == measure]
-    axes = [column for column in points.columns if column not in _USUAL_COLUMNS]
-    points = points.drop(columns=[column for column in axes if points[column].isna().all()])
-    return _unmixed(points, [column for column in axes if column in points])
+    coordinates = [column for column in points.columns if column not in _USUAL_COLUMNS]
+    unused = [column for column in coordinates if points[column].isna().all()]
+    points = points.drop(columns=unused)
+    _refuse_duplicates(points, [column for column in coordinates if column not in unused])
+    return points
 
 
 def parts_of(source: object, kinds: tuple[type, ...] = (Results,)) -> list[Any]:
-    """What is to be drawn, with short names in place of paths."""
+    """Check one result or several, and return them as a list, with short names in place of paths."""
     parts = list(source) if isinstance(source, Iterable) else [source]
-    strangers = [type(part).__name__ for part in parts if not isinstance(part, kinds)]
-    if strangers:
-        raise AnchorLensError(f"A figure is drawn from the results of analyses or runs, not from a {strangers[0]}.")
+    wrong_types = [type(part).__name__ for part in parts if not isinstance(part, kinds)]
+    if wrong_types:
+        raise AnchorLensError(f"A figure is drawn from the results of analyses or runs, not from a {wrong_types[0]}.")
     _warn_of_other_rules([part for part in parts if isinstance(part, Results)])
     return shareable(parts)
 
 
 def _warn_of_other_rules(parts: Sequence[Results]) -> None:
-    """Each result has its own lines, but a reader could take a change of rule for a difference between them."""
-    versions = [{name: value for name, value in part._methods().items() if name in as_methods(RULES)} for part in parts]
-    known = [version for version in versions if version]
-    for rules in dict.fromkeys(differing(known[0], other) for other in known[1:]):
+    """Warn if the results were made under different versions of a rule.
+
+    A reader could take the effect of the changed rule for a difference between the models or datasets.
+    """
+    rule_names = as_methods(RULES)
+    recorded = []
+    for part in parts:
+        versions = {name: value for name, value in part._methods().items() if name in rule_names}
+        if versions:
+            recorded.append(versions)
+    for rules in dict.fromkeys(differing(recorded[0], other) for other in recorded[1:]):
         if rules:
             message = f"These results come from two versions of anchor-lens, one of which differs in its {rules}."
             warnings.warn(message, AnchorLensWarning, stacklevel=4)
 
 
-def _unmixed(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+def _refuse_duplicates(table: pd.DataFrame, keys: Sequence[str]) -> None:
     if table.duplicated(["model", "dataset", *keys]).any():
         raise AnchorLensError("Two results have the same model and dataset names, so their lines would mix.")
-    return table
 
 
 def titled_panels(points: pd.DataFrame, by_dataset: bool, probe_role: str) -> list[tuple[str, pd.DataFrame]]:
-    """The title and the points of a panel for each model, or for each model and dataset."""
+    """Return the title and the points of each panel. There is one for each model, or for each model and dataset.
+
+    A `probe_role` such as "read by" adds a line to the title: "read by the probe at layer 19".
+    """
     names = short_names(list(points["model"].unique()))
-    titled = []
-    for _, group in points.groupby(["dataset", "model"] if by_dataset else ["model"], sort=False):
-        title = names[group["model"].iloc[0]] + (f" on {group['dataset'].iloc[0]}" if by_dataset else "")
+    panel_columns = ["dataset", "model"] if by_dataset else ["model"]
+    panels = []
+    for _, panel_points in points.groupby(panel_columns, sort=False):
+        title = names[panel_points["model"].iloc[0]]
+        if by_dataset:
+            title += f" on {panel_points['dataset'].iloc[0]}"
         if probe_role:
-            title += f"\n{probe_role} the probe at layer {group['layer'].iloc[0]}"
-        titled.append((title, group))
-    return titled
+            title += f"\n{probe_role} the probe at layer {panel_points['layer'].iloc[0]}"
+        panels.append((title, panel_points))
+    return panels

@@ -1,7 +1,12 @@
-"""The panels that a figure is drawn on, ours or the user's. Matplotlib's constrained layout places them.
+"""The panels that a figure is drawn on, and the fitting of text to them. The axes are ours or the user's.
 
-What it leaves to us is done once all is drawn: wrap the texts to their panels, add the legends, give our own figure
-the height that they need, and warn if something still does not fit.
+Matplotlib's constrained layout places the panels, but it neither wraps text nor makes a figure taller. So:
+
+1. `Sheet` makes a grid of panels, or takes the user's axes.
+2. The caller draws on the panels, and gives the sheet its titles, labels and legend keys.
+3. `Sheet.fit` wraps the texts to their panels, adds the legends, lays the figure out and, if the figure is ours, gives
+   it the height that it needs. Each of these changes the room for the others, so it does all of them three times.
+4. `drawing` warns if something still does not fit.
 """
 
 import math
@@ -35,6 +40,7 @@ _LAYOUT_WARNINGS = "constrained_layout not applied|Tight layout not applied"
 _LEAST_PANEL_INCHES = 0.45
 _LONGEST_KEY_INCHES = 3.8
 _MOST_COLOURS_IN_A_KEY = 4
+_FITTING_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Key:
 
 @contextmanager
 def drawing(name: str, count: int, axes: UserAxes, size: Size, shape: Shape) -> Iterator["Sheet"]:
-    """`count` panels to draw on. Their text is fitted on leaving, with a warning where it cannot be."""
+    """Yield a sheet of `count` panels. On leaving, fit its text, and warn under the figure's `name` if that fails."""
     with matplotlib.rc_context(size.rc):
         sheet = Sheet(count, axes, size, shape)
         yield sheet
@@ -60,13 +66,14 @@ def drawing(name: str, count: int, axes: UserAxes, size: Size, shape: Shape) -> 
 
 
 class Sheet:
-    """Titles, labels and keys are given as plain text, and are wrapped when the panels' sizes are known."""
+    """A figure's panels. Titles, labels and keys are given as plain text, and wrapped once the sizes are known."""
 
     def __init__(self, count: int, axes: UserAxes, size: Size, shape: Shape) -> None:
         self.size = size
         self.keys: list[Key] = []
-        """Those of the whole figure."""
+        """The keys of the whole figure's legend."""
         self.panel_keys: dict[Axes, list[Key]] = {}
+        """The keys of the legends that belong to single panels."""
         self._is_ours = axes is None
         self._rows = size.arrangement(count, shape)
         self._panel_height = size.axes_height(len(self._rows), len(self._rows[0]), shape)
@@ -76,33 +83,39 @@ class Sheet:
         assert figure is not None
         self.figure = figure
         save_with_truetype(figure)
-        for ax in self.axes if size.for_paper else ():
-            set_paper_type(ax, size)
+        if size.for_paper:
+            for ax in self.axes:
+                set_paper_type(ax, size)
 
     def _new_axes(self, shape: Shape) -> list[Axes]:
-        rows = len(self._rows)
-        columns = len(self._rows[0])
-        inches = self.size.width(columns, shape), shape.screen_height * rows + 0.55
-        figure = _NotebookFigure(inches, self.size.dpi if self.size.for_paper else None, layout="constrained")
+        n_rows = len(self._rows)
+        n_columns = len(self._rows[0])
+        width = self.size.width(n_columns, shape)
+        height = shape.screen_height * n_rows + 0.55
+        figure = _NotebookFigure((width, height), self.size.dpi if self.size.for_paper else None, layout="constrained")
         # These margins serve only to estimate the room for text before the first layout.
         figure.subplotpars.update(left=0.06, right=1, bottom=0.05, top=1, wspace=0.1, hspace=0.1)
-        grid = figure.add_gridspec(rows, columns)
+        grid = figure.add_gridspec(n_rows, n_columns)
+
         axes: list[Axes] = []
-        for number, row in enumerate(self._rows):
+        for row_number, row in enumerate(self._rows):
             for panel in dict.fromkeys(row):
-                place = grid[number, row.index(panel) : row.index(panel) + row.count(panel)]
-                axes.append(figure.add_subplot(place, sharey=axes[0] if axes and shape.share_y else None))
-                # Otherwise the number of ticks would follow the type of whoever saves the figure.
-                axes[-1].tick_params(labelsize=matplotlib.rcParams["font.size"])
+                # A panel spans as many columns as the row names it.
+                first_column = row.index(panel)
+                place = grid[row_number, first_column : first_column + row.count(panel)]
+                ax = figure.add_subplot(place, sharey=axes[0] if axes and shape.share_y else None)
+                # Otherwise the number of ticks would follow the font size that is set when the figure is saved.
+                ax.tick_params(labelsize=matplotlib.rcParams["font.size"])
+                axes.append(ax)
         return axes
 
     @property
-    def on_own_screen(self) -> bool:
-        """Whether the figure is ours and of the screen's size, where panels have room for legends inside."""
+    def is_our_screen_figure(self) -> bool:
+        """Whether we made the figure, and sized it for a screen. Only then do panels have room for legends inside."""
         return self._is_ours and not self.size.for_paper
 
     def panel_width(self, ax: Axes) -> float:
-        """In inches. It is an estimate until the text is fitted."""
+        """Return a panel's width in inches. It is an estimate until the text is fitted."""
         return float(ax.bbox.width / self.figure.dpi)
 
     def write(self, ax: Axes, artist: Text, text: str) -> None:
@@ -119,36 +132,44 @@ class Sheet:
                 self.write(ax, axis.label, text)
 
     def label_all(self, x: str, y: str) -> None:
-        """For panels that show the same measure. In a paper only the outer ones of our own grid are labelled."""
-        columns = len(self._rows[0]) if self._is_ours else 1
+        """Label panels that all show the same measure.
+
+        Each of a user's axes gets both labels. In our own grid only the first column gets `y`. For a paper, only the
+        lowest panels get `x`, only the first column has numbers on its ticks, and several rows share one `y`.
+        """
+        n_columns = len(self._rows[0]) if self._is_ours else 1
         is_compact = self._is_ours and self.size.for_paper
-        one_for_all = is_compact and len(self._rows) > 1
+        rows_share_label = is_compact and len(self._rows) > 1
         for number, ax in enumerate(self.axes):
-            is_first = number % columns == 0
-            is_lowest = number + columns >= len(self.axes)
-            self.label(ax, x if is_lowest or not is_compact else None, y if is_first and not one_for_all else None)
+            is_in_first_column = number % n_columns == 0
+            is_lowest = number + n_columns >= len(self.axes)
+            if is_lowest or not is_compact:
+                self.label(ax, x=x)
+            if is_in_first_column and not rows_share_label:
+                self.label(ax, y=y)
             if self._is_ours:
-                ax.tick_params(labelleft=is_first or not is_compact)
-        if one_for_all:
+                ax.tick_params(labelleft=is_in_first_column or not is_compact)
+        if rows_share_label:
             font = FontProperties()
-            self.figure.supylabel(plain(wrap(y, len(self._rows) * self._panel_height, font)), fontproperties=font)
+            wrapped = wrap(y, len(self._rows) * self._panel_height, font)
+            self.figure.supylabel(plain(wrapped), fontproperties=font)
 
     def fit(self) -> str | None:
-        """Returns what could not be made to fit, as the end of a sentence."""
-        may_place = self._is_ours or _may_place(self.figure)
+        """Fit the texts and legends to the figure. Return what does not fit, as the end of a sentence, or None."""
+        may_move_axes = self._is_ours or _may_move_axes(self.figure)
         least_height = self.figure.get_figheight()
         if self._is_ours:  # so tall that no panel collapses before its text is wrapped
             self.figure.set_figheight(len(self._rows) * (self._panel_height + 2) + 0.2 * len(self.keys))
         legends: list[Legend] = []
-        # The first pass wraps to estimates. Wrapping changes the margins, and they the room for text.
-        for _ in range(3):
+        # The first pass wraps to estimates. Wrapping changes the margins, which change the room for text.
+        for _ in range(_FITTING_PASSES):
             for legend in legends:
                 legend.remove()
             self._wrap_texts()
-            legends = self._add_legends(may_place)
+            legends = self._add_legends(may_move_axes)
             for artist in [*self.axes, *legends, *self.figure.texts]:
                 add_fallback_fonts(artist)
-            if may_place:
+            if may_move_axes:
                 _lay_out(self.figure)
             if self._is_ours:
                 self._fit_height(0.0 if self.size.for_paper else least_height)
@@ -156,39 +177,51 @@ class Sheet:
 
     def _wrap_texts(self) -> None:
         for artist, (ax, text) in self._texts.items():
-            if artist.get_rotation() == 90:
-                height = (
-                    self._panel_height if self._is_ours and self.size.for_paper else ax.bbox.height / self.figure.dpi
-                )
-                room = max(float(height) + 0.25, 0.8)
-            elif artist is ax.title and artist.get_horizontalalignment() == "right":  # it also runs above the ticks
-                room = float(ax.bbox.x1 - max(0, (ax.yaxis.get_tightbbox() or ax.bbox).x0)) / self.figure.dpi - 0.05
-            else:
-                room = max(0.96 * self.panel_width(ax), 0.6)
-            artist.set_text(plain(wrap(text, room, artist.get_fontproperties())))
+            wrapped = wrap(text, self._room_for(artist, ax), artist.get_fontproperties())
+            artist.set_text(plain(wrapped))
 
-    def _add_legends(self, may_place: bool) -> list[Legend]:
-        """The whole figure's keys go below it. On a user's axes they join those of the last panel."""
+    def _room_for(self, artist: Text, ax: Axes) -> float:
+        """Return how long a line of this text may be, in inches."""
+        is_vertical = artist.get_rotation() == 90
+        if is_vertical:
+            height_is_planned = self._is_ours and self.size.for_paper
+            height = self._panel_height if height_is_planned else ax.bbox.height / self.figure.dpi
+            return max(float(height) + 0.25, 0.8)
+        if artist is ax.title and artist.get_horizontalalignment() == "right":
+            # A title that is aligned to the right also runs above the labels of the vertical axis.
+            labels_box = ax.yaxis.get_tightbbox() or ax.bbox
+            pixels = float(ax.bbox.x1 - max(0, labels_box.x0))
+            return pixels / self.figure.dpi - 0.05
+        return max(0.96 * self.panel_width(ax), 0.6)
+
+    def _add_legends(self, may_move_axes: bool) -> list[Legend]:
+        """Add the legends. The whole figure's keys go below it, or on a user's axes join the last panel's keys."""
         panel_keys = dict(self.panel_keys)
         legends = []
         if self.keys and self._is_ours:
-            entries = _entries(self.keys, self.figure.get_figwidth() - 0.2)
-            legends.append(self.figure.legend(**entries, loc="outside lower center"))
+            arguments = _legend_arguments(self.keys, self.figure.get_figwidth() - 0.2)
+            legends.append(self.figure.legend(**arguments, loc="outside lower center"))
         elif self.keys:
-            panel_keys[self.axes[-1]] = [*panel_keys.get(self.axes[-1], ()), *self.keys]
+            last = self.axes[-1]
+            panel_keys[last] = [*panel_keys.get(last, ()), *self.keys]
+
         for ax, keys in panel_keys.items():
-            entries = _entries(keys, self.panel_width(ax))
-            if self.on_own_screen or not may_place:
-                legends.append(ax.legend(**entries | {"ncols": 1}, frameon=not self._is_ours, edgecolor="none"))
+            arguments = _legend_arguments(keys, self.panel_width(ax))
+            goes_inside = self.is_our_screen_figure or not may_move_axes
+            if goes_inside:
+                arguments["ncols"] = 1
+                legend = ax.legend(**arguments, frameon=not self._is_ours, edgecolor="none")
             else:
-                points_below = (ax.bbox.y0 - (ax.xaxis.get_tightbbox() or ax.bbox).y0) * 72 / self.figure.dpi
+                # The legend goes below the axis's labels. Matplotlib takes that distance in font sizes.
+                labels_box = ax.xaxis.get_tightbbox() or ax.bbox
+                points_below = (ax.bbox.y0 - labels_box.y0) * 72 / self.figure.dpi
                 clearance = points_below / self.size.small_type + 0.3
-                legends.append(
-                    ax.legend(**entries, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=clearance)
-                )
+                legend = ax.legend(**arguments, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=clearance)
+            legends.append(legend)
         return legends
 
     def _fit_height(self, least: float) -> None:
+        """Grow or shrink the figure so that its panels have the planned height, but not below `least` inches."""
         lacking = self._panel_height - min(ax.bbox.height for ax in self.axes) / self.figure.dpi
         self.figure.set_figheight(max(least, self.figure.get_figheight() + lacking * len(self._rows)))
         _lay_out(self.figure)
@@ -197,9 +230,7 @@ class Sheet:
         width, height = self.figure.get_size_inches()
         is_crowded = any(map(_is_crowded, self.axes))
         if not self._is_ours:
-            boxes = [artist.get_tightbbox() for artist in [*self.axes, *legends]]
-            corners = (corner for box in boxes if box for corner in box.get_points())
-            if is_crowded or not all(self.figure.bbox.padded(1).contains(*corner) for corner in corners):
+            if self._runs_off_the_figure(legends) or is_crowded:
                 return 'has too little room for its text on these axes. Make them larger, or use layout="constrained".'
         elif is_crowded:
             return f"has too little room for its labels at a width of {width:g} inches. Give it a greater `width`."
@@ -210,9 +241,14 @@ class Sheet:
             )
         return None
 
+    def _runs_off_the_figure(self, legends: Sequence[Legend]) -> bool:
+        boxes = [artist.get_tightbbox() for artist in [*self.axes, *legends]]
+        corners = [corner for box in boxes if box for corner in box.get_points()]
+        return not all(self.figure.bbox.padded(1).contains(*corner) for corner in corners)
+
 
 def set_paper_type(ax: Axes, size: Size) -> None:
-    """Set on the axes themselves, since rcParams do not reach those that the user made."""
+    """Give axes a paper's font sizes and ticks. They are set directly, since rcParams do not reach a user's axes."""
     ax.tick_params(which="both", labelsize=size.small_type, pad=2, width=0.6)
     ax.tick_params(length=2.5)
     for axis in (ax.xaxis, ax.yaxis):
@@ -227,73 +263,97 @@ def _users_axes(axes: UserAxes, count: int) -> list[Axes]:
     return chosen
 
 
-def _may_place(figure: Figure) -> bool:
-    """Whether a user's figure has a layout engine, or a plain grid that is still spaced as matplotlib or we left it."""
+def _may_move_axes(figure: Figure) -> bool:
+    """Return whether we may lay out a user's figure. We may not if the user has placed or spaced its axes."""
     if isinstance(figure.get_layout_engine(), ConstrainedLayoutEngine | TightLayoutEngine):
         return True
-    places = [ax.get_subplotspec() for ax in figure.axes]
-    grids = [place and place.get_topmost_subplotspec().get_gridspec() for place in places]
-    is_plain = all(grid and not getattr(grid, "locally_modified_subplot_params", list)() for grid in grids)
-    return is_plain and vars(figure.subplotpars) in (vars(SubplotParams()), vars(figure).get("_our_spacing"))
+    for ax in figure.axes:
+        place = ax.get_subplotspec()
+        if place is None:  # the axes are in no grid
+            return False
+        grid = place.get_topmost_subplotspec().get_gridspec()
+        if hasattr(grid, "locally_modified_subplot_params") and grid.locally_modified_subplot_params():
+            return False
+    spacing = vars(figure.subplotpars)
+    default_spacing = vars(SubplotParams())
+    return spacing in (default_spacing, vars(figure).get("_our_spacing"))
 
 
 def _lay_out(figure: Figure) -> None:
     engine = figure.get_layout_engine()
     if isinstance(engine, ConstrainedLayoutEngine | TightLayoutEngine):
         engine.execute(figure)
-    else:  # once, so that whatever the user adjusts later holds
+    else:
+        # The engine is run but not attached, so that whatever the user adjusts later holds.
         TightLayoutEngine(pad=0.6).execute(figure)
+        # By this record, a later drawing on the same figure tells our spacing from the user's.
         vars(figure)["_our_spacing"] = dict(vars(figure.subplotpars))
 
 
-def _entries(keys: Sequence[Key], inches: float) -> dict[str, Any]:
-    """The arguments of a legend that is as low as that width allows."""
+def _legend_arguments(keys: Sequence[Key], inches: float) -> dict[str, Any]:
+    """Return matplotlib's arguments for a legend with as few rows as fit within a width of `inches`."""
     rc = matplotlib.rcParams
     font = FontProperties(size=rc["legend.fontsize"])
-    em = font.get_size_in_points() / 72
-    colours = [list(dict.fromkeys(key.colours))[:_MOST_COLOURS_IN_A_KEY] for key in keys]
-    length = rc["legend.handlelength"] * (1.5 if max(map(len, colours)) > 2 else 1)
-    handle = (length + rc["legend.handletextpad"]) * em
+    em = font.get_size_in_points() / 72  # matplotlib gives a legend's lengths in this unit
+
+    handles = [_handle_of(key) for key in keys]
+    handle_length = rc["legend.handlelength"]
+    if max(map(len, handles)) > 2:  # each colour needs room to show its dashes
+        handle_length *= 1.5
+    handle_inches = (handle_length + rc["legend.handletextpad"]) * em
+
+    label_inches = max(min(0.95 * inches - handle_inches, _LONGEST_KEY_INCHES), 6 * em)
+    labels = [wrap(key.label, label_inches, font) for key in keys]
+
     gap = rc["legend.columnspacing"] * em
-    labels = [wrap(key.label, max(min(0.95 * inches - handle, _LONGEST_KEY_INCHES), 6 * em), font) for key in keys]
-    widths = np.array([handle + text_width(label, font) + gap for label in labels])
-    fitting = (
-        count
-        for count in range(1, len(keys) + 1)
-        if sum(column.max() for column in np.array_split(widths, count)) - gap <= 0.97 * inches
-    )
+    key_widths = np.array([handle_inches + text_width(label, font) + gap for label in labels])
+    column_counts_that_fit = []
+    for count in range(1, len(keys) + 1):
+        legend_width = sum(column.max() for column in np.array_split(key_widths, count)) - gap
+        if legend_width <= 0.97 * inches:
+            column_counts_that_fit.append(count)
+    n_columns = min(column_counts_that_fit, key=lambda count: math.ceil(len(keys) / count), default=1)
+
     return {
-        "handles": [
-            tuple(Line2D([], [], **{**key.style, "color": colour, "solid_capstyle": "butt"}) for colour in of_key)
-            for key, of_key in zip(keys, colours, strict=True)
-        ],
+        "handles": handles,
         "labels": list(map(plain, labels)),
-        "ncols": min(fitting, key=lambda count: math.ceil(len(keys) / count), default=1),
-        "handlelength": length,
+        "ncols": n_columns,
+        "handlelength": handle_length,
         "handler_map": {tuple: HandlerTuple(ndivide=None, pad=0)},
         # Without more space, the lines of a wrapped label would read as entries of their own.
         "labelspacing": 0.75 if any("\n" in label for label in labels) else None,
     }
 
 
+def _handle_of(key: Key) -> tuple[Line2D, ...]:
+    """Return the sample that stands beside a key's label: a piece of line in each of its colours."""
+    colours = list(dict.fromkeys(key.colours))[:_MOST_COLOURS_IN_A_KEY]
+    return tuple(Line2D([], [], **{**key.style, "color": colour, "solid_capstyle": "butt"}) for colour in colours)
+
+
 def _is_crowded(ax: Axes) -> bool:
-    """Whether a panel is too small to read, or its ticks or the numbers in its cells run into each other."""
-    groups = [list(ax.texts)]
+    """Return whether a panel is too small to read, or its ticks or the numbers in its cells run into each other."""
+    text_groups = [list(ax.texts)]
     for axis in (ax.xaxis, ax.yaxis):
         low, high = sorted(axis.get_view_interval())
         ticks = zip(axis.get_majorticklocs(), axis.get_majorticklabels(), strict=False)
+        shown = [label for place, label in ticks if low <= place <= high and label.get_text()]
         # The boxes of slanted labels overlap where their letters do not.
-        groups.append(
-            [text for at, text in ticks if low <= at <= high and text.get_text() and text.get_rotation() == 0]
-        )
-    point = ax.figure.dpi / 72
-    boxes = [[text.get_window_extent().padded(point, 0) for text in group] for group in groups]
-    overlaps = any(first.overlaps(second) for group in boxes for first, second in combinations(group, 2))
-    return overlaps or bool(min(ax.bbox.size) < _LEAST_PANEL_INCHES * ax.figure.dpi)
+        text_groups.append([label for label in shown if label.get_rotation() == 0])
+
+    one_point = ax.figure.dpi / 72
+    for texts in text_groups:
+        boxes = [text.get_window_extent().padded(one_point, 0) for text in texts]
+        if any(first.overlaps(second) for first, second in combinations(boxes, 2)):
+            return True
+    return bool(min(ax.bbox.size) < _LEAST_PANEL_INCHES * ax.figure.dpi)
 
 
 class _NotebookFigure(Figure):
-    """Shows itself in a notebook without pyplot, whose list of open figures would only grow."""
+    """A figure that shows itself in a notebook without pyplot, whose list of open figures would only grow.
+
+    When it is first drawn, it warns once of all the letters that no installed font has.
+    """
 
     _missing_letters: set[str] | None = None
 
@@ -304,7 +364,7 @@ class _NotebookFigure(Figure):
         if not self._missing_letters:
             return super().draw(renderer)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", GLYPH_WARNINGS)  # there is one for each letter
+            warnings.filterwarnings("ignore", GLYPH_WARNINGS)  # matplotlib would warn again for each letter
             return super().draw(renderer)
 
     def _repr_png_(self) -> bytes:

@@ -10,14 +10,16 @@ from anchor_lens.errors import AnchorLensError
 Width = str | int | float | None
 """`single`, `double` or inches for a paper, and None for the screen."""
 
+# These lengths are in inches.
 PAGE_HEIGHT = 9.25
-_COLUMNS = {"single": 3.3, "double": 7.0}
+_NAMED_WIDTHS = {"single": 3.3, "double": 7.0}
 _LEAST_WIDTH = 2.5
 _GREATEST_WIDTH = 50
 _SCREEN_PANEL = 3.5
 _LEAST_SCREEN_WIDTH = 5.2
 _ROOMY_PANEL = 2.2
 
+# Matplotlib's rcParams for the two kinds of figure.
 _SCREEN: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -63,8 +65,10 @@ class Shape:
 
 @dataclass(frozen=True)
 class Size:
+    """A figure's size, and the fonts, line widths and grid of panels that suit it."""
+
     inches: float | None
-    """The width in a paper. On the screen it follows from the panels."""
+    """The width in a paper, or None for the screen, where the width follows from the panels."""
 
     @property
     def for_paper(self) -> bool:
@@ -85,42 +89,64 @@ class Size:
 
     @property
     def small_type(self) -> float:
-        """In points, for legends and the names of rows."""
+        """The font size of legends and of the names of rows, in points."""
         return float(self.rc["legend.fontsize"])
 
     def arrangement(self, count: int, shape: Shape) -> list[list[int]]:
-        """The panels' numbers, row by row."""
+        """Return the panels' numbers, row by row. Five panels in three columns give `[[0, 1, 2], [3, 4]]`."""
+        rows = []
         if shape.block:
-            starts = range(0, count, shape.block[-1][-1] + 1)
-            return [[start + panel for panel in row] for start in starts for row in shape.block]
-        columns = min(count, self._columns(count, shape))
-        return [list(range(start, min(count, start + columns))) for start in range(0, count, columns)]
+            panels_per_block = shape.block[-1][-1] + 1
+            for start in range(0, count, panels_per_block):
+                for block_row in shape.block:
+                    rows.append([start + panel for panel in block_row])
+        else:
+            columns = min(count, self._columns(count, shape))
+            for start in range(0, count, columns):
+                rows.append(list(range(start, min(count, start + columns))))
+        return rows
 
     def width(self, columns: int, shape: Shape) -> float:
         return self.inches or max(_LEAST_SCREEN_WIDTH, _SCREEN_PANEL * shape.stretch * columns)
 
     def axes_height(self, rows: int, columns: int, shape: Shape) -> float:
-        """What a panel's axes get in a paper, and the least that they get on the screen."""
-        aspect = 0.42 if rows > columns == 1 else 0.58
-        usual = min(max(aspect * self.inches / columns, 0.85), 2.1) if self.inches else 0.55 * shape.screen_height
+        """Return the height of a panel's axes in a paper, or their least height on the screen, in inches."""
+        if self.inches:
+            is_one_stack = columns == 1 and rows > 1
+            aspect = 0.42 if is_one_stack else 0.58
+            usual = min(max(aspect * self.inches / columns, 0.85), 2.1)
+        else:
+            usual = 0.55 * shape.screen_height
         return max(usual, shape.lowest)
 
     def _columns(self, count: int, shape: Shape) -> int:
+        """Return the most panels that a row holds.
+
+        In a paper the panels are roomy, unless narrow ones fill the grid better or roomy ones need over three rows.
+        """
         if self.inches is None:
-            return int((2 if count == 4 else 3) / shape.stretch) or 1
-        roomy, tight = (int(self.inches / max(least, shape.narrowest)) or 1 for least in (_ROOMY_PANEL, 0))
-        leaves_fewer_gaps = count > roomy and -count % tight < -count % roomy
-        return tight if leaves_fewer_gaps or math.ceil(count / roomy) > 3 else roomy
+            usual = 2 if count == 4 else 3
+            return max(int(usual / shape.stretch), 1)
+        roomy_columns = max(int(self.inches / max(_ROOMY_PANEL, shape.narrowest)), 1)
+        narrow_columns = max(int(self.inches / shape.narrowest), 1)
+        # These are the empty places in the last row.
+        roomy_gaps = -count % roomy_columns
+        narrow_gaps = -count % narrow_columns
+        roomy_rows = math.ceil(count / roomy_columns)
+        if roomy_rows > 3 or (roomy_rows > 1 and narrow_gaps < roomy_gaps):
+            return narrow_columns
+        return roomy_columns
 
 
 def size_of(width: object) -> Size:
+    """Check a user's `width`, and return the size that it stands for."""
     if width is None:
         return Size(None)
-    if isinstance(width, str) and width in _COLUMNS:
-        return Size(_COLUMNS[width])
+    if isinstance(width, str) and width in _NAMED_WIDTHS:
+        return Size(_NAMED_WIDTHS[width])
     if isinstance(width, Real) and _LEAST_WIDTH <= float(width) <= _GREATEST_WIDTH:
         return Size(float(width))
-    named = ", ".join(f"{name!r} ({inches:g} inches)" for name, inches in _COLUMNS.items())
+    named = ", ".join(f"{name!r} ({inches:g} inches)" for name, inches in _NAMED_WIDTHS.items())
     raise AnchorLensError(
         f"A figure's width is {named}, or from {_LEAST_WIDTH} to {_GREATEST_WIDTH} inches, not {width!r}."
     )

@@ -1,6 +1,6 @@
 """Retention against training steps: a line style per run, smoothed over its raw values."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,44 +21,47 @@ from anchor_lens.results.retention import METRICS, Retention, combine_runs
 
 SMOOTHING = 0.025
 _DASHES: tuple[Any, ...] = (*DASHES.values(), (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
-_UNIT = (-0.02, 1.02)
+_ZERO_TO_ONE = (-0.02, 1.02)
 _REPLAY_LINES = {"no_lesson": "Control: no lesson", "other_lesson": "Control: another's lesson"}
 
 
 @dataclass(frozen=True)
-class _Panel:
+class Panel:
+    """The description of one panel. Both the figure and the report's plots are drawn from it."""
+
     title: str
     y_label: str
     lines: Mapping[str, str]
     """The label of each column drawn."""
-    limits: tuple[float, float] | None = _UNIT
+    limits: tuple[float, float] | None = _ZERO_TO_ONE
     level: float | None = None
+    """The value at which a reference line is drawn."""
     banded: int = 1
     """How many of the first lines get their interval."""
 
 
-_FURTHER_KNOWLEDGE = (
-    _Panel(
+_FURTHER_KNOWLEDGE_PANELS = (
+    Panel(
         "By pathway at the reference",
         "Knowledge retention",
         {"q_anchored": "Q-Anchored", "a_anchored": "A-Anchored"},
         banded=2,
     ),
-    _Panel(
+    Panel(
         "Q-Anchored less A-Anchored",
         "Gap in knowledge retention",
         {"adjusted_gap": "Adjusted for confidence", "gap": "Raw"},
         limits=None,
         level=0.0,
     ),
-    _Panel(
+    Panel(
         "Probes during training",
         "Held-out AUC",
         {"frozen_auc": "Frozen", "refitted_auc": "Refitted", "shuffled_auc": "Control: shuffled labels"},
         limits=None,
         level=0.5,
     ),
-    _Panel("Refusals during training", "I-don't-know rate", {"idk_rate": ""}),
+    Panel("Refusals during training", "I-don't-know rate", {"idk_rate": ""}),
 )
 
 
@@ -88,87 +91,109 @@ def retention(
         raise AnchorLensError("The figure retention draws what al.retention reads or measures.")
     if not 0 <= smoothing <= 1:
         raise AnchorLensError(f"Smoothing is a share of the steps, from 0 to 1, not {smoothing}.")
-    metrics = dict.fromkeys(part.metric for part in parts)
-    results = [combine_runs(part for part in parts if part.metric == metric) for metric in metrics]
-    planned = [entry for result in results for entry in _panels(result, controls)]
-    runs = list(dict.fromkeys(run for result in results for run in result.steps["run"]))
+    panels, runs = plan_panels(parts, controls)
     size = size_of(width)
-    line = {"linewidth": 1.7 * size.weight}
-    with drawing("retention", len(planned), axes, size, Shape(narrowest=1.6)) as sheet:
-        colours: dict[str, list[str]] = {run: [] for run in runs}
-        for ax, (panel, steps) in zip(sheet.axes, planned, strict=True):
-            _draw(sheet, ax, panel, steps, runs, smoothing)
+    key_style = {"linewidth": 1.7 * size.weight}
+    with drawing("retention", len(panels), axes, size, Shape(narrowest=1.6)) as sheet:
+        colours_of_run: dict[str, list[str]] = {run: [] for run in runs}
+        for ax, (panel, steps) in zip(sheet.axes, panels, strict=True):
+            _draw_panel(sheet, ax, panel, steps, runs, smoothing)
             for run in steps["run"].unique():
-                colours[run] += _colours(panel, runs.index(run))
+                colours_of_run[run] += line_colours(panel, runs.index(run))
             if len(panel.lines) > 1:
                 labels = zip(panel.lines.values(), COLOURS, strict=False)
-                sheet.panel_keys[ax] = [Key(label, [colour], line) for label, colour in labels]
-        sheet.keys = [Key(run, colours[run], line | {"linestyle": _dashes(n)}) for n, run in enumerate(runs)]
+                sheet.panel_keys[ax] = [Key(label, [colour], key_style) for label, colour in labels]
+        for run_number, run in enumerate(runs):
+            sheet.keys.append(Key(run, colours_of_run[run], key_style | {"linestyle": run_dashes(run_number)}))
     return sheet.figure
 
 
 def smoothed(values: Float[np.ndarray, " step"], smoothing: float) -> Float[np.ndarray, " step"]:
-    """A Gaussian mean of the neighbouring values. A gap stays a gap, and pulls nothing towards 0."""
-    width = smoothing * len(values)
-    known = ~np.isnan(values)
-    if width < 0.25:
+    """Replace each value by a Gaussian mean of its neighbours. A missing value stays missing, and is in no mean."""
+    deviation = smoothing * len(values)
+    if deviation < 0.25:  # the neighbours would have next to no weight
         return values
-    reach = int(3 * width) + 1
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    total, weight = (np.convolve(row, kernel)[reach:-reach] for row in (np.nan_to_num(values), known))
-    return np.where(known, total / np.where(known, weight, 1), np.nan)
+    has_value = ~np.isnan(values)
+    reach = int(3 * deviation) + 1
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / deviation) ** 2)
+    weighted_sums = np.convolve(np.nan_to_num(values), kernel)[reach:-reach]
+    total_weights = np.convolve(has_value, kernel)[reach:-reach]
+    divisors = np.where(has_value, total_weights, 1)  # within a long gap the weight is 0
+    return np.where(has_value, weighted_sums / divisors, np.nan)
 
 
-def _panels(result: Retention, controls: bool) -> Iterator[tuple[_Panel, pd.DataFrame]]:
+def plan_panels(parts: Sequence[Retention], controls: bool) -> tuple[list[tuple[Panel, pd.DataFrame]], list[str]]:
+    """Return each panel with the rows that it draws, and the names of all runs. Runs of one metric share panels."""
+    panels: list[tuple[Panel, pd.DataFrame]] = []
+    runs: list[str] = []
+    for metric in dict.fromkeys(part.metric for part in parts):
+        result = combine_runs(part for part in parts if part.metric == metric)
+        panels.extend(_panels_of_metric(result, controls))
+        runs.extend(result.steps["run"])
+    return panels, list(dict.fromkeys(runs))
+
+
+def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel, pd.DataFrame]]:
+    """Yield the panel of the metric itself, those of its further measures, and one for each logged scalar."""
     steps = result.steps.rename(columns={"low": "value_low", "high": "value_high"})
 
     def measured(lines: Mapping[str, str]) -> dict[str, str]:
-        return {
-            name: label for name, label in lines.items() if controls and name in steps and steps[name].notna().any()
-        }
+        """Return those of these optional lines that are wanted and have a value."""
+        if not controls:
+            return {}
+        return {column: label for column, label in lines.items() if column in steps and steps[column].notna().any()}
 
-    own = {"replay": "With its own lesson", "knowledge": "Still right"}.get(result.metric, "")
-    lines = {"value": own, **measured({**_REPLAY_LINES, "learned": "Newly learned"})}
-    label = f"{result.metric.capitalize()} retention"
-    yield _Panel(METRICS[result.metric].capitalize(), label, lines), steps
-    for panel in _FURTHER_KNOWLEDGE:
-        drawn = measured(panel.lines)
-        if drawn:
-            # A missing line keeps its colour and its place in the legend, or its neighbour would pass for it.
-            lines = {name: drawn.get(name, f"{label} (no value)") for name, label in panel.lines.items()}
-            yield replace(panel, lines=lines), steps.assign(**{name: np.nan for name in lines if name not in steps})
-    for name, values in result.scalars.groupby("scalar", sort=False) if not result.scalars.empty else ():
-        title = "From the trainer's log" + ", each step's mean" * bool(values["n"].max() > 1)
-        yield _Panel(title, str(name), {"value": ""}, limits=None), values
+    main_label = {"replay": "With its own lesson", "knowledge": "Still right"}.get(result.metric, "")
+    lines = {"value": main_label} | measured({**_REPLAY_LINES, "learned": "Newly learned"})
+    yield Panel(METRICS[result.metric].capitalize(), f"{result.metric.capitalize()} retention", lines), steps
 
+    for panel in _FURTHER_KNOWLEDGE_PANELS:
+        with_values = measured(panel.lines)
+        if with_values:
+            # A missing line keeps its colour and its place in the legend, or its neighbour would be taken for it.
+            lines = {column: with_values.get(column, f"{label} (no value)") for column, label in panel.lines.items()}
+            empty_columns = {column: np.nan for column in lines if column not in steps}
+            yield replace(panel, lines=lines), steps.assign(**empty_columns)
 
-def _colours(panel: _Panel, run: int) -> list[str]:
-    """Of a run's lines. Colour tells the panel's measures apart, or the runs where it has only one."""
-    return [COLOURS[run % len(COLOURS)]] if len(panel.lines) == 1 else list(COLOURS[: len(panel.lines)])
-
-
-def _dashes(run: int) -> Any:
-    return _DASHES[run % len(_DASHES)]
+    if not result.scalars.empty:
+        for name, values in result.scalars.groupby("scalar", sort=False):
+            title = "From the trainer's log"
+            if values["n"].max() > 1:
+                title += ", each step's mean"
+            yield Panel(title, str(name), {"value": ""}, limits=None), values
 
 
-def _draw(sheet: Sheet, ax: Axes, panel: _Panel, steps: pd.DataFrame, runs: list[str], smoothing: float) -> None:
+def line_colours(panel: Panel, run_number: int) -> list[str]:
+    """Return the colours of one run's lines. Colour tells the panel's measures apart, or the runs if it has one."""
+    if len(panel.lines) == 1:
+        return [COLOURS[run_number % len(COLOURS)]]
+    return list(COLOURS[: len(panel.lines)])
+
+
+def run_dashes(run_number: int) -> Any:
+    return _DASHES[run_number % len(_DASHES)]
+
+
+def _draw_panel(sheet: Sheet, ax: Axes, panel: Panel, steps: pd.DataFrame, runs: list[str], smoothing: float) -> None:
     weight = sheet.size.weight
-    for run, own in steps.groupby("run", sort=False):
-        number = runs.index(str(run))
-        x = own["step"].to_numpy()
-        for index, name in enumerate(panel.lines):
-            colour = _colours(panel, number)[index]
-            raw = own[name].to_numpy(dtype=float)
-            banded = index < panel.banded
+    for run, rows in steps.groupby("run", sort=False):
+        run_number = runs.index(str(run))
+        step_numbers = rows["step"].to_numpy()
+        dashes = run_dashes(run_number)
+        for index, column in enumerate(panel.lines):
+            colour = line_colours(panel, run_number)[index]
+            raw = rows[column].to_numpy(dtype=float)
+            is_banded = index < panel.banded
+            thickness = (1.7 if is_banded else 1.1) * weight
             alone = isolated(raw)
-            ax.plot(x, raw, color=colour, alpha=0.25, linewidth=0.6)
-            thickness = (1.7 if banded else 1.1) * weight
-            ax.plot(x, smoothed(raw, smoothing), color=colour, linestyle=_dashes(number), linewidth=thickness)
-            ax.scatter(x[alone], raw[alone], 9 * weight**2, colour, zorder=3)
-            if banded and f"{name}_low" in own:
-                low, high = (own[f"{name}_{side}"].to_numpy(dtype=float) for side in ("low", "high"))
-                ax.fill_between(x, low, high, color=colour, alpha=0.1, linewidth=0)
-                ax.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.25, linewidth=3)
+            ax.plot(step_numbers, raw, color=colour, alpha=0.25, linewidth=0.6)
+            ax.plot(step_numbers, smoothed(raw, smoothing), color=colour, linestyle=dashes, linewidth=thickness)
+            ax.scatter(step_numbers[alone], raw[alone], 9 * weight**2, colour, zorder=3)
+            if is_banded and f"{column}_low" in rows:
+                low = rows[f"{column}_low"].to_numpy(dtype=float)
+                high = rows[f"{column}_high"].to_numpy(dtype=float)
+                ax.fill_between(step_numbers, low, high, color=colour, alpha=0.1, linewidth=0)
+                ax.vlines(step_numbers[alone], low[alone], high[alone], color=colour, alpha=0.25, linewidth=3)
     sheet.label(ax, "Training step", panel.y_label)
     sheet.title(ax, panel.title, fontsize=sheet.size.small_type + 1)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

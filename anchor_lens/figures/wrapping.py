@@ -12,22 +12,29 @@ from anchor_lens.figures.fonts import GLYPH_WARNINGS, add_fallback_fonts
 
 
 def text_width(text: str, font: FontProperties) -> float:
-    """That of the longest line, in inches."""
+    """Return the width of a text's longest line, in inches."""
+    # The font becomes a key of the cache, so it must be a copy that nobody changes.
     return max(_line_width(line.rstrip(), font.copy()) for line in text.split("\n"))
 
 
 def text_height(text: str, font: FontProperties) -> float:
-    """In inches, with the space between lines."""
+    """Return a text's height in inches, with the space between its lines."""
     return (text.count("\n") + 1) * 1.25 * font.get_size_in_points() / 72
 
 
 def wrap(text: str, inches: float, font: FontProperties) -> str:
-    """The text with as many letters on a line as keep it within that width."""
+    """Break a text into lines that are no wider than `inches`.
+
+    `textwrap` counts letters, so this allows fewer and fewer letters a line until the measured width fits.
+    """
+    paragraphs = text.split("\n")
     wrapped = text
-    letters = max(map(len, text.split("\n")))
+    letters = max(map(len, paragraphs))
     while letters > 1 and text_width(wrapped, font) > inches:
-        letters = min(letters - 1, int(1.2 * letters * inches / text_width(wrapped, font)) + 1)
-        wrapped = "\n".join(textwrap.fill(paragraph, letters) for paragraph in text.split("\n"))
+        # The estimate is a fifth too high on purpose: the loop can only go down from it.
+        estimate = int(1.2 * letters * inches / text_width(wrapped, font)) + 1
+        letters = min(letters - 1, estimate)
+        wrapped = "\n".join(textwrap.fill(paragraph, letters) for paragraph in paragraphs)
     return wrapped
 
 
@@ -37,4 +44,5 @@ def _line_width(line: str, font: FontProperties) -> float:
     add_fallback_fonts(text)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", GLYPH_WARNINGS)
-        return float(text_to_path.get_text_width_height_descent(line, text.get_fontproperties(), False)[0]) / 72
+        points, _, _ = text_to_path.get_text_width_height_descent(line, text.get_fontproperties(), ismath=False)
+    return float(points) / 72
