@@ -21,6 +21,7 @@ for command in (run.run, check.check, retention.retention, score.score, report.r
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *place: object, **more: object) -> None:
+    """Print a warning as one line, without the file and line that Python would add."""
     label = "Warning" if issubclass(category, AnchorLensWarning) else category.__name__
     typer.echo(for_terminal(f"{label}: {message}"), err=True)
 
@@ -33,10 +34,14 @@ def main() -> None:
     try:
         app()
     except (AnchorLensError, OSError) as error:
-        message = str(error)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            message = "The disk is full; free some space and repeat the command to go on."
-        elif isinstance(error, OSError) and error.strerror:
-            message = f"{error.filename or 'A file'} cannot be used: {error.strerror}."
-        typer.echo(for_terminal(f"Error: {message}"), err=True)
+        typer.echo(for_terminal(f"Error: {_message_of(error)}"), err=True)
         sys.exit(1)
+
+
+def _message_of(error: AnchorLensError | OSError) -> str:
+    if isinstance(error, OSError):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return "The disk is full; free some space and repeat the command to go on."
+        if error.strerror:
+            return f"{error.filename or 'A file'} cannot be used: {error.strerror}."
+    return str(error)

@@ -13,6 +13,8 @@ from anchor_lens.options import GROUPS, Function, Option, declared
 
 
 def _in_panel(panel: str) -> Any:
+    """Return a function that declares a flag in this panel of `--help`. Its `default` is only shown, not applied."""
+
     def flag(text: str, metavar: str | None = None, default: str | None = None, **more: Any) -> Any:
         return typer.Option(help=text, metavar=metavar, show_default=default or False, rich_help_panel=panel, **more)
 
@@ -28,7 +30,7 @@ work_flag = _in_panel("Work")
 def derived(*names: str, single: tuple[str, ...] = ()) -> Callable[[Function], Function]:
     """Give a command that takes `**options` a flag for each of these options or groups of options.
 
-    The options in `single` take one value here, though a run takes several. One that the command declares itself
+    The options in `single` take one value here, though a run takes several. An option that the command declares itself
     keeps that declaration.
     """
 
@@ -37,8 +39,11 @@ def derived(*names: str, single: tuple[str, ...] = ()) -> Callable[[Function], F
         parameters = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
         for panel, options in GROUPS.items():
             for option in options:
-                if (panel in names or option.name in names) and option.name not in signature.parameters:
-                    parameters.append(_parameter(option, panel, str if option.name in single else option.kind))
+                is_wanted = panel in names or option.name in names
+                if is_wanted and option.name not in signature.parameters:
+                    kind = str if option.name in single else option.kind
+                    parameters.append(_parameter(option, panel, kind))
+        # Typer reads a command's flags from its signature.
         vars(command)["__signature__"] = signature.replace(parameters=parameters)
         return command
 
@@ -46,11 +51,19 @@ def derived(*names: str, single: tuple[str, ...] = ()) -> Callable[[Function], F
 
 
 def _parameter(option: Option, panel: str, kind: Any) -> inspect.Parameter:
+    """Return an option as Typer takes it. Its default is None, so that the library's own default applies."""
+    spelling = f"--{option.flag}"
+    if kind is bool:
+        spelling += f"/--no-{option.flag}"
+    help_text = option.help.replace("`", "")
+    if get_origin(kind) is list:
+        help_text += " Repeatable."
+    hides_default = option.default is False or option.default in (None, ())
     flag = typer.Option(
-        f"--{option.flag}/--no-{option.flag}" if kind is bool else f"--{option.flag}",
-        help=option.help.replace("`", "") + (" Repeatable." if get_origin(kind) is list else ""),
+        spelling,
+        help=help_text,
         metavar=option.metavar,
-        show_default=False if option.default is False or option.default in (None, ()) else str(option.default),
+        show_default=False if hides_default else str(option.default),
         rich_help_panel=panel,
     )
     annotation = Annotated[kind | None, flag]
@@ -58,8 +71,13 @@ def _parameter(option: Option, panel: str, kind: Any) -> inspect.Parameter:
 
 
 def arguments(given: Mapping[str, Any], **renamed: str) -> dict[str, Any]:
-    """The flags that were given, as the library's keyword arguments. `given` may hold more of them as `options`."""
-    flags = {name: value for name, value in given.items() if name != "options"} | given.get("options", {})
+    """Turn the flags that were given into the library's keyword arguments.
+
+    `given` has the flags by name. If it is a command's `locals()`, the derived flags are inside its entry `options`.
+    `renamed` gives the library's name for each flag that is called otherwise.
+    """
+    flags = {name: value for name, value in given.items() if name != "options"}
+    flags |= given.get("options", {})
     keywords = {}
     for name, value in flags.items():
         if value in (None, [], ()):

@@ -18,5 +18,6 @@ def report(
     ] = None,
 ) -> None:
     """Draw the figures and the report again, combining several runs. No model is needed."""
-    size = float(width) if width and re.fullmatch(r"\d+(\.\d+)?", width) else width
-    flags.say(f"Report: {al.write_report(folders, out, width=size)}")
+    name_or_inches = float(width) if width and re.fullmatch(r"\d+(\.\d+)?", width) else width
+    path = al.write_report(folders, out, width=name_or_inches)
+    flags.say(f"Report: {path}")

@@ -46,6 +46,7 @@ def retention(
 
     Repeat a command to resume measuring, or to take in new steps.
     """
+    # This comes before the import, while `locals()` holds only the flags.
     given = flags.arguments(locals(), name="names", scalar="scalars", scalar_log="scalar_logs", revision="revisions")
     from anchor_lens.retention.sources import default_folder
 

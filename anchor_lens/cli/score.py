@@ -28,6 +28,7 @@ def score(
     **options: Any,
 ) -> None:
     """Answer new questions, each with the probability that its answer is right, and its pathway."""
+    # This comes before the imports, while `locals()` holds only the flags.
     given = flags.arguments(locals())
     from anchor_lens.results.exports import write_table
     from anchor_lens.runs.request import Request
@@ -37,28 +38,33 @@ def score(
         raise AnchorLensError(f"--out must end in .csv, .jsonl or .parquet, unlike {out}.")
     if out and out.resolve() == Path(data or "").expanduser().resolve():
         raise AnchorLensError("--out would overwrite the questions; choose another file.")
+
     questions = _questions(given)
-    detector = _choose(given["folder"], model, trained_on)
+    detector = _choose_detector(given["folder"], model, trained_on)
     if error_rate is not None:
         detector.threshold(error_rate)  # a bad rate should not wait for the model
+
     origin = detector._origin
     request = Request(given | {"dtype": origin.dtype})
-    if origin.is_local and model is None and not _is_in_run(given["folder"], origin.model):
+    if origin.is_local and model is None and not _name_locates_model(given["folder"], origin.model):
         raise AnchorLensError(
             f"This detector was fitted on a local model, {origin.model}, whose path it does not store; "
             "give the model's folder with --model."
         )
     revision = origin.revision if model in (None, origin.model) else None
     lens = al.Lens.load(model or origin.model, revision=revision, **vars(request.loading()))
+
     table = detector.score(lens, questions, error_rate=error_rate, extractors=request.recipe().extractors())
     if out:
         write_table(table, out)
         flags.say(f"Scored {table['probability'].count()} of {len(table)} questions: {out}")
     else:
-        flags.say("\n\n".join(map(_describe, table.astype(object).where(table.notna(), None).to_dict("records"))))
+        with_none_for_missing = table.astype(object).where(table.notna(), None)
+        flags.say("\n\n".join(_describe(row) for row in with_none_for_missing.to_dict("records")))
 
 
 def _questions(given: dict[str, Any]) -> "list[al.Question]":
+    """Return the questions of `--question` or `--data`, and print what was left out of a file."""
     from anchor_lens.detection.detector import questions_to_score
 
     texts = given.get("question", [])
@@ -69,36 +75,57 @@ def _questions(given: dict[str, Any]) -> "list[al.Question]":
         raise AnchorLensError("Give --subject once for each --question, or never.")
     if texts:
         return [al.Question(text, subject=subject) for text, subject in zip(texts, subjects, strict=True)]
-    found = questions_to_score(given["data"], given.get("columns"), given.get("encoding"))
-    found = found.sample(given["limit"]) if "limit" in given else found
-    for line in [*(f"Left out: {count} ({why})" for why, count in found.dropped.items()), *found.notes]:
-        flags.say(line)
-    return list(found)
+
+    questions = questions_to_score(given["data"], given.get("columns"), given.get("encoding"))
+    if "limit" in given:
+        questions = questions.sample(given["limit"])
+    for reason, count in questions.dropped.items():
+        flags.say(f"Left out: {count} ({reason})")
+    for note in questions.notes:
+        flags.say(note)
+    return list(questions)
 
 
-def _choose(folder: Path, model: str | None, dataset: str | None) -> "al.Detector":
-    """A model's name narrows the choice. Any other name or folder is tried as a copy of the model."""
+def _choose_detector(folder: Path, model: str | None, dataset: str | None) -> "al.Detector":
+    """Return the one detector in `folder` that fits `--model` and `--trained-on`.
+
+    A `model` that no detector was fitted on narrows nothing, since it may be a copy of the model under another name.
+    """
     from anchor_lens.detection.detector import detector_folders
 
-    found = [al.Detector.load(path) for path in detector_folders(folder)]
-    spellings = (model, model and str(Path(model).expanduser().resolve()))
-    of_model = [detector for detector in found if detector.model in spellings] or found
-    narrowed = [detector for detector in of_model if dataset in (None, detector.dataset)]
-    if len(narrowed) != 1:
-        held = "; ".join(f"{detector.model} on {detector.dataset}" for detector in found)
-        raise AnchorLensError(f"Choose one detector with --model and --trained-on; {folder} has {held}.")
-    return narrowed[0]
+    detectors = [al.Detector.load(path) for path in detector_folders(folder)]
+    spellings = [model]
+    if model:
+        spellings.append(str(Path(model).expanduser().resolve()))
+    of_model = [detector for detector in detectors if detector.model in spellings]
+    matching = [detector for detector in of_model or detectors if dataset in (None, detector.dataset)]
+    if len(matching) != 1:
+        choices = "; ".join(f"{detector.model} on {detector.dataset}" for detector in detectors)
+        raise AnchorLensError(f"Choose one detector with --model and --trained-on; {folder} has {choices}.")
+    return matching[0]
 
 
-def _is_in_run(folder: Path, model: str) -> bool:
-    """Whether the name is the model's path. A short name could be another folder's, or a model's on the hub."""
-    return is_path(model) or any((place / "run.json").exists() for place in (folder, *folder.resolve().parents[1:2]))
+def _name_locates_model(folder: Path, model: str) -> bool:
+    """Return whether the name that the detector in `folder` has for its local model is that model's path.
+
+    Within a run it is. A detector that was saved alone has a short name, which could be that of another folder, or of
+    a model on the hub.
+    """
+    if is_path(model):
+        return True
+    # `folder` is either the run itself, or a detector's folder two levels below the run.
+    grandparent = folder.resolve().parents[1:2]
+    return any((place / "run.json").exists() for place in (folder, *grandparent))
 
 
 def _describe(row: dict[Any, Any]) -> str:
-    lines = [f"Q: {row['question']}", f"A{' (supplied)' if row['reply'] == 'supplied' else ''}: {row['answer'] or ''}"]
+    answer_label = "A (supplied)" if row["reply"] == "supplied" else "A"
+    lines = [f"Q: {row['question']}", f"{answer_label}: {row['answer'] or ''}"]
     if row["probability"] is None:
         lines.append(f"Not scored: {row['reason']}")
     else:
         lines += [f"Probability that it is right: {row['probability']:.3f}", f"Pathway: {row['pathway']}"]
-    return "\n".join(lines + ([f"Decision: {'abstain' if row['abstain'] else 'accept'}"] if "abstain" in row else []))
+    if "abstain" in row:
+        decision = "abstain" if row["abstain"] else "accept"
+        lines.append(f"Decision: {decision}")
+    return "\n".join(lines)

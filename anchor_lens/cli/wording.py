@@ -1,4 +1,4 @@
-"""The library's messages name arguments. On the command line they name the flags that give those."""
+"""Rewrites the library's messages for the command line: where one names an argument, it shows the flag instead."""
 
 import ast
 import re
@@ -24,6 +24,7 @@ def for_terminal(message: str) -> str:
 
 
 def _as_flag(mention: re.Match[str]) -> str:
+    """Rewrite one mention that `errors.argument` made: `encoding='cp1250'` becomes `--encoding cp1250`."""
     name, written = mention.groups()
     flag = _FLAGS.get(name, name).replace("_", "-")
     if not written:

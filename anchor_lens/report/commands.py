@@ -33,23 +33,27 @@ class Blank:
 
 @dataclass(frozen=True)
 class Repetition:
-    """What repeats one folder's run."""
+    """The calls of `al.run` that repeat one folder's run."""
 
     calls: Sequence[Mapping[str, Any]]
     """The arguments of each call. They all add to the same folder."""
     cautions: Sequence[str] = ()
-    """What the calls cannot say, a sentence each."""
+    """What a reader must know that the calls do not show, a sentence each."""
 
     def python(self) -> str:
-        calls = ("".join(f"    {name}={value!r},\n" for name, value in call.items()) for call in self.calls)
-        return "import anchor_lens as al\n\n" + "\n".join(f"run = al.run(\n{arguments})" for arguments in calls)
+        statements = []
+        for call in self.calls:
+            arguments = "".join(f"    {name}={value!r},\n" for name, value in call.items())
+            statements.append(f"run = al.run(\n{arguments})")
+        return "import anchor_lens as al\n\n" + "\n".join(statements)
 
     def python_only(self) -> list[str]:
-        """The arguments that rule out a command."""
+        """Return the names of the arguments that no flag can give. If there are any, the run has no command."""
         return sorted({name for call in self.calls for name, value in call.items() if isinstance(value, Expression)})
 
     def command(self) -> str:
-        return " &&\n".join(" \\\n  ".join(["anchor-lens run", *_flags(call)]) for call in self.calls)
+        commands = [" \\\n  ".join(["anchor-lens run", *_flags(call)]) for call in self.calls]
+        return " &&\n".join(commands)
 
 
 def _flags(call: Mapping[str, Any]) -> Iterator[str]:
@@ -59,21 +63,29 @@ def _flags(call: Mapping[str, Any]) -> Iterator[str]:
             value = [f"{field}={column}" for field, column in value.items()]
         elif isinstance(value, Mapping):
             value = json.dumps(value)
-        for own in value if isinstance(value, list) else [value]:
-            if isinstance(own, bool):
-                yield flag if own else flag.replace("--", "--no-")
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            if isinstance(item, bool):
+                yield flag if item else flag.replace("--", "--no-")
             else:
-                yield f"{flag} {_quoted('none' if own is None else str(own))}"
+                text = "none" if item is None else str(item)
+                yield f"{flag} {_quoted(text)}"
 
 
 def _quoted(text: str) -> str:
-    """Characters that a page or a terminal would change are written as escapes, which bash and zsh read."""
+    """Quote a text for a shell.
+
+    A page or a terminal would change characters that cannot be printed. A text with any is therefore written as
+    `$'...'`, in which bash and zsh read escapes.
+    """
     if text.isprintable():
         return shlex.quote(text)
+    return "$'" + "".join(map(_escaped, text)) + "'"
 
-    def escaped(character: str) -> str:
-        if character.isprintable():
-            return character
-        return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape"))
 
-    return "$'" + "".join(_SHELL_ESCAPES.get(character) or escaped(character) for character in text) + "'"
+def _escaped(character: str) -> str:
+    if character in _SHELL_ESCAPES:
+        return _SHELL_ESCAPES[character]
+    if character.isprintable():
+        return character
+    return "".join(f"\\x{byte:02x}" for byte in character.encode(errors="surrogateescape"))

@@ -17,27 +17,29 @@ from anchor_lens.results.tables import Results
 _STEPS = 20_000
 _FLIPPED = 0x8000
 _MISSING = 0xFFFF
+
+# Some values of the column `scope` in the table `exclusions`.
 _ANALYSIS = "the analysis"
 _CONTROL = "the random control and its claims"
 _REFUSALS = "the I-don't-know rate"
 
 
 def example_data(results: Results) -> list[dict[str, Any]]:
-    """An entry per model and dataset. The text that all its prompts begin with is stored once."""
+    """Return an entry for each model and dataset, in the form that scripts/examples.js reads."""
     if results.answers.empty:
         return []
-    effects = _by_cell(results.effects)
-    exclusions = _by_cell(results.exclusions)
+    effects_by_cell = _by_cell(results.effects)
+    exclusions_by_cell = _by_cell(results.exclusions)
     overview = results.overview.set_index(["model", "dataset"]).to_dict("index")
-    cells = []
     names = short_names(list(results.answers["model"].unique()))
+    cells = []
     for (model, dataset), answers in _by_cell(results.answers).items():
-        own = effects.get((model, dataset), pd.DataFrame(columns=["id", "condition"]))
-        layers, scores = _scores(own, answers["id"])
-        first = answers["transcript"].min()
-        last = answers["transcript"].max()
-        opening = first[: Prefix.similarity(first, last)]
-        best = overview[model, dataset].get("best_layer")
+        effects = effects_by_cell.get((model, dataset), pd.DataFrame(columns=["id", "condition"]))
+        exclusions = exclusions_by_cell.get((model, dataset), pd.DataFrame())
+        layers, scores = _packed_scores(effects, answers["id"])
+        best_layer = overview[model, dataset].get("best_layer")
+        # The text that all the transcripts begin with, such as a prompt's examples, is stored only once.
+        opening = _common_opening(answers["transcript"])
         rows = [
             [
                 row["id"],
@@ -57,51 +59,75 @@ def example_data(results: Results) -> list[dict[str, Any]]:
                 "dataset": dataset,
                 "opening": opening,
                 "layers": layers,
-                "best": layers.index(best) if best in layers else 0,
+                "best": layers.index(best_layer) if best_layer in layers else 0,
                 "rows": rows,
                 "scores": base64.b64encode(scores.tobytes()).decode(),
-                "exclusions": list(_left_out(answers, own, exclusions.get((model, dataset), pd.DataFrame()))),
+                "exclusions": list(_left_out(answers, effects, exclusions)),
             }
         )
     return cells
 
 
 def _by_cell(table: pd.DataFrame) -> dict[Any, pd.DataFrame]:
-    return {} if table.empty else dict(list(table.groupby(["model", "dataset"], sort=False)))
+    """Split a table by model and dataset."""
+    if table.empty:
+        return {}
+    return dict(list(table.groupby(["model", "dataset"], sort=False)))
 
 
-def _scores(effects: pd.DataFrame, ids: "pd.Series") -> tuple[list[int], np.ndarray]:
-    """Shaped [example, clean or knockout or first random draw, layer]."""
-    cut = effects[effects["condition"] == "knockout"]
-    random = effects[effects["condition"] == "random"]
-    if cut.empty:
+def _common_opening(texts: "pd.Series") -> str:
+    # What the first and the last text in sorted order begin with, all the texts between them begin with too.
+    first: str = texts.min()
+    last: str = texts.max()
+    return first[: Prefix.similarity(first, last)]
+
+
+def _packed_scores(effects: pd.DataFrame, ids: "pd.Series") -> tuple[list[int], np.ndarray]:
+    """Return the probed layers, and the probes' scores in two bytes each, shaped [example, arm, layer].
+
+    The three arms are the clean pass, the knockout, and the first draw of the random control.
+    """
+    knockout = effects[effects["condition"] == "knockout"]
+    if knockout.empty:
         return [], np.empty(0, "<u2")
-    layers = pd.Index(sorted(set(cut["layer"])))
-    scores = np.full((len(ids), 3, len(layers)), _MISSING, "<u2")
-    for arm, (rows, column) in enumerate([(cut, "p_clean"), (cut, "p"), (random[random["draw"] == 0], "p")]):
-        place = pd.Index(ids).get_indexer(pd.Index(rows["id"])), arm, layers.get_indexer(pd.Index(rows["layer"]))
-        step = np.minimum(np.floor(_STEPS * rows[column].astype(float)), _STEPS - 1)
-        scores[place] = step + _FLIPPED * (rows["flipped"] & (column == "p"))
+    random = effects[effects["condition"] == "random"]
+    arms = [(knockout, "p_clean"), (knockout, "p"), (random[random["draw"] == 0], "p")]
+    layers = pd.Index(sorted(set(knockout["layer"])))
+
+    scores = np.full((len(ids), len(arms), len(layers)), _MISSING, "<u2")
+    for arm, (rows, column) in enumerate(arms):
+        example_indices = pd.Index(ids).get_indexer(pd.Index(rows["id"]))
+        layer_indices = layers.get_indexer(pd.Index(rows["layer"]))
+        packed = np.minimum(np.floor(_STEPS * rows[column].astype(float)), _STEPS - 1)
+        if column == "p":  # only a cut can flip the verdict
+            packed = packed + _FLIPPED * rows["flipped"]
+        scores[example_indices, arm, layer_indices] = packed
     return layers.tolist(), scores
 
 
 def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """The rows behind each count of `exclusions`, where the tables tell which they are.
+    """Yield which answers each count in `exclusions` stands for, where the tables tell.
 
-    Only the analysis stores a reason with each answer. Elsewhere they are the answers that lack a measurement,
-    provided that just one reason counts that many.
+    Only the analysis stores a reason with each answer. For any other scope, the answers left out are those that lack
+    its measurement, provided that exactly one of the scope's reasons counts that many.
     """
     for reason in answers["excluded"].dropna().unique():
         rows = np.flatnonzero(answers["excluded"].isin([reason]))
         yield {"scope": _ANALYSIS, "reason": reason, "rows": rows.tolist()}
+
     conditions = effects["condition"].unique()
-    for own in exclusions.drop_duplicates(["scope", "count"], keep=False).to_dict("records"):
-        if own["scope"] == _REFUSALS:
+    unambiguous = exclusions.drop_duplicates(["scope", "count"], keep=False)
+    for exclusion in unambiguous.to_dict("records"):
+        scope = exclusion["scope"]
+        if scope == _REFUSALS:
             measured = answers["idk_rate"].notna()
         else:
-            wanted = "random" if own["scope"] == _CONTROL else own["scope"]
-            its_own = [name for name in conditions if name == wanted or name.startswith(f"{wanted}: ")]
-            measured = answers["id"].isin(effects.loc[effects["condition"].isin(its_own), "id"].unique())
+            condition = "random" if scope == _CONTROL else scope
+            in_scope = [name for name in conditions if name == condition or name.startswith(f"{condition}: ")]
+            measured_ids = effects.loc[effects["condition"].isin(in_scope), "id"].unique()
+            measured = answers["id"].isin(measured_ids)
         rows = np.flatnonzero(answers["excluded"].isna() & ~measured)
-        if len(rows) == own["count"] and (measured.any() or own["scope"] in (_CONTROL, _REFUSALS)):
-            yield {"scope": own["scope"], "reason": own["reason"], "rows": rows.tolist()}
+        # A scope such as "the dataset" measures nothing, so its count could match only by chance.
+        has_measurement = measured.any() or scope in (_CONTROL, _REFUSALS)
+        if len(rows) == exclusion["count"] and has_measurement:
+            yield {"scope": scope, "reason": exclusion["reason"], "rows": rows.tolist()}

@@ -46,46 +46,57 @@ class _Claim:
 
 
 def findings(results: Results) -> Iterator[dict[str, object]]:
-    for row, own in by_cell(tables_of(results)):
-        claims = [
-            _Claim(title, _CONTROLS[claim], *judge_claim(claim, own), _groups(claim, row, own, results))
-            for claim, title in claims_in(own).items()
-        ]
+    """Yield what the page's template shows for each model and dataset."""
+    for overview, cell in by_cell(tables_of(results)):
+        claims = []
+        for claim, title in claims_in(cell).items():
+            verdict, evidence = judge_claim(claim, cell)
+            groups = _group_sizes(claim, overview, cell, results)
+            claims.append(_Claim(title, _CONTROLS[claim], verdict, evidence, groups))
+        notes = []
+        if isinstance(overview.get("failure"), str):
+            notes.append(overview["failure"])
+        notes.extend(cell["notes"].get("note", ()))
         yield {
-            "title": f"{row['model']} on {row['dataset']}",
-            "lines": [*headline(row), *detection_findings(own["detection"])],
+            "title": f"{overview['model']} on {overview['dataset']}",
+            "lines": [*headline(overview), *detection_findings(cell["detection"])],
             "claims": claims,
-            "experiments": list(experiment_findings(own)),
-            "notes": [
-                *([row["failure"]] if isinstance(row.get("failure"), str) else []),
-                *own["notes"].get("note", ()),
-            ],
+            "experiments": list(experiment_findings(cell)),
+            "notes": notes,
         }
 
 
-def _groups(claim: str, cell: dict[Any, Any], own: Tables, results: Results) -> dict[str, int]:
-    tested = own["claims"][own["claims"]["claim"] == claim].dropna(subset="p_value")
+def _group_sizes(claim: str, overview: dict[Any, Any], cell: Tables, results: Results) -> dict[str, int]:
+    """Return the sizes of the groups that a claim's evidence rests on, such as `{"right answers": 19, ...}`."""
+    tested = cell["claims"][cell["claims"]["claim"] == claim].dropna(subset="p_value")
     if tested.empty:
         return {}
     best = strongest_case(claim, tested)
     if claim == "groups":
-        gap = strongest_gap(own["gaps"], int(best["layer"]))
+        gap = strongest_gap(cell["gaps"], int(best["layer"]))
         return {"Q-Anchored answers": int(gap["n_q_anchored"]), "A-Anchored answers": int(gap["n_a_anchored"])}
-    grades = _grades_with_control(results, cell["model"], cell["dataset"])
-    graded = {"right answers": int((grades == "correct").sum()), "wrong answers": int((grades == "incorrect").sum())}
+
+    grades = _grades_with_control(results, overview["model"], overview["dataset"])
+    by_grade = {"right answers": int((grades == "correct").sum()), "wrong answers": int((grades == "incorrect").sum())}
     if claim == "information":
-        return graded
-    rates = own["curves"].query("measure == 'flip_rate' and series == 'knockout'")
+        return by_grade
+
+    rates = cell["curves"].query("measure == 'flip_rate' and series == 'knockout'")
     rate = rates[rates["layer"] == best["layer"]].iloc[0]
+    sizes = by_grade if claim == "truth" else {"answers": int(rate["n"])}
     # That an effect is there rests on the verdicts that flipped. That there is none rests on all the answers.
-    flipped = {"flipped verdicts": round(rate["value"] * rate["n"] / 100)} if best["supported"] else {}
-    return (graded if claim == "truth" else {"answers": int(rate["n"])}) | flipped
+    if best["supported"]:
+        sizes["flipped verdicts"] = round(rate["value"] * rate["n"] / 100)
+    return sizes
 
 
 def _grades_with_control(results: Results, model: str, dataset: str) -> "pd.Series":
-    """The grades of the answers that have a random cut. A claim that compares the two cuts tests no others."""
-    answers, effects = (
-        t[(t["model"] == model) & (t["dataset"] == dataset)] for t in (results.answers, results.effects)
-    )
+    """Return the grades of the answers that have a random cut. A claim that compares the two cuts tests no others."""
+
+    def rows_of_cell(table: pd.DataFrame) -> pd.DataFrame:
+        return table[(table["model"] == model) & (table["dataset"] == dataset)]
+
+    answers = rows_of_cell(results.answers)
+    effects = rows_of_cell(results.effects)
     controlled = effects.loc[effects["condition"] == "random", "id"].unique()
     return answers.loc[answers["id"].isin(controlled), "grade"]

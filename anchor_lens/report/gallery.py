@@ -17,6 +17,8 @@ _MEDIA_TYPES = {".png": "image/png", ".pdf": "application/pdf", ".csv": "text/cs
 
 @dataclass(frozen=True)
 class Exhibit:
+    """One figure as the page shows it. Its picture and files are embedded as `data:` addresses."""
+
     name: str
     title: str
     caption: str
@@ -31,33 +33,41 @@ class Exhibit:
 
     @property
     def words(self) -> list[str]:
-        """All that a reader meets in it."""
-        lines = (line for plot in self.plots for panel in plot["panels"] for line in panel["lines"])
-        return [self.title, self.caption, *(plot["label"] for plot in self.plots), *(own["label"] for own in lines)]
+        """All the texts that a reader meets in the figure, which the glossary searches for its terms."""
+        words = [self.title, self.caption]
+        words += [plot["label"] for plot in self.plots]
+        for plot in self.plots:
+            for panel in plot["panels"]:
+                words += [line["label"] for line in panel["lines"]]
+        return words
 
 
 def exhibits(drawn: Mapping[str, bytes], results: Results, retention: Sequence[Retention]) -> Iterator[Exhibit]:
-    """`drawn` has the figures' files by name."""
+    """Yield each figure that has a plot or a picture. `drawn` has the contents of the figures' files, by name."""
     measures = set(results.curves.get("measure", ()))
     for name in figure_names(results):
         chart = chart_of(name, results.charts)
-        picture = f"{name}.png"
         plots = []
-        if name in measures and chart.kind == "lines":
-            plots = [curve_plot(name, chart, points_of(results, name))]
-        elif name == "retention" and name not in measures:
-            plots = list(retention_plots(retention))
-        files = {"PDF": f"{name}.pdf", "Table (CSV)": f"{name}.csv"} | {own: own for own in FURTHER_FILES.get(name, ())}
-        if plots or picture in drawn:
-            yield Exhibit(
-                name,
-                chart.label if name in measures else name.capitalize(),
-                chart.caption if name in measures else OTHER_CAPTIONS.get(name, chart.caption),
-                plots,
-                _address(picture, drawn) if picture in drawn else None,
-                [(label, file, _address(file, drawn)) for label, file in files.items() if file in drawn],
-            )
+        if name in measures:
+            title = chart.label
+            caption = chart.caption
+            if chart.kind == "lines":
+                plots = [curve_plot(name, chart, points_of(results, name))]
+        else:
+            title = name.capitalize()
+            caption = OTHER_CAPTIONS.get(name, chart.caption)
+            if name == "retention":
+                plots = list(retention_plots(retention))
+
+        picture = _data_address(f"{name}.png", drawn) if f"{name}.png" in drawn else None
+        if not plots and not picture:
+            continue
+        files = {"PDF": f"{name}.pdf", "Table (CSV)": f"{name}.csv"}
+        files |= {file: file for file in FURTHER_FILES.get(name, ())}
+        downloads = [(label, file, _data_address(file, drawn)) for label, file in files.items() if file in drawn]
+        yield Exhibit(name, title, caption, plots, picture, downloads)
 
 
-def _address(name: str, drawn: Mapping[str, bytes]) -> str:
-    return f"data:{_MEDIA_TYPES.get(Path(name).suffix, 'text/plain')};base64,{base64.b64encode(drawn[name]).decode()}"
+def _data_address(name: str, drawn: Mapping[str, bytes]) -> str:
+    media_type = _MEDIA_TYPES.get(Path(name).suffix, "text/plain")
+    return f"data:{media_type};base64,{base64.b64encode(drawn[name]).decode()}"

@@ -26,7 +26,7 @@ from anchor_lens.written import SharedFolder
 REPORT = "report.html"
 
 _SCRIPTS = ("elements", "address", "examples", "export", "table", "filters", "legend", "readout", "plots", "start")
-"""They share one scope, and each uses only those before it."""
+"""The page's scripts. They share one scope, and each uses only those before it."""
 _UNSHOWN = ("cells", "calls", "experiments", "detectors", "saves")
 """The parts of `run.json` that say where things are, and are no settings."""
 
@@ -47,25 +47,20 @@ def write_page(
     results, *retention = shareable(given)
     figures = list(exhibits(drawn, results, retention))
     examples = example_data(results)
-    shown = {
-        name: {k: v for k, v in manifest.items() if k not in _UNSHOWN} for name, manifest in (manifests or {}).items()
-    }
-    models = [model for manifest in shown.values() for model in manifest["models"]]
     scripts = [
         f"/*\n{_asset('vendor/uPlot.LICENSE')}*/\n{_asset('vendor/uPlot.iife.min.js')}",
         '"use strict";\n' + "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS),
     ]
-    settings = {
-        **shareable_settings(shown, models),
-        **{f"{run} ({r.metric})": own for r in retention for run, own in r.settings.items()},
-    }
+    # The page's content security policy lets only scripts with these digests run.
+    script_hashes = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = environment.from_string(_asset("templates/report.html")).render(
         version=version("anchor-lens"),
         style=_asset("vendor/uPlot.min.css") + _asset("templates/report.css"),
         scripts=scripts,
-        script_hashes=[base64.b64encode(hashlib.sha256(own.encode()).digest()).decode() for own in scripts],
+        script_hashes=script_hashes,
         glossary=Glossary(),
         small_group=SMALL_GROUP,
         findings=list(findings(results)),
@@ -76,10 +71,15 @@ def write_page(
         exclusions=_exclusions(results, examples),
         repetitions=repetitions or {},
         conditions=results.conditions.to_dict("records"),
-        settings={name: _flattened(own) for name, own in settings.items()},
-        data={"cells": examples, "plots": {own.name: own.plots for own in figures}, "smallGroup": SMALL_GROUP},
+        settings=_settings(manifests or {}, retention),
+        data={
+            "cells": examples,
+            "plots": {figure.name: figure.plots for figure in figures},
+            "smallGroup": SMALL_GROUP,
+        },
     )
-    return SharedFolder(folder, "report").write({REPORT: page.encode(errors="backslashreplace")})[REPORT]
+    written = SharedFolder(folder, "report").write({REPORT: page.encode(errors="backslashreplace")})
+    return written[REPORT]
 
 
 def _asset(name: str) -> str:
@@ -87,18 +87,40 @@ def _asset(name: str) -> str:
 
 
 def _exclusions(results: Results, examples: Sequence[Mapping[str, Any]]) -> dict[Any, list[Any]]:
-    """Each model and dataset's rows, each with the address of its questions if they are among the examples."""
-    listed = {(c["model"], c["dataset"], own["scope"], own["reason"]) for c in examples for own in c["exclusions"]}
+    """Return the rows of `exclusions` by model and dataset.
+
+    A row whose questions the table of examples can show gets the `address` of that view. For the others it is None.
+    """
+    viewable = set()
+    for cell in examples:
+        for exclusion in cell["exclusions"]:
+            viewable.add((cell["model"], cell["dataset"], exclusion["scope"], exclusion["reason"]))
+
     rows: dict[Any, list[Any]] = {}
     for row in results.exclusions.to_dict("records"):
+        row["address"] = None
+        if (row["model"], row["dataset"], row["scope"], row["reason"]) in viewable:
+            view = {"model": row["model"], "dataset": row["dataset"], "left_out": f"{row['scope']}: {row['reason']}"}
+            row["address"] = f"#examples?{urlencode(view)}"
         rows.setdefault((row["model"], row["dataset"]), []).append(row)
-        view = {"model": row["model"], "dataset": row["dataset"], "left_out": f"{row['scope']}: {row['reason']}"}
-        is_listed = (row["model"], row["dataset"], row["scope"], row["reason"]) in listed
-        row["address"] = f"#examples?{urlencode(view)}" if is_listed else None
     return rows
 
 
+def _settings(manifests: Mapping[str, Mapping[str, Any]], retention: Sequence[Retention]) -> dict[str, dict[str, str]]:
+    """Return the settings of each run and each retention run, as rows of text under the run's name."""
+    shown = {}
+    for run, manifest in manifests.items():
+        shown[run] = {name: value for name, value in manifest.items() if name not in _UNSHOWN}
+    models = [model for manifest in shown.values() for model in manifest["models"]]
+    by_run = shareable_settings(shown, models)
+    for result in retention:
+        for run, settings in result.settings.items():
+            by_run[f"{run} ({result.metric})"] = settings
+    return {run: _flattened(settings) for run, settings in by_run.items()}
+
+
 def _flattened(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Turn nested settings into rows of text: `{"probe": {"folds": 5}}` gives `{"probe › folds": "5"}`."""
     rows: dict[str, str] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):

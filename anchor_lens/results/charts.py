@@ -73,18 +73,22 @@ class Chart:
             raise AnchorLensError(f"Unknown dashes {unknown.pop()!r}; choose from {', '.join(DASHES)}.")
 
 
-def _chart(stored: dict[str, Any]) -> Chart:
+def _read_chart(stored: dict[str, Any]) -> Chart:
+    """Build a chart from its fields as JSON or TOML holds them."""
     if "series" in stored:
-        stored["series"] = {name: Series(**own) for name, own in stored["series"].items()}
-    stored["y_limits"] = tuple(stored.get("y_limits") or ()) or None
+        stored["series"] = {name: Series(**fields) for name, fields in stored["series"].items()}
+    y_limits = stored.get("y_limits")
+    stored["y_limits"] = tuple(y_limits) if y_limits else None
     return Chart(**stored)
 
 
-_STANDING = tomllib.loads((files(__package__) / "charts.toml").read_text(encoding="utf-8"))
-PATHWAY_CHARTS = {measure: _chart(own) for measure, own in _STANDING["pathways"].items()}
-BUILT_IN_CHARTS = PATHWAY_CHARTS | {measure: _chart(own) for measure, own in _STANDING["format_1"].items()}
-OTHER_CAPTIONS: dict[str, str] = _STANDING["captions"]
-"""Those of the figures that are not drawn from `curves`."""
+_CHARTS_TOML = tomllib.loads((files(__package__) / "charts.toml").read_text(encoding="utf-8"))
+PATHWAY_CHARTS = {measure: _read_chart(fields) for measure, fields in _CHARTS_TOML["pathways"].items()}
+# Runs of format 1 stored no charts with their experiments.
+_FORMAT_1_CHARTS = {measure: _read_chart(fields) for measure, fields in _CHARTS_TOML["format_1"].items()}
+BUILT_IN_CHARTS = PATHWAY_CHARTS | _FORMAT_1_CHARTS
+OTHER_CAPTIONS: dict[str, str] = _CHARTS_TOML["captions"]
+"""The captions of the figures that are not drawn from `curves`."""
 
 
 def check_measure(name: str) -> str:
@@ -94,10 +98,13 @@ def check_measure(name: str) -> str:
 
 
 def chart_rows(charts: Mapping[str, Chart]) -> pd.DataFrame:
-    return pd.DataFrame({"measure": list(charts), "chart": [json.dumps(asdict(own)) for own in charts.values()]})
+    """Return the rows of a result's table `charts`: each measure's name, and its chart as JSON."""
+    return pd.DataFrame({"measure": list(charts), "chart": [json.dumps(asdict(chart)) for chart in charts.values()]})
 
 
 def chart_of(measure: str, stored: pd.DataFrame) -> Chart:
-    """The description that came with the result, or else the built-in one, or else plain lines."""
-    own = [row["chart"] for row in stored.to_dict("records") if row["measure"] == measure]
-    return _chart(json.loads(own[-1])) if own else BUILT_IN_CHARTS.get(measure, Chart(measure))
+    """Return a measure's last chart in the table `stored`, or else its built-in chart, or else plain lines."""
+    descriptions = [row["chart"] for row in stored.to_dict("records") if row["measure"] == measure]
+    if descriptions:
+        return _read_chart(json.loads(descriptions[-1]))
+    return BUILT_IN_CHARTS.get(measure, Chart(measure))

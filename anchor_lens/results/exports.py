@@ -11,6 +11,8 @@ from anchor_lens.store import replace_file
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _NUMBER = re.compile(r"[-+](\d+([.,]\d+)*|\.\d+)([eE][-+]?\d+)?%?", re.ASCII)
+# A parenthesis is special only after a square bracket, where it would make a link.
+_MARKDOWN_SPECIAL = re.compile(r"([\\`*_|<>&$~\[]|(?<=\])\()")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be read as its option
@@ -25,7 +27,7 @@ _LATEX = {
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """A spreadsheet would run text that starts like a formula, so such text gets a leading apostrophe."""
+    """Return a table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe: `=1+1` is `'=1+1`."""
 
     def as_text(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell)
@@ -39,7 +41,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """As CSV, JSON Lines or Parquet, by the path's suffix."""
+    """Write a table as CSV, JSON Lines or Parquet, by the path's suffix."""
     if path.suffix == ".csv":
         replace_file(path, to_csv(table))
     elif path.suffix == ".jsonl":
@@ -50,21 +52,26 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def to_markdown(texts: pd.DataFrame) -> str:
     def line(cells: list[str]) -> str:
-        escaped = (re.sub(r"([\\`*_|<>&$~\[]|(?<=\])\()", r"\\\1", _one_line(cell)) for cell in cells)
+        escaped = [_MARKDOWN_SPECIAL.sub(r"\\\1", _one_line(cell)) for cell in cells]
         return f"| {' | '.join(escaped)} |\n"
 
-    return line(list(texts.columns)) + "|---" * texts.shape[1] + "|\n" + "".join(map(line, texts.to_numpy().tolist()))
+    header = line(list(texts.columns))
+    rule = "|---" * texts.shape[1] + "|\n"
+    body = "".join(map(line, texts.to_numpy().tolist()))
+    return header + rule + body
 
 
 def to_latex(texts: pd.DataFrame) -> str:
-    """A tabular for the package booktabs."""
+    """Return a table of texts as a `tabular` for the package booktabs."""
 
     def line(cells: list[str]) -> str:
-        return " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in cells) + " \\\\\n"
+        escaped = [_one_line(cell).translate(str.maketrans(_LATEX)) for cell in cells]
+        return " & ".join(escaped) + " \\\\\n"
 
+    alignment = "l" * texts.shape[1]
+    header = line(list(texts.columns))
     body = "".join(map(line, texts.to_numpy().tolist()))
-    head = f"\\begin{{tabular}}{{{'l' * texts.shape[1]}}}\n\\toprule\n{line(list(texts.columns))}\\midrule\n"
-    return f"{head}{body}\\bottomrule\n\\end{{tabular}}\n"
+    return f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{header}\\midrule\n{body}\\bottomrule\n\\end{{tabular}}\n"
 
 
 def _one_line(cell: str) -> str:
@@ -72,12 +79,15 @@ def _one_line(cell: str) -> str:
 
 
 def readable(detection: pd.DataFrame) -> pd.DataFrame:
-    """Text cells, with AUCs in points and each interval beside its value."""
+    """Return the table of detectors as text, with AUCs in points and their intervals: `81.2 [78.0, 84.1]`."""
 
     def points(name: str, sign: str = "") -> list[str]:
         rows = (100 * detection[[name, f"{name}_low", f"{name}_high"]]).to_numpy()
-        shown = ("" if pd.isna(v) else f"{v:{sign}.1f} [{low:{sign}.1f}, {high:{sign}.1f}]" for v, low, high in rows)
-        return [text.replace("-", "−") for text in shown]
+        texts = []
+        for value, low, high in rows:
+            text = "" if pd.isna(value) else f"{value:{sign}.1f} [{low:{sign}.1f}, {high:{sign}.1f}]"
+            texts.append(text.replace("-", "−"))
+        return texts
 
     columns = {
         "Model": detection["model"],

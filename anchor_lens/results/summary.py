@@ -1,4 +1,12 @@
-"""The closing summary, in words."""
+"""The closing summary, in words. The report shows the same sentences.
+
+A cell is one model on one dataset. For each cell, `summarise` gives:
+
+1. The headline: accuracy, how often the spans were found, and the probe's AUC beside its baselines.
+2. The verdict on each claim, with its strongest evidence and its control.
+3. What the detectors and the further experiments found.
+4. The rows that were left out, and any notes.
+"""
 
 from collections.abc import Iterator, Mapping
 from string import ascii_uppercase
@@ -17,6 +25,7 @@ CLAIMS = {
 WORTH = {"tokens": 5.0, "truth": 5.0, "groups": 10.0, "information": 0.02}
 """The smallest effect that is worth finding, in the units below. One that is shown to be smaller is called absent."""
 _UNITS = {"tokens": "points", "truth": "points", "groups": "points of accuracy", "information": "of AUC"}
+_CELL_TABLES = ("claims", "curves", "gaps", "detection", "conditions", "exclusions", "notes")
 
 
 Tables = Mapping[str, pd.DataFrame]
@@ -24,74 +33,57 @@ Tables = Mapping[str, pd.DataFrame]
 
 def summarise(tables: Tables) -> str:
     blocks = []
-    for row, own in by_cell(tables):
-        lines = headline(row)
-        for claim, title in claims_in(own).items():
-            verdict, evidence = judge_claim(claim, own)
-            lines += [f"{title}: {verdict}", *([f"   {evidence}"] if evidence else [])]
-        lines += [*detection_findings(own["detection"]), *experiment_findings(own)]
-        lines += [
-            f"Left out of {left['scope']}: {left['count']} ({left['reason']})"
-            for left in own["exclusions"].to_dict("records")
-        ] or ["No row was left out."]
-        lines += [f"Note: {note['note']}" for note in own["notes"].to_dict("records")]
-        blocks.append("\n  ".join([f"{row['model']} on {row['dataset']}", *lines]))
+    for overview, cell in by_cell(tables):
+        lines = [f"{overview['model']} on {overview['dataset']}", *headline(overview)]
+        for claim, title in claims_in(cell).items():
+            verdict, evidence = judge_claim(claim, cell)
+            lines.append(f"{title}: {verdict}")
+            if evidence:
+                lines.append(f"   {evidence}")
+        lines += detection_findings(cell["detection"])
+        lines += experiment_findings(cell)
+
+        exclusions = cell["exclusions"].to_dict("records")
+        for exclusion in exclusions:
+            lines.append(f"Left out of {exclusion['scope']}: {exclusion['count']} ({exclusion['reason']})")
+        if not exclusions:
+            lines.append("No row was left out.")
+        lines += [f"Note: {note['note']}" for note in cell["notes"].to_dict("records")]
+        blocks.append("\n  ".join(lines))
     return printable("\n\n".join(blocks))
 
 
 def by_cell(tables: Tables) -> Iterator[tuple[dict[Any, Any], Tables]]:
-    """Each model and dataset's row of the overview, with its part of the tables that findings draw on."""
-    rows = tables["overview"].to_dict("records")
-    further = dict.fromkeys((row["model"], row["dataset"]) for row in tables["conditions"].to_dict("records"))
-    known = {(row["model"], row["dataset"]) for row in rows}
-    for row in rows + [
-        {"model": model, "dataset": dataset} for model, dataset in further if (model, dataset) not in known
-    ]:
-        names = ("claims", "curves", "gaps", "detection", "conditions", "exclusions", "notes")
-        yield row, {name: _own(tables[name], row) for name in names}
+    """Yield each cell's row of the overview, with its rows of the tables that the findings draw on.
+
+    The result of an experiment alone has no overview. Its row then holds only the model and the dataset.
+    """
+    overviews = tables["overview"].to_dict("records")
+    listed = {(row["model"], row["dataset"]) for row in overviews}
+    with_experiments = dict.fromkeys((row["model"], row["dataset"]) for row in tables["conditions"].to_dict("records"))
+    for model, dataset in with_experiments:
+        if (model, dataset) not in listed:
+            overviews.append({"model": model, "dataset": dataset})
+    for overview in overviews:
+        yield overview, {name: _rows_of_cell(tables[name], overview) for name in _CELL_TABLES}
 
 
-def experiment_findings(own: Tables) -> Iterator[str]:
-    """For each experiment or hook its own finding, and the strongest difference between the pathways."""
-    for row in own["conditions"].to_dict("records"):
-        said = [row["finding"]] if isinstance(row.get("finding"), str) else []
-        gaps = own["gaps"][own["gaps"]["experiment"] == row["experiment"]] if len(own["gaps"]) else own["gaps"]
-        if len(gaps) and gaps["p_value"].notna().any():
-            best = gaps.sort_values("p_value", kind="stable").iloc[0]
-            raw = gaps[(gaps["measure"] == best["measure"]) & (gaps["layer"] == best["layer"])]["gap"].iloc[0]
-            interval = "" if pd.isna(best["low"]) else f" [{best['low']:+.3g}, {best['high']:+.3g}]"
-            said.append(
-                f"strongest gap between the pathways, layer {best['layer']}: {best['measure']} {raw:+.3g} raw, "
-                f"{best['gap']:+.3g}{interval} adjusted among {best['among']} (corrected p = {best['p_value']:.3f})"
-            )
-        elif len(gaps):
-            said.append("the gap between the pathways is not testable (groups of under 20)")
-        yield f"{row['experiment']}: {said[0] if said else 'see its figure'}"
-        yield from (f"  {more}" for more in said[1:])
-
-
-def detection_findings(detection: pd.DataFrame) -> list[str]:
-    if detection.empty or (methods := detection.set_index("method"))["auc"].isna().all():
-        return []
-    ours: Any = methods.loc["combined"]
-    rival = str(methods.loc[methods["kind"] == "baseline", "auc"].idxmax())
-    return [
-        f"Detection AUC: combined {ours['auc']:.3f} [{ours['auc_low']:.3f}, {ours['auc_high']:.3f}], "
-        f"{ours['difference']:+.3f} [{ours['difference_low']:+.3f}, {ours['difference_high']:+.3f}] "
-        "against the plain probe",
-        f"  beside: best baseline ({rival}) {methods['auc'][rival]:.3f}, "
-        f"shuffled labels {methods['auc']['shuffled']:.3f}",
-    ]
-
-
-def _own(table: pd.DataFrame, row: dict[Any, Any]) -> pd.DataFrame:
-    return table if table.empty else table[(table["model"] == row["model"]) & (table["dataset"] == row["dataset"])]
+def _rows_of_cell(table: pd.DataFrame, overview: dict[Any, Any]) -> pd.DataFrame:
+    if table.empty:
+        return table
+    is_in_cell: pd.Series[bool] = (table["model"] == overview["model"]) & (table["dataset"] == overview["dataset"])
+    return table[is_in_cell]
 
 
 def headline(row: dict[Any, Any]) -> list[str]:
-    lines: list[str] = []
+    """Put a cell's row of the overview into words."""
     if "answered" not in row:
-        return lines
+        return []
+    return [*_about_answers(row), *_about_probe(row)]
+
+
+def _about_answers(row: dict[Any, Any]) -> list[str]:
+    lines = []
     if row["answered"]:
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
     if not pd.isna(row.get("ungradable")):
@@ -100,15 +92,41 @@ def headline(row: dict[Any, Any]) -> list[str]:
         lines.append(
             f"  {row['labelled_elsewhere']:.0f} were labelled elsewhere: their verdicts stand in place of grading"
         )
-    lines += _by_position(row)
+    lines += _about_options(row)
     coverage = {"right": row["span_coverage_correct"], "wrong": row["span_coverage_incorrect"]}
     shares = [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]
     if shares:
         lines.append(f"Spans found for {' and '.join(shares)}")
+    return lines
+
+
+def _about_options(row: dict[Any, Any]) -> list[str]:
+    """For multiple choice, give the accuracy by the right option's letter, and how often each letter was chosen."""
+    accuracies = []
+    choices = []
+    for letter in ascii_uppercase:
+        answered = row.get(f"answered_{letter}")
+        if pd.isna(answered):
+            continue
+        if answered:
+            accuracies.append(f"{letter} {row[f'accuracy_{letter}']:.0f}% of {answered:.0f}")
+        choices.append(f"{letter} {row[f'chosen_{letter}']:.0f}")
+    lines = []
+    if accuracies:
+        lines.append(f"  by the right option's position: {', '.join(accuracies)}")
+    if choices:
+        lines.append(f"  options chosen (a probe can learn a liking for one): {', '.join(choices)}")
+    return lines
+
+
+def _about_probe(row: dict[Any, Any]) -> list[str]:
+    lines = []
     if isinstance(row.get("probe"), str):
         lines.append(f"Probe: {row['probe']}")
     if pd.isna(row.get("auc")):
-        return lines if pd.isna(row.get("best_layer")) else [*lines, "Best probe AUC: not given for under 20 answers"]
+        if not pd.isna(row.get("best_layer")):
+            lines.append("Best probe AUC: not given for under 20 answers")
+        return lines
     lines += [
         f"Best probe AUC: {row['auc']:.3f} [{row['auc_low']:.3f}, {row['auc_high']:.3f}] on {row['analysed']:.0f} "
         f"answers, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",
@@ -126,74 +144,67 @@ def headline(row: dict[Any, Any]) -> list[str]:
     return lines
 
 
-def _by_position(row: dict[Any, Any]) -> list[str]:
-    letters = [letter for letter in ascii_uppercase if not pd.isna(row.get(f"answered_{letter}"))]
-    accuracy = [
-        f"{x} {row[f'accuracy_{x}']:.0f}% of {row[f'answered_{x}']:.0f}" for x in letters if row[f"answered_{x}"]
-    ]
-    chosen = [f"{letter} {row[f'chosen_{letter}']:.0f}" for letter in letters]
-    lines = {"by the right option's position": accuracy, "options chosen (a probe can learn a liking for one)": chosen}
-    return [f"  {what}: {', '.join(parts)}" for what, parts in lines.items() if parts]
+def claims_in(cell: Tables) -> dict[str, str]:
+    """Return the titles of the claims that this cell has rows for. Runs of format 1 have only three claims."""
+    present = set(cell["claims"].get("claim", ()))
+    return {claim: title for claim, title in CLAIMS.items() if claim in present}
 
 
-def claims_in(own: Tables) -> dict[str, str]:
-    """The titles of those that were tested. Runs of format 1 have three."""
-    return {claim: title for claim, title in CLAIMS.items() if claim in set(own["claims"].get("claim", ()))}
-
-
-def _could_have_found(claim: str, rows: pd.DataFrame) -> str:
-    """Tells too few examples from an effect that is absent."""
-    needed = rows.get("questions_needed", pd.Series()).dropna()
-    if needed.any():
-        likeliest = (
-            needed.min() if rows["at_most"].isna().all() else rows["questions_needed"].iloc[rows["at_most"].argmax()]
-        )
-        return f"; too few examples to tell, and about {likeliest:,.0f} questions would settle it"
-    if rows.get("at_most", pd.Series()).notna().any():
-        return f"; absent, or under {WORTH[claim]:g} {_UNITS[claim]}"
-    return ""
-
-
-def strongest_case(claim: str, tested: pd.DataFrame) -> Any:
-    """The one of a claim's tested rows that its verdict quotes."""
-    # The groups' gaps are in different units, so only their p-values can be compared.
-    strength = -tested["p_value"] if claim == "groups" else tested["effect"] - tested["control"].fillna(0)
-    return tested.assign(strength=strength).sort_values(["supported", "strength", "effect"], kind="stable").iloc[-1]
-
-
-def strongest_gap(gaps: pd.DataFrame, layer: int) -> Any:
-    """The row that the claim on the groups quotes for this layer."""
-    here = gaps[(gaps["layer"] == layer) & (gaps["experiment"] == "pathways")]
-    return here.iloc[here["p_value"].argmin()]
-
-
-def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
-    """The verdict, and the strongest evidence with its control."""
-    rows = own["claims"][own["claims"]["claim"] == claim]
-    gaps = own["gaps"]
+def judge_claim(claim: str, cell: Tables) -> tuple[str, str]:
+    """Return the verdict on a claim, and its strongest evidence with its control. An untestable claim has none."""
+    rows = cell["claims"][cell["claims"]["claim"] == claim]
     tested = rows.dropna(subset="p_value")
     supported = rows[rows["supported"]]
     if "beats_chance" in rows and rows["beats_chance"].eq(False).all():
         return "not testable (the probe does not beat chance)", ""
     if tested.empty:
-        return f"not testable (groups of under 20){_could_have_found(claim, rows)}", ""
-    layers = f"layer{'s' * (len(supported) > 1)} {number_ranges(supported['layer'])}"
-    verdict = f"not supported{_could_have_found(claim, rows)}" if supported.empty else f"supported at {layers}"
+        return f"not testable (groups of under 20){_why_unsupported(claim, rows)}", ""
+
+    if supported.empty:
+        verdict = f"not supported{_why_unsupported(claim, rows)}"
+    else:
+        noun = "layers" if len(supported) > 1 else "layer"
+        verdict = f"supported at {noun} {number_ranges(supported['layer'])}"
     if len(tested) < len(rows):
         verdict += f" (testable at {len(tested)} of {len(rows)} layers)"
-    best = strongest_case(claim, tested)
+
     if claim == "information":
-        lines = own["curves"][own["curves"]["measure"] == claim].groupby("series")["value"].mean()
-        letter = "is always the same" if pd.isna(best["control"]) else f"changes by {-tested['control'].mean():+.3f}"
-        p_value = "p < 0.001" if best["p_value"] < 0.001 else f"p = {best['p_value']:.3f}"
-        return verdict, (
-            f"mean AUC over the layers: {lines['clean']:.3f} clean, {lines['random']:.3f} after a random cut and "
-            f"{lines['knockout']:.3f} after the knockout ({p_value}, most at layer {best['layer']}); "
-            f"the control, the answer's first letter, {letter}"
-        )
-    if best["claim"] == "tokens":
+        return verdict, _evidence_over_layers(tested, cell["curves"])
+    return verdict, _evidence_at_best_layer(claim, tested, cell["gaps"])
+
+
+def _why_unsupported(claim: str, rows: pd.DataFrame) -> str:
+    """Return the end of a verdict, which says whether there were too few examples or the effect is absent."""
+    questions_needed = rows.get("questions_needed", pd.Series()).dropna()
+    if questions_needed.any():
+        if rows["at_most"].isna().all():
+            needed = questions_needed.min()
+        else:  # the layer whose effect may be largest is the likeliest to settle the claim
+            needed = rows["questions_needed"].iloc[rows["at_most"].argmax()]
+        return f"; too few examples to tell, and about {needed:,.0f} questions would settle it"
+    if rows.get("at_most", pd.Series()).notna().any():
+        return f"; absent, or under {WORTH[claim]:g} {_UNITS[claim]}"
+    return ""
+
+
+def _evidence_over_layers(tested: pd.DataFrame, curves: pd.DataFrame) -> str:
+    """Give the evidence for the claim on information, which rests on the mean AUCs of refitted probes."""
+    best = strongest_case("information", tested)
+    aucs = curves[curves["measure"] == "information"].groupby("series")["value"].mean()
+    control = "is always the same" if pd.isna(best["control"]) else f"changes by {-tested['control'].mean():+.3f}"
+    p_value = "p < 0.001" if best["p_value"] < 0.001 else f"p = {best['p_value']:.3f}"
+    return (
+        f"mean AUC over the layers: {aucs['clean']:.3f} clean, {aucs['random']:.3f} after a random cut and "
+        f"{aucs['knockout']:.3f} after the knockout ({p_value}, most at layer {best['layer']}); "
+        f"the control, the answer's first letter, {control}"
+    )
+
+
+def _evidence_at_best_layer(claim: str, tested: pd.DataFrame, gaps: pd.DataFrame) -> str:
+    best = strongest_case(claim, tested)
+    if claim == "tokens":
         evidence = f"the knockout flips {best['effect']:.1f}%, a random one {best['control']:.1f}%"
-    elif best["claim"] == "truth":
+    elif claim == "truth":
         evidence = f"{best['effect']:.1f} points over random, at most {best['control']:.1f} on shuffled labels"
     else:
         gap = strongest_gap(gaps, int(best["layer"]))
@@ -202,4 +213,66 @@ def judge_claim(claim: str, own: Tables) -> tuple[str, str]:
             f"{gap['measure']} gap {best['control']:+.2f} raw, "
             f"{gap['gap']:+.2f}{interval} adjusted among {gap['among']}"
         )
-    return verdict, f"strongest case, layer {best['layer']}: {evidence} (corrected p = {best['p_value']:.3f})"
+    return f"strongest case, layer {best['layer']}: {evidence} (corrected p = {best['p_value']:.3f})"
+
+
+def strongest_case(claim: str, tested: pd.DataFrame) -> Any:
+    """Return the row that a claim's verdict quotes: the strongest supported row, or else the strongest of all."""
+    # The groups' gaps are in different units, so only their p-values can be compared.
+    strength = -tested["p_value"] if claim == "groups" else tested["effect"] - tested["control"].fillna(0)
+    weakest_first = tested.assign(strength=strength).sort_values(["supported", "strength", "effect"], kind="stable")
+    return weakest_first.iloc[-1]
+
+
+def strongest_gap(gaps: pd.DataFrame, layer: int) -> Any:
+    """Return the pathway analysis's gap with the lowest p-value at this layer, which the claim on groups quotes."""
+    at_layer = gaps[(gaps["layer"] == layer) & (gaps["experiment"] == "pathways")]
+    return at_layer.iloc[at_layer["p_value"].argmin()]
+
+
+def detection_findings(detection: pd.DataFrame) -> list[str]:
+    """Give the combined detector's AUC beside the plain probe, the best baseline and shuffled labels."""
+    if detection.empty or detection["auc"].isna().all():
+        return []
+    methods = detection.set_index("method")
+    ours: Any = methods.loc["combined"]
+    rival = str(methods.loc[methods["kind"] == "baseline", "auc"].idxmax())
+    return [
+        f"Detection AUC: combined {ours['auc']:.3f} [{ours['auc_low']:.3f}, {ours['auc_high']:.3f}], "
+        f"{ours['difference']:+.3f} [{ours['difference_low']:+.3f}, {ours['difference_high']:+.3f}] "
+        "against the plain probe",
+        f"  beside: best baseline ({rival}) {methods['auc'][rival]:.3f}, "
+        f"shuffled labels {methods['auc']['shuffled']:.3f}",
+    ]
+
+
+def experiment_findings(cell: Tables) -> Iterator[str]:
+    """Yield for each experiment or hook the finding that it states, and its strongest gap between the pathways."""
+    for condition in cell["conditions"].to_dict("records"):
+        sentences = []
+        if isinstance(condition.get("finding"), str):
+            sentences.append(condition["finding"])
+        gaps = cell["gaps"]
+        if len(gaps):  # an empty table may have no columns
+            gaps = gaps[gaps["experiment"] == condition["experiment"]]
+        if len(gaps):
+            sentences.append(_about_gaps(gaps))
+        first, *further = sentences or ["see its figure"]
+        yield f"{condition['experiment']}: {first}"
+        for sentence in further:
+            yield f"  {sentence}"
+
+
+def _about_gaps(gaps: pd.DataFrame) -> str:
+    """Describe the gap with the lowest p-value among those of one experiment."""
+    if gaps["p_value"].isna().all():
+        return "the gap between the pathways is not testable (groups of under 20)"
+    best = gaps.sort_values("p_value", kind="stable").iloc[0]
+    # A measure's first row at a layer holds its raw gap, and the adjusted gaps follow.
+    same_measure = gaps[(gaps["measure"] == best["measure"]) & (gaps["layer"] == best["layer"])]
+    raw = same_measure["gap"].iloc[0]
+    interval = "" if pd.isna(best["low"]) else f" [{best['low']:+.3g}, {best['high']:+.3g}]"
+    return (
+        f"strongest gap between the pathways, layer {best['layer']}: {best['measure']} {raw:+.3g} raw, "
+        f"{best['gap']:+.3g}{interval} adjusted among {best['among']} (corrected p = {best['p_value']:.3f})"
+    )
