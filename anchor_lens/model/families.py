@@ -8,13 +8,14 @@ from unittest.mock import patch
 from transformer_lens.factories.architecture_adapter_factory import SUPPORTED_ARCHITECTURES, ArchitectureAdapterFactory
 from transformers import AutoProcessor
 
-# Each has the modules of a family that TransformerLens knows, and the self-check holds it to its own output.
+# TransformerLens does not know the architectures on the left, but each has the modules of the one on the right. The
+# self-check still compares such a model with its own output.
 _BUILT_LIKE = {"MinistralForCausalLM": "MistralForCausalLM", "PhimoeForCausalLM": "PhiMoEForCausalLM"}
 _IMAGE_LIBRARIES = {"torchvision", "timm"}
 
 
 def _text_part(adapter: Any) -> type:
-    """The same adapter, for the text model on its own."""
+    """Derive from TransformerLens's adapter for a multimodal model an adapter for its text model alone."""
 
     def start(self: Any, config: Any) -> None:
         adapter.__init__(self, config)
@@ -27,25 +28,30 @@ def _text_part(adapter: Any) -> type:
 @contextmanager
 def for_text() -> Iterator[None]:
     """Let TransformerLens wrap a few more families, and a multimodal model without the libraries for its images."""
-    known: dict[str, Any] = SUPPORTED_ARCHITECTURES
-    more = {name: known[other] for name, other in _BUILT_LIKE.items() if other in known}
-    whole = known.get("Gemma3nForConditionalGeneration")
-    if whole:
-        more["Gemma3nForCausalLM"] = _text_part(whole)
+    supported: dict[str, Any] = SUPPORTED_ARCHITECTURES
+    added = {name: supported[other] for name, other in _BUILT_LIKE.items() if other in supported}
+    multimodal_gemma = supported.get("Gemma3nForConditionalGeneration")
+    if multimodal_gemma:
+        added["Gemma3nForCausalLM"] = _text_part(multimodal_gemma)
     with ExitStack() as stack:
         # Where an image processor fails to load, TransformerLens runs pip, which can replace torch.
         stack.enter_context(patch.object(AutoProcessor, "from_pretrained", return_value=None))
-        for adapter in set(known.values()):
+        for adapter in set(supported.values()):
             if _IMAGE_LIBRARIES & set(getattr(adapter, "required_libraries", ())):
                 stack.enter_context(patch.object(adapter, "required_libraries", []))
-        for table in (known, getattr(ArchitectureAdapterFactory, "_adapters", known)):
-            stack.enter_context(patch.dict(table, more | table))
+        # The factory may have a table of its own. In both tables, TransformerLens's entries win over ours.
+        for table in (supported, getattr(ArchitectureAdapterFactory, "_adapters", supported)):
+            stack.enter_context(patch.dict(table, added | table))
         yield
 
 
 def mend(bridge: Any) -> Any:
-    """A model without rotary positions, such as a Granite hybrid, is left with an empty wrapper that it would call."""
+    """Remove TransformerLens's wrapper around a rotary embedding that is not there, and return the bridge.
+
+    A model without rotary positions, such as a Granite hybrid, would otherwise call the empty wrapper.
+    """
     for module in bridge.original_model.modules():
-        if getattr(module._modules.get("rotary_emb"), "original_component", True) is None:
+        wrapper: Any = module._modules.get("rotary_emb")
+        if hasattr(wrapper, "original_component") and wrapper.original_component is None:
             module._modules["rotary_emb"] = None
     return bridge

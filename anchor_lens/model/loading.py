@@ -1,4 +1,10 @@
-"""Loading exactly the model that was asked for, on a sensible device and in a sensible precision."""
+"""Loading exactly the model that was asked for, on a sensible device and in a sensible precision.
+
+1. `load_bridge` checks the options, reads the configuration, chooses the precision and loads the tokenizer.
+2. It has TransformerLens build the bridge, with `_load_checked` in place of the model's class.
+3. `_load_checked` loads the weights, and refuses a model with any that are missing or of the wrong shape.
+4. If the model is an adapter, those weights were its base's. `_with_adapter` adds the adapter, with the same checks.
+"""
 
 import warnings
 from collections.abc import Collection
@@ -34,32 +40,31 @@ _UNCOMPILED = {r"_orig_mod\.": ""}
 
 @in_turn
 def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
-    """The model as a TransformerBridge, and its tokenizer as its authors set it up."""
+    """Return the model as a TransformerBridge, and its tokenizer as its authors set it up."""
     dtype = resolve_dtype(loading.dtype)
-    place = choose_device(loading.device)
+    device = choose_device(loading.device)
     if loading.device and loading.device_map:
         raise AnchorLensError("Give a device or a device map, not both.")
     if source.base and not find_spec("peft"):
         raise AnchorLensError(f"{source.name} is an adapter, which needs peft; install anchor-lens's extra lora.")
-    placement: dict[str, Any] = {"device_map": loading.device_map} if loading.device_map else {"device": place}
-    offload = None
+    offload_folder = None
     if loading.offload_folder and loading.device_map:
-        offload = str(Path(loading.offload_folder).expanduser())
+        offload_folder = str(Path(loading.offload_folder).expanduser())
     elif loading.offload_folder:
         warnings.warn("The offload folder is not used without a device map.", AnchorLensWarning, stacklevel=3)
-    whole = source.base or source
-    words = source.tokenizer or source
-    options: dict[str, Any] = {"revision": whole.commit, "trust_remote_code": loading.trust_remote_code}
+
+    full_model = source.base or source
+    options: dict[str, Any] = {"revision": full_model.commit, "trust_remote_code": loading.trust_remote_code}
     try:
-        config = AutoConfig.from_pretrained(whole.name, **options)
-        refuse_eight_bits(whole.name, config.to_dict())
-        dtype = dtype or _choose_dtype(config, place, loading.trust_remote_code)
-        tokenizer = load_tokenizer(words, loading.trust_remote_code)
+        config = AutoConfig.from_pretrained(full_model.name, **options)
+        refuse_eight_bits(full_model.name, config.to_dict())
+        dtype = dtype or _choose_dtype(config, device, loading.trust_remote_code)
+        tokenizer = load_tokenizer(source.tokenizer or source, loading.trust_remote_code)
         bridging = Bridging()
-        load = partial(_load_checked, source, bridging, offload_folder=offload)
-        if getattr(config, "quantization_config", None) and not loading.device_map:
-            placement = {"device_map": {"": str(place)}}  # quantised weights cannot always be moved once loaded
-        if config.model_type == "gemma3n":  # its vision tower cannot even be built without the library timm
+        load = partial(_load_checked, source, bridging, offload_folder=offload_folder)
+
+        if config.model_type == "gemma3n":
+            # Its vision tower cannot even be built without the library timm, so only the text model is loaded.
             config.text_config.architectures = ["Gemma3nForCausalLM"]
             options |= {
                 "config": config.text_config,
@@ -68,14 +73,24 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
                 "attn_implementation": "eager",
             }
             network = load("", text_only=True, **options)
-            network = network if loading.device_map else network.to(place)
+            if not loading.device_map:
+                network = network.to(device)
             return bridging.build("model", tokenizer, hf_model=network, dtype=dtype), tokenizer
+
+        if loading.device_map:
+            options["device_map"] = loading.device_map
+        elif getattr(config, "quantization_config", None):
+            options["device_map"] = {"": str(device)}  # quantised weights cannot always be moved once loaded
+        else:
+            options["device"] = device
         # TransformerLens would take a folder's short name for one of its own aliases of a hub model.
-        name = whole.name if whole.commit else whole.place
+        name = full_model.location
         loader = SimpleNamespace(from_pretrained=load)
-        bridge = bridging.build(name, tokenizer, model_class=loader, dtype=dtype, **placement, **options)
+        bridge = bridging.build(name, tokenizer, model_class=loader, dtype=dtype, **options)
         # An adapter may have added tokens since TransformerLens read the configuration.
-        bridge.cfg.d_vocab = bridge.cfg.d_vocab_out = bridge.original_model.config.get_text_config().vocab_size
+        vocabulary_size = bridge.original_model.config.get_text_config().vocab_size
+        bridge.cfg.d_vocab = vocabulary_size
+        bridge.cfg.d_vocab_out = vocabulary_size
         return bridge, tokenizer
     except AnchorLensError:
         raise
@@ -84,19 +99,22 @@ def load_bridge(source: ModelSource, loading: Loading) -> tuple[Any, Any]:
 
 
 def _load_checked(source: ModelSource, bridging: Bridging, _name: str, text_only: bool = False, **options: Any) -> Any:
-    """Load the weights on TransformerLens's behalf, since it does not look at which of them were found."""
-    whole = source.base or source
-    kind = _model_class(options["config"])
-    renamed = _UNCOMPILED | ({r"^model\.language_model\.": "model."} if text_only else {})
-    network, report = kind.from_pretrained(
-        whole.name, **options, key_mapping=renamed, ignore_mismatched_sizes=True, output_loading_info=True
+    """Load the weights on TransformerLens's behalf, since it does not check that all of them were there."""
+    model_name = (source.base or source).name
+    model_class = _model_class(options["config"])
+    key_mapping = dict(_UNCOMPILED)
+    if text_only:
+        key_mapping[r"^model\.language_model\."] = "model."
+    network, report = model_class.from_pretrained(
+        model_name, **options, key_mapping=key_mapping, ignore_mismatched_sizes=True, output_loading_info=True
     )
     misshapen = [name for name, *_ in report["mismatched_keys"]]
     if misshapen:
-        raise AnchorLensError(f"The weights in {whole.name} do not fit its config.json: {_some(misshapen)}.")
-    _require_weights(whole.name, report["missing_keys"], report["unexpected_keys"])
-    if report["unexpected_keys"] and not text_only:
-        message = f"{whole.name} has weights that its config.json has no use for: {_some(report['unexpected_keys'])}."
+        raise AnchorLensError(f"The weights in {model_name} do not fit its config.json: {_some(misshapen)}.")
+    unused = report["unexpected_keys"]
+    _require_weights(model_name, report["missing_keys"], unused)
+    if unused and not text_only:
+        message = f"{model_name} has weights that its config.json has no use for: {_some(unused)}."
         warnings.warn(message, AnchorLensWarning, stacklevel=2)
     if source.base:
         network = _with_adapter(network, source.name, options.get("offload_folder"))
@@ -109,13 +127,14 @@ def _model_class(config: Any) -> Any:
 
 
 def _with_adapter(network: Any, folder: str, offload_folder: str | None) -> Any:
+    """Return the network with the adapter in `folder` applied, all of whose weights must fit."""
     from peft import PeftConfig, PeftModel
 
     _fit_vocabulary(network, folder)
     tuned = PeftModel(network, PeftConfig.from_pretrained(folder))
-    renamed = _UNCOMPILED | (getattr(network, "_checkpoint_conversion_mapping", None) or {})
+    key_mapping = _UNCOMPILED | (getattr(network, "_checkpoint_conversion_mapping", None) or {})
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the weights, which are named below
-        report = tuned.load_adapter(folder, "default", key_mapping=renamed, offload_folder=offload_folder)
+        report = tuned.load_adapter(folder, "default", key_mapping=key_mapping, offload_folder=offload_folder)
     _require_weights(f"The adapter {folder}", report.missing_keys, report.unexpected_keys)
     # With added tokens, PEFT saves a module that was trained whole a second time, under a name that it never reads.
     unused = [key for key in report.unexpected_keys if ".modules_to_save." not in key]
@@ -127,28 +146,36 @@ def _with_adapter(network: Any, folder: str, offload_folder: str | None) -> Any:
 
 
 def _fit_vocabulary(network: Any, folder: str) -> None:
-    """An adapter that was trained with added tokens brings embeddings of its own, which have more rows."""
+    """Resize the network's embeddings to the adapter's, which have more rows if it was trained with added tokens."""
     from peft import load_peft_weights
 
-    ends = (network.get_input_embeddings(), network.get_output_embeddings())
-    names = [name for name, module in network.named_modules() if module in ends]
-    endings = tuple(
-        f"{name}{inner}.weight" for name in names for inner in ("", ".base_layer", ".token_adapter.base_layer")
-    )
-    saved = {len(weight) for key, weight in load_peft_weights(folder, device="cpu").items() if key.endswith(endings)}
-    if saved and saved != {len(ends[0].weight)}:
+    embedding = network.get_input_embeddings()
+    unembedding = network.get_output_embeddings()
+    key_endings: list[str] = []
+    for name, module in network.named_modules():
+        if module in (embedding, unembedding):
+            key_endings += [f"{name}{inner}.weight" for inner in ("", ".base_layer", ".token_adapter.base_layer")]
+
+    saved_weights = load_peft_weights(folder, device="cpu")
+    saved_sizes = {len(weight) for key, weight in saved_weights.items() if key.endswith(tuple(key_endings))}
+    del saved_weights  # resizing needs the memory
+    if saved_sizes and saved_sizes != {len(embedding.weight)}:
         with torch.random.fork_rng(devices=[]):  # the new rows are drawn at random, and then replaced
-            network.resize_token_embeddings(max(saved), mean_resizing=False)
+            network.resize_token_embeddings(max(saved_sizes), mean_resizing=False)
 
 
 def _require_weights(owner: str, missing: Collection[str], unexpected: Collection[str]) -> None:
     if missing:
-        found = f" It has other names instead, such as {min(unexpected)}." if unexpected else ""
-        raise AnchorLensError(f"{owner} lacks weights that the model needs: {_some(missing)}.{found}")
+        hint = f" It has other names instead, such as {min(unexpected)}." if unexpected else ""
+        raise AnchorLensError(f"{owner} lacks weights that the model needs: {_some(missing)}.{hint}")
 
 
 def _some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    """List the first three names for a message, as in "a, b, c and 4 more"."""
+    listed = ", ".join(sorted(names)[:3])
+    if len(names) > 3:
+        listed += f" and {len(names) - 3} more"
+    return listed
 
 
 def resolve_dtype(dtype: torch.dtype | str | None) -> torch.dtype | None:
@@ -172,15 +199,18 @@ def choose_device(device: torch.device | str | None) -> torch.device:
 
 
 def _choose_dtype(config: Any, device: torch.device, trust_remote_code: bool) -> torch.dtype:
-    """float32, which is exact, unless the weights would not fit a GPU. A quantised model runs as it was saved."""
+    """Choose float32, or bfloat16 if the weights would not fit the GPU. A quantised model runs as it was saved."""
     if getattr(config, "quantization_config", None) and config.dtype in DTYPES.values():
         return config.dtype  # type: ignore[no-any-return]
     if device.type != "cuda":
         return torch.float32
-    with torch.device("meta"):
-        text_only = config.model_type == "gemma3n"
-        kind, config = (AutoModelForCausalLM, config.text_config) if text_only else (_model_class(config), config)
-        skeleton = kind.from_config(config, trust_remote_code=trust_remote_code)
+    with torch.device("meta"):  # there the parameters can be counted without taking memory
+        if config.model_type == "gemma3n":
+            model_class: Any = AutoModelForCausalLM
+            config = config.text_config
+        else:
+            model_class = _model_class(config)
+        skeleton = model_class.from_config(config, trust_remote_code=trust_remote_code)
     release_memory()  # or an earlier model would decide this one's precision
-    fits = 4 * skeleton.num_parameters() <= _WEIGHT_SHARE * free_bytes(device)
-    return torch.float32 if fits else torch.bfloat16
+    bytes_in_float32 = 4 * skeleton.num_parameters()
+    return torch.float32 if bytes_in_float32 <= _WEIGHT_SHARE * free_bytes(device) else torch.bfloat16

@@ -1,4 +1,10 @@
-"""Find the exact answer with an extractive question-answering model."""
+"""Find the exact answer with an extractive question-answering model.
+
+1. The model reads the answer as a passage, in windows, and gives its likeliest spans of tokens with their logits.
+2. Each span is widened to whole words, and its logit is lowered for each word.
+3. A softmax turns the logits into votes. The candidates of the rule-based extractor add theirs, at a lower weight.
+4. The span with the most votes is the exact answer.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,19 +77,22 @@ class QAExtractor:
     def _most_voted(self, question: str, passage: Passage) -> CharRange:
         scores: dict[CharRange, float] = {}
         for (start, end), logit in self._spans(question, passage.text):
-            run = [word for word in passage.words if word.start < end and start < word.end]
-            if run:
-                score = logit - _COST_PER_WORD * len(run)
-                scores[cover(run)] = max(score, scores.get(cover(run), score))
-        votes = _shares(scores, _MODEL_TEMPERATURE)
-        for span, share in _shares(candidates(question, passage), temperature=1.0).items():
+            words = [word for word in passage.words if word.start < end and start < word.end]
+            if words:
+                # Several spans of tokens may widen to the same words, which get the best of their scores.
+                span = cover(words)
+                score = logit - _COST_PER_WORD * len(words)
+                scores[span] = max(score, scores.get(span, score))
+
+        votes = _softmax(scores, _MODEL_TEMPERATURE)
+        for span, share in _softmax(candidates(question, passage), temperature=1.0).items():
             votes[span] = votes.get(span, 0) + _RULE_WEIGHT * share
-        return max(votes, key=votes.__getitem__, default=cover(passage.words))
+        return max(votes, key=lambda span: votes[span], default=cover(passage.words))
 
     def _spans(self, question: str, answer: str) -> Iterator[tuple[CharRange, float]]:
-        """The likeliest spans, with their logits. A long answer is read in overlapping windows."""
+        """Yield the model's likeliest spans of `answer`, with their logits. A long answer is read in windows."""
         windows = self._tokenizer(
-            self._fitted(question),
+            self._shortened(question),
             answer,
             truncation="only_second",
             max_length=self._window,
@@ -96,26 +105,33 @@ class QAExtractor:
             inputs = {name: torch.tensor([windows[name][index]], device=self._model.device) for name in names}
             with torch.inference_mode():
                 output = self._model(**inputs)
-            inside = [position for position, part in enumerate(windows.sequence_ids(index)) if part == 1]
-            for first, last, logit in _best_pairs(output.start_logits[0, inside], output.end_logits[0, inside]):
-                yield (offsets[inside[first]][0], offsets[inside[last]][1]), logit
+            # A window's sequence 0 is the question, and its sequence 1 is a piece of the answer.
+            in_answer = [position for position, sequence in enumerate(windows.sequence_ids(index)) if sequence == 1]
+            for first, last, logit in _best_pairs(output.start_logits[0, in_answer], output.end_logits[0, in_answer]):
+                start, _ = offsets[in_answer[first]]
+                _, end = offsets[in_answer[last]]
+                yield (start, end), logit
 
-    def _fitted(self, question: str) -> str:
-        """A question of more than half a window keeps its end, where long questions do their asking."""
+    def _shortened(self, question: str) -> str:
+        """Cut a question down to half a window. It keeps its end, which is where a long question asks."""
         encoded = self._tokenizer(question, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         excess = len(encoded["input_ids"]) - self._window // 2
-        return question[encoded["offset_mapping"][excess][0] :] if excess > 0 else question
+        if excess <= 0:
+            return question
+        start, _ = encoded["offset_mapping"][excess]
+        return question[start:]
 
 
 def _best_pairs(starts: Float[Tensor, " pos"], ends: Float[Tensor, " pos"]) -> list[tuple[int, int, float]]:
-    """The first token, last token and logit of the likeliest spans."""
+    """Return the first token, last token and logit of each of the likeliest spans."""
     logits = (starts[:, None] + ends[None, :]).float().cpu()
+    # A span is a pair of tokens whose last is not before its first, nor too far after it.
     pairs = torch.ones_like(logits).triu().tril(_LONGEST_SPAN - 1).nonzero()
     best = logits[pairs[:, 0], pairs[:, 1]].topk(min(_SPANS_PER_WINDOW, len(pairs)))
     firsts, lasts = pairs[best.indices].T.tolist()
     return list(zip(firsts, lasts, best.values.tolist(), strict=True))
 
 
-def _shares(scores: dict[CharRange, float], temperature: float) -> dict[CharRange, float]:
+def _softmax(scores: dict[CharRange, float], temperature: float) -> dict[CharRange, float]:
     shares = (torch.tensor(list(scores.values())) / temperature).softmax(dim=0)
     return dict(zip(scores, shares.tolist(), strict=True))

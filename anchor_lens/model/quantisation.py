@@ -15,7 +15,7 @@ def is_quantised(network: Module) -> bool:
 
 
 def is_packed(weight: torch.Tensor) -> bool:
-    """Whether a tensor holds codes and not numbers, whatever its dtype says. A cast would destroy it."""
+    """Return whether a tensor holds quantised codes, whatever its dtype says. A cast would destroy them."""
     return hasattr(weight, "quant_state") or not weight.is_floating_point() or weight.dtype.itemsize < 2
 
 
@@ -33,8 +33,8 @@ def refuse_eight_bits(name: str, config: Mapping[str, Any]) -> None:
 
 
 def keep_differentiable(network: Module) -> None:
-    """On some processors bitsandbytes repacks its weights for a bfloat16 kernel that has no backward pass."""
+    """Keep bitsandbytes from repacking its weights for a processor's bfloat16 kernel, which has no backward pass."""
     for layer in four_bit_layers(network):
         layer.support_avx512bf16_for_cpu = False
         if getattr(layer.weight.quant_state, "packing_format_for_cpu", False):
-            layer.state_dict()  # which is its public way to undo that
+            layer.state_dict()  # this is bitsandbytes's public way to undo the repacking

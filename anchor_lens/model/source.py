@@ -38,6 +38,8 @@ class Loading:
 
 @dataclass(frozen=True)
 class ModelSource:
+    """Where a model's files are: on the hub at one commit, or in a folder."""
+
     name: str
     commit: str | None
     """The hub commit that the name and revision resolve to, or None for a folder."""
@@ -49,33 +51,43 @@ class ModelSource:
 
     @property
     def place(self) -> str:
-        """The same for every spelling of one folder or hub model."""
+        """The commit or the resolved folder, which is the same however the model's name was spelled."""
         return self.commit or str(Path(self.name).resolve())
 
     @property
     def location(self) -> str:
-        """The name by which it loads from any working directory."""
+        """The name by which the model loads from any working directory."""
         return self.name if self.commit else self.place
 
     def fingerprint(self) -> str:
-        """The commit, or a digest of a folder's weights, configuration and tokenizer."""
-        paths = (
-            [] if self.commit else sorted({path for kind in _IDENTIFYING_FILES for path in Path(self.name).glob(kind)})
-        )
-        digests = b"".join(bytes.fromhex(file_hash(path)) for path in paths if path.is_file())
-        digests += "".join(other.fingerprint() for other in (self.base, self.tokenizer) if other).encode()
-        return self.commit or f"sha256:{hashlib.sha256(digests).hexdigest()[:32]}"
+        """Return the hub commit, or a digest of a folder's weights, configuration and tokenizer.
+
+        The digest also covers an adapter's base, and a tokenizer that lies elsewhere.
+        """
+        if self.commit:
+            return self.commit
+        paths = {path for pattern in _IDENTIFYING_FILES for path in Path(self.name).glob(pattern)}
+        digests = b"".join(bytes.fromhex(file_hash(path)) for path in sorted(paths) if path.is_file())
+        for other in (self.base, self.tokenizer):
+            if other:
+                digests += other.fingerprint().encode()
+        return f"sha256:{hashlib.sha256(digests).hexdigest()[:32]}"
 
 
 def find_model(
     name: str | os.PathLike[str], revision: str | None = None, decoder: bool = True, base: ModelSource | None = None
 ) -> ModelSource:
-    """Fetch only the configuration, and refuse at once what could never run. `base` is for an adapter's folder."""
+    """Find a model in a folder or on the hub. Only its configuration is fetched.
+
+    With `decoder`, a model that is not a decoder-only language model is refused. If the folder holds an adapter, `base`
+    takes the place of the model that the adapter's configuration names.
+    """
     folder = Path(name).expanduser()
     # Only a folder keeps the separators of Windows. A hub name may have come by way of a path.
     name = name.as_posix() if isinstance(name, PurePath) else os.fspath(name)
     if name and folder.is_dir():
-        folder = folder.resolve() if folder.name in ("", "..") else folder  # "." names no model
+        if folder.name in ("", ".."):  # "." and ".." would make no name for the model
+            folder = folder.resolve()
         name = str(folder)
         config_path = folder / "config.json"
         commit = None
@@ -83,20 +95,25 @@ def find_model(
             raise AnchorLensError(f"A revision applies to a hub model, but {name} is a folder.")
         if (folder / ADAPTER_CONFIG).is_file():
             base = base or _base_of(folder)
-            return ModelSource(name, None, base.n_layers, base, None if has_tokenizer(folder) else base)
-    elif name.startswith((".", "/", "~")) or "\\" in name or ":" in name or (name := name.rstrip("/")).count("/") > 1:
-        raise AnchorLensError(f"There is no model folder at {name}.")
+            tokenizer = None if has_tokenizer(folder) else base
+            return ModelSource(name, commit=None, n_layers=base.n_layers, base=base, tokenizer=tokenizer)
     else:
+        is_spelled_as_path = name.startswith((".", "/", "~")) or "\\" in name or ":" in name
+        if not is_spelled_as_path:
+            name = name.rstrip("/")
+        if is_spelled_as_path or name.count("/") > 1:  # a name on the hub has at most one slash
+            raise AnchorLensError(f"There is no model folder at {name}.")
         config_path = _download_config(name, revision)
-        commit = config_path.parent.name
+        commit = config_path.parent.name  # the hub's cache has a folder for each commit
     try:
         config = dict(json.loads(config_path.read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError):
         raise AnchorLensError(f"{name} holds no readable config.json, so it is not a model.") from None
     if decoder:
         refuse_unless_decoder(name, config)
-    text = config.get("text_config") or config
-    return ModelSource(name, commit, text.get("num_hidden_layers", text.get("n_layer")))
+    text_config = config.get("text_config") or config
+    n_layers = text_config.get("num_hidden_layers", text_config.get("n_layer"))
+    return ModelSource(name, commit, n_layers)
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -122,7 +139,8 @@ def refuse_unless_decoder(name: str, config: dict[str, Any]) -> None:
     generates = any(kind.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")) for kind in architectures)
     if config.get("is_encoder_decoder") or not generates:
         raise AnchorLensError(f"{name} is a {architectures[0]}, but anchor-lens needs a decoder-only language model.")
-    if "state_size" in config and not {"num_attention_heads", "n_head"} & config.keys():
+    has_attention = "num_attention_heads" in config or "n_head" in config
+    if "state_size" in config and not has_attention:
         raise AnchorLensError(f"{name} is a state-space model, which has no attention to knock out.")
 
 

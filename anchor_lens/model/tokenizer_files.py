@@ -14,6 +14,7 @@ _TRIAL = "What is it"
 
 
 def load_tokenizer(source: ModelSource, trust_remote_code: bool = False) -> Any:
+    """Load a tokenizer, and refuse it if it cannot spell a trial text."""
     remedy = "copy all of the tokenizer's files there, above all tokenizer.json and tokenizer_config.json"
     try:
         tokenizer = AutoTokenizer.from_pretrained(
@@ -31,7 +32,7 @@ def load_tokenizer(source: ModelSource, trust_remote_code: bool = False) -> Any:
 
 
 def tokenizer_of(model: Any) -> Any:
-    """The tokenizer that was published or saved with a `transformers` model."""
+    """Load the tokenizer that was published or saved with a `transformers` model."""
     try:
         source = find_model(model.name_or_path, getattr(model.config, "_commit_hash", None))
     except AnchorLensError:
@@ -42,7 +43,10 @@ def tokenizer_of(model: Any) -> Any:
 
 
 def stock_tokenizer(wrapped: Any) -> Any:
-    """The tokenizer as published. TransformerLens makes its copy add a BOS token to every text."""
+    """Return the published form of TransformerLens's tokenizer, which it has made add a BOS token to every text.
+
+    `wrapped` itself is returned if the published files are not at hand, or if the user has changed it.
+    """
     if wrapped is None:
         raise AnchorLensError("This model has no tokenizer; pass one as Lens(model, tokenizer=...).")
     try:
@@ -52,8 +56,8 @@ def stock_tokenizer(wrapped: Any) -> Any:
     except (OSError, ValueError):
         return wrapped
     # A user's added tokens or chat template must survive.
-    same = stock.get_vocab() == wrapped.get_vocab() and stock.chat_template == wrapped.chat_template
-    return stock if same else wrapped
+    is_unchanged = stock.get_vocab() == wrapped.get_vocab() and stock.chat_template == wrapped.chat_template
+    return stock if is_unchanged else wrapped
 
 
 def require_offsets(tokenizer: Any, model: str) -> None:

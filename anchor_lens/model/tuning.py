@@ -22,8 +22,8 @@ _ROUTED_KINDS = ("XLORA", "POLY")
 
 
 def adapter_layers(network: Module) -> dict[str, Any]:
-    """By name, the modules in which an adapter stands around one of the base's layers."""
-    if "peft" not in sys.modules:
+    """Return, by name, the PEFT modules that each wrap one layer of the base model."""
+    if "peft" not in sys.modules:  # then there is no adapter, and peft need not be installed
         return {}
     from peft.tuners.tuners_utils import BaseTunerLayer
 
@@ -31,18 +31,23 @@ def adapter_layers(network: Module) -> dict[str, Any]:
 
 
 def adapter_weights(network: Module) -> list[torch.nn.Parameter]:
+    """Return the weights that adapters add, without those of the layers that they wrap."""
     layers = adapter_layers(network).values()
     of_base = {id(weight) for layer in layers for weight in layer.get_base_layer().parameters()}
     return [weight for layer in layers for weight in layer.parameters() if id(weight) not in of_base]
 
 
 def adapter_settings(network: Module) -> list[object]:
-    """What decides the effect of adapters that are not merged, beside their weights."""
+    """Return what, beside their weights, decides the effect of adapters that are not merged."""
     return [(layer.active_adapters, getattr(layer, "scaling", None)) for layer in adapter_layers(network).values()]
 
 
 def without_peft_wrapper(tuned: Any) -> Any:
-    """The `transformers` model that computes what this PEFT model does. It is changed in place, so it must be ours."""
+    """Return a `transformers` model that computes what this PEFT model does.
+
+    Adapters that are switched off are dropped, those that merge exactly are merged, and any others stay in their
+    layers. `tuned` is changed in place, so it must not be a user's own model.
+    """
     network = tuned.get_base_model() if hasattr(tuned, "get_base_model") else tuned
     for config in tuned.peft_config.values():
         if config.peft_type in _ROUTED_KINDS or getattr(config, "alora_invocation_tokens", None):
@@ -78,33 +83,37 @@ def add_updates_before_rounding(network: Module) -> None:
         if base.weight.dtype.itemsize == 2 and not base.weight.is_meta:
             # On a model that is split over devices, accelerate's own forward calls this one.
             name = "_old_forward" if "_old_forward" in vars(layer) else "forward"
-            vars(layer)[name] = partial(_with_update, layer)
+            vars(layer)[name] = partial(_forward_with_update, layer)
 
 
-def _with_update(layer: Any, x: Float[Tensor, "*token d_in"]) -> Float[Tensor, "*token d_out"]:
+def _forward_with_update(layer: Any, x: Float[Tensor, "*token d_in"]) -> Float[Tensor, "*token d_out"]:
+    """Run a LoRA layer, with the update added inside the base layer's matrix product."""
     base = layer.get_base_layer()
     rows = x.reshape(-1, x.shape[-1]).to(base.weight.device)
     (name,) = layer.active_adapters
     down = layer.lora_A[name]
-    update = layer.lora_B[name](down(rows.to(down.weight.dtype))) * layer.scaling[name]
+    up = layer.lora_B[name]
+    update = up(down(rows.to(down.weight.dtype))) * layer.scaling[name]
     product = torch.addmm(update.to(rows.dtype), rows, base.weight.T)
-    # A bias would swallow the update if the two were rounded together first.
-    return (product if base.bias is None else product + base.bias).view(*x.shape[:-1], -1)
+    if base.bias is not None:
+        # The bias comes last. It would swallow the update if the two were rounded together first.
+        product = product + base.bias
+    return product.view(*x.shape[:-1], -1)
 
 
 def _keep_only_modules_in_use(network: Module) -> None:
-    """Of a module that was trained whole, PEFT holds the original beside the trained one."""
+    """Replace PEFT's wrapper around a module that was trained whole by the version in use: trained or original."""
     from peft.utils import ModulesToSaveWrapper
 
     for name, module in list(network.named_modules()):
         if isinstance(module, ModulesToSaveWrapper):
             trained = [module.modules_to_save[key] for key in module.active_adapters if key in module.modules_to_save]
-            network.set_submodule(
-                name, trained[0] if trained and not module.disable_adapters else module.original_module
-            )
+            in_use = trained[0] if trained and not module.disable_adapters else module.original_module
+            network.set_submodule(name, in_use)
 
 
 def _merges_exactly(network: Module) -> bool:
+    """Return whether every adapted weight is in float32, in memory, and not tied to another."""
     if is_quantised(network) or any(weight.is_meta for weight in network.parameters()):
         return False
     uses = Counter(id(weight) for _, weight in network.named_parameters(remove_duplicate=False))
