@@ -25,14 +25,16 @@ def answer_only(lens: Lens, result: PathwayResult) -> Findings:
     """
 
     def without(answer: Answer, name: str) -> Answer:
+        """Replace each token of the span `name` by no tokens."""
         return edit_tokens(answer, dict.fromkeys(answer.spans[name], ()))
 
+    def can_still_be_probed(answer: Answer) -> bool:
+        remaining = without(answer, "question").spans
+        return all(remaining[name] for name in span(result.settings.at).names())
+
     findings = Findings(result)
-    probed = span(result.settings.at).names()
     findings.with_span("random_0")
-    findings.keep(
-        lambda a: all(without(a, "question").spans[n] for n in probed), "the probed span lies in the question"
-    )
+    findings.keep(can_still_be_probed, "the probed span lies in the question")
     for condition, series, removed in (
         ("answer_only", "question", "question"),
         ("answer_only_random", "random", "random_0"),

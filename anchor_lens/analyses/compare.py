@@ -1,4 +1,11 @@
-"""Two pathway analyses side by side, on the questions that they share."""
+"""Two pathway analyses side by side, on the questions that they share.
+
+1. Match the questions by their text and context.
+2. If either side has further questions, fit both sides' probes again on the shared ones.
+3. Match the layers by depth.
+4. Estimate the flip rates, AUCs, agreement and accuracy. Both sides use the same bootstrap resamples of the questions,
+   so the intervals of their differences are paired.
+"""
 
 import json
 from collections import Counter
@@ -17,6 +24,10 @@ from anchor_lens.results.tables import Results, concatenate, results_for
 from anchor_lens.rules import differing
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, auc_estimate, estimate
 
+_QuestionKey = tuple[str, str | None, int]
+"""A question's text, its context, and which asking of it this is."""
+
+# Each measure's label, caption and reference line.
 _CHARTS = {
     "compared_flip_rate": ("Verdicts flipped (%)", "How often the knockout flips each analysis's probe", 0.0),
     "compared_auc": ("Held-out AUC", "How well each analysis's probe tells its right answers from its wrong ones", 0.0),
@@ -42,86 +53,182 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
         `compared_flip_rate`, `compared_auc` and `compared_split`. A difference is the second less the first.
         A note names each setting and each rule in which the two differ.
     """
-    both = (first, second)
-    if not all(isinstance(result, PathwayResult) for result in both):
+    if not isinstance(first, PathwayResult) or not isinstance(second, PathwayResult):
         raise AnchorLensError("compare takes two results of pathways(); a run gives one with run.pathways().")
-    models = [result.examples.model.rstrip("/").rsplit("/", 1)[-1] for result in both]
-    names = list(names or (models if models[0] != models[1] else ["first", "second"]))
+    names = list(names or _default_names(first, second))
     if len(set(names)) != 2 or len(names) != 2:
         raise AnchorLensError(f"compare needs two different names, not {names}.")
-    keyed = [_rows_by_question(result) for result in both]
-    shared = [key for key in keyed[0] if key in keyed[1]]
+    notes = []
+
+    # 1. Match the questions.
+    first_questions = _rows_by_question(first)
+    second_questions = _rows_by_question(second)
+    shared = [question for question in first_questions if question in second_questions]
     if len(shared) < MIN_GROUP:
         raise AnchorLensError(f"The two analyses share {len(shared)} questions, but a comparison needs {MIN_GROUP}.")
-    left_out = {f"analysed in {name} alone": len(own) - len(shared) for name, own in zip(names, keyed, strict=True)}
-    notes = []
+    left_out = {
+        f"analysed in {names[0]} alone": len(first_questions) - len(shared),
+        f"analysed in {names[1]} alone": len(second_questions) - len(shared),
+    }
     other_methods = differing(first._methods(), second._methods())
     if other_methods:
         notes.append(f"{names[1]} differs from {names[0]} in its {other_methods}.")
+
+    # 2. Fit again, since a probe that was fitted on more questions is better for that reason alone.
     are_aucs_comparable = True
     if any(left_out.values()):
-        # A probe that was fitted on more questions is better for that reason alone.
         try:
-            first, second = (
-                _on_questions(result, [own[key] for key in shared]) for result, own in zip(both, keyed, strict=True)
-            )
-            both = (first, second)
-            keyed = [_rows_by_question(result) for result in both]
-            notes.append(f"Both sides' probes were fitted again, on the {len(shared)} questions that they share.")
+            first_refitted = _on_questions(first, shared)
+            second_refitted = _on_questions(second, shared)
         except AnchorLensError as error:
             are_aucs_comparable = False
             notes.append(
                 "There are no AUCs, and the flip rates are those of probes that were fitted on different questions: "
                 f"one side could not be fitted again on the shared ones. {error}"
             )
-    rows = [[own[key] for key in shared] for own in keyed]
-    depths = [(np.array(r.layers) + 1) / (r.probes._n_layers or max(r.layers) + 1) for r in both]
-    depth = min(depths, key=len)
-    columns = [np.abs(depth[:, None] - own).argmin(axis=1) for own in depths]
-    resamples = Bootstrap(first._cohort.groups[rows[0]], first.settings.seed)
-    layers = np.array(first.layers)[columns[0]]
+        else:
+            first = first_refitted
+            second = second_refitted
+            notes.append(f"Both sides' probes were fitted again, on the {len(shared)} questions that they share.")
 
-    def paired(arrays: Sequence[ndarray]) -> list[ndarray]:
-        return [array[np.ix_(*own)] for array, *own in zip(arrays, rows, columns, strict=True)]
+    # 3. Match the layers.
+    depths = min(_depths(first), _depths(second), key=len)
+    for name, result in zip(names, (first, second), strict=True):
+        if result.probes._n_layers is None:
+            notes.append(f"The depth of {name} was not stored, so its last probed layer counts as 1.")
+    first_side = _Side(first, shared, depths)
+    second_side = _Side(second, shared, depths)
 
-    correct = [result.correct[own] for result, own in zip(both, rows, strict=True)]
-    split = paired([r.q_anchored for r in both])
-    random = paired([_random_flips(r) for r in both])
-    folds = [result.probes._folds[shared_rows] for result, shared_rows in zip(both, rows, strict=True)]
-    aucs = [
-        resamples.resampled_auc(*side) for side in zip(paired([r.clean for r in both]), correct, folds, strict=True)
+    # 4. Estimate.
+    resamples = Bootstrap(first._cohort.groups[first_side.rows], first.settings.seed)
+    controlled = ~np.isnan(first_side.random_flips + second_side.random_flips)
+    estimates = {"compared_flip_rate": _flip_rates(first_side, second_side, controlled, resamples)}
+    if are_aucs_comparable:
+        estimates["compared_auc"] = _aucs(first_side, second_side, resamples)
+    estimates["compared_split"] = {"agreement": resamples.kappa(first_side.q_anchored, second_side.q_anchored)}
+    finding = _accuracy_finding(first_side, second_side, names, resamples)
+
+    curves = []
+    for measure, by_series in estimates.items():
+        for series, line in by_series.items():
+            points = curve(measure, series, first_side.layers.tolist(), line)
+            curves.append(points.assign(depth=depths, second_layer=second_side.layers))
+    uncontrolled = int((~controlled[:, 0]).sum())
+    exclusions = [
+        exclusion_rows("the comparison", left_out),
+        exclusion_rows("its flip rates", {"no random control in one of the two": uncontrolled}),
     ]
-    controlled = ~np.isnan(random[0] + random[1])
-    size = np.full(len(depth), len(shared))
-    flip_rates = [resamples.rate(100 * flipped, controlled) for flipped in (*split, *random)]
-    flip_difference = resamples.mean(100.0 * split[1] - 100.0 * split[0], controlled)
-    lines: dict[str, list[Estimate]] = {
-        "compared_flip_rate": [*flip_rates[:2], flip_difference, *flip_rates[2:]],
-        "compared_auc": [*map(auc_estimate, aucs, correct), estimate(aucs[1] - aucs[0], size)],
+    condition = {"experiment": "compare", "arguments": json.dumps({"names": names}), "finding": finding}
+    tables = {
+        "curves": concatenate(curves),
+        "conditions": pd.DataFrame([condition]),
+        "charts": chart_rows(_charts(names)),
+        "exclusions": concatenate(exclusions),
+        "notes": pd.DataFrame({"note": notes}),
     }
-    if not are_aucs_comparable:
-        del lines["compared_auc"]
+    datasets = dict.fromkeys([first.examples.dataset, second.examples.dataset])
+    return results_for(" against ".join(names), " and ".join(datasets), tables)
+
+
+def _default_names(first: PathwayResult, second: PathwayResult) -> list[str]:
+    models = [result.examples.model.rstrip("/").rsplit("/", 1)[-1] for result in (first, second)]
+    return models if models[0] != models[1] else ["first", "second"]
+
+
+def _rows_by_question(result: PathwayResult) -> dict[_QuestionKey, int]:
+    """Return each question's row. A question's second asking has its own key, and so meets the other side's second."""
+    rows = {}
+    askings = Counter[tuple[str, str | None]]()
+    for row, answer in enumerate(result.examples):
+        text = answer.question.text.strip()
+        context = answer.question.context
+        askings[text, context] += 1
+        rows[text, context, askings[text, context]] = row
+    return rows
+
+
+def _on_questions(result: PathwayResult, questions: Sequence[_QuestionKey]) -> PathwayResult:
+    """Return the analysis with its probes fitted again, on these questions alone."""
+    rows = _rows_by_question(result)
+    return refitted_on(result, [result.examples[rows[question]].id for question in questions])
+
+
+def _depths(result: PathwayResult) -> ndarray:
+    """Return each probed layer's depth, as a share of the model's layers."""
+    n_layers = result.probes._n_layers or max(result.layers) + 1
+    return np.array([(layer + 1) / n_layers for layer in result.layers])
+
+
+class _Side:
+    """One analysis's arrays, with a row for each shared question and a column for the layer nearest each depth."""
+
+    def __init__(self, result: PathwayResult, shared: Sequence[_QuestionKey], depths: ndarray) -> None:
+        rows_by_question = _rows_by_question(result)
+        self.rows = [rows_by_question[question] for question in shared]
+        columns = np.abs(depths[:, None] - _depths(result)).argmin(axis=1)
+        cells = np.ix_(self.rows, columns)
+
+        self.layers: ndarray = np.array(result.layers)[columns]
+        self.correct: ndarray = result.correct[self.rows]
+        self.folds: ndarray = result.probes._folds[self.rows]
+        self.clean: ndarray = result.clean[cells]
+        self.q_anchored: ndarray = result.q_anchored[cells]
+        self.random_flips: ndarray = _random_flips(result)[cells]
+
+
+def _random_flips(result: PathwayResult) -> ndarray:
+    """Return the share of random cuts that flip the verdict, as [example, layer]. It is NaN without such a cut."""
+    cuts = result.effects[result.effects["condition"] == "random"]
+    shares = cuts.groupby(["id", "layer"])["flipped"].mean().unstack()
+    return shares.reindex([answer.id for answer in result.examples], columns=result.layers).to_numpy(float)
+
+
+def _flip_rates(first: _Side, second: _Side, controlled: ndarray, resamples: Bootstrap) -> dict[str, Estimate]:
+    """Return each series of flip rates, on the questions that have a random control on both sides."""
+    # An example is Q-Anchored exactly if the knockout flips its verdict.
+    return {
+        "first": resamples.rate(100 * first.q_anchored, controlled),
+        "second": resamples.rate(100 * second.q_anchored, controlled),
+        "difference": resamples.mean(100.0 * second.q_anchored - 100.0 * first.q_anchored, controlled),
+        "first_random": resamples.rate(100 * first.random_flips, controlled),
+        "second_random": resamples.rate(100 * second.random_flips, controlled),
+    }
+
+
+def _aucs(first: _Side, second: _Side, resamples: Bootstrap) -> dict[str, Estimate]:
+    first_aucs = resamples.resampled_auc(first.clean, first.correct, first.folds)
+    second_aucs = resamples.resampled_auc(second.clean, second.correct, second.folds)
+    sizes = np.full(len(first.layers), len(first.rows))
+    return {
+        "first": auc_estimate(first_aucs, first.correct),
+        "second": auc_estimate(second_aucs, second.correct),
+        "difference": estimate(second_aucs - first_aucs, sizes),
+    }
+
+
+def _accuracy_finding(first: _Side, second: _Side, names: Sequence[str], resamples: Bootstrap) -> str:
+    differences = second.correct.astype(float) - first.correct
+    accuracy = resamples.mean(100 * np.column_stack([first.correct, second.correct, differences]))
+    first_accuracy, second_accuracy, difference = accuracy.value
+    low = accuracy.low[-1]
+    high = accuracy.high[-1]
+    interval = "" if np.isnan(low) else f" [{low:+.1f}, {high:+.1f}]"
+    return (
+        f"on {len(first.rows)} shared questions {names[0]} has {first_accuracy:.1f}% right and {names[1]} "
+        f"{second_accuracy:.1f}%, a paired difference of {difference:+.1f}{interval}"
+    )
+
+
+def _charts(names: Sequence[str]) -> dict[str, Chart]:
     series = {
         "first": Series(names[0]),
         "second": Series(names[1]),
         "difference": Series(f"{names[1]} less {names[0]}, paired", "dotted"),
-        "first_random": Series(f"Control: random cut, {names[0]}", "dashed", True, "first"),
-        "second_random": Series(f"Control: random cut, {names[1]}", "dashed", True, "second"),
+        "first_random": Series(f"Control: random cut, {names[0]}", "dashed", control=True, colour_of="first"),
+        "second_random": Series(f"Control: random cut, {names[1]}", "dashed", control=True, colour_of="second"),
         "agreement": Series(),
     }
-    points = [(m, name, line) for m, own in lines.items() for name, line in zip(series, own, strict=False)]
-    points.append(("compared_split", "agreement", resamples.kappa(*split)))
-    where = {"depth": depth, "second_layer": np.array(second.layers)[columns[1]]}
-
-    accuracy = resamples.mean(100 * np.column_stack([*correct, correct[1] * 1.0 - correct[0]]))
-    interval = "" if np.isnan(accuracy.low[2]) else f" [{accuracy.low[2]:+.1f}, {accuracy.high[2]:+.1f}]"
-    finding = (
-        f"on {len(shared)} shared questions {names[0]} has {accuracy.value[0]:.1f}% right and {names[1]} "
-        f"{accuracy.value[1]:.1f}%, a paired difference of {accuracy.value[2]:+.1f}{interval}"
-    )
-    unknown = [name for name, result in zip(names, both, strict=True) if result.probes._n_layers is None]
-    notes += [f"The depth of {name} was not stored, so its last probed layer counts as 1." for name in unknown]
-    charts = {
+    return {
         measure: Chart(
             label,
             f"{caption}, on the questions that they share.",
@@ -134,40 +241,3 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
         )
         for measure, (label, caption, level) in _CHARTS.items()
     }
-    tables = {
-        "curves": concatenate(curve(m, name, layers.tolist(), line).assign(**where) for m, name, line in points),
-        "conditions": pd.DataFrame(
-            [{"experiment": "compare", "arguments": json.dumps({"names": names}), "finding": finding}]
-        ),
-        "charts": chart_rows(charts),
-        "exclusions": concatenate(
-            [
-                exclusion_rows("the comparison", left_out),
-                exclusion_rows(
-                    "its flip rates", {"no random control in one of the two": int((~controlled[:, 0]).sum())}
-                ),
-            ]
-        ),
-        "notes": pd.DataFrame({"note": notes}),
-    }
-    return results_for(" against ".join(names), " and ".join(dict.fromkeys(r.examples.dataset for r in both)), tables)
-
-
-def _on_questions(result: PathwayResult, rows: Sequence[int]) -> PathwayResult:
-    return refitted_on(result, [result.examples[row].id for row in rows])
-
-
-def _rows_by_question(result: PathwayResult) -> dict[tuple[str, str | None, int], int]:
-    """A question that was asked twice is matched with its own second asking."""
-    rows = {}
-    seen = Counter[tuple[str, str | None]]()
-    for row, answer in enumerate(result.examples):
-        seen[key := (answer.question.text.strip(), answer.question.context)] += 1
-        rows[*key, seen[key]] = row
-    return rows
-
-
-def _random_flips(result: PathwayResult) -> ndarray:
-    cuts = result.effects[result.effects["condition"] == "random"]
-    shares = cuts.groupby(["id", "layer"])["flipped"].mean().unstack()
-    return shares.reindex([answer.id for answer in result.examples], columns=result.layers).to_numpy(float)

@@ -9,7 +9,7 @@ from anchor_lens import AnchorLensError, Lens, experiment
 from anchor_lens.analyses import Findings, PathwayResult, Series
 from anchor_lens.hooks import knockout
 
-_LAYERS = 4
+_DEFAULT_LAYER_COUNT = 4
 
 
 @experiment(
@@ -45,25 +45,33 @@ def head_knockout(
     findings.with_span("random_0")
     findings.sample(limit)
     settings = result.settings
-    earlier = range(result.layers[0] + 1)
-    if layers is None:
-        single = [[knockout(keys=settings.keys, mode=settings.mode, layers=at)] for at in earlier]
-        moved = np.abs(result.sweep(lens, findings.examples, single) - result.clean)
-        layers = np.argsort(-np.nansum(moved, axis=0), kind="stable")[:_LAYERS].tolist()
-    chosen = sorted(knockout(layers=layers).layers or earlier)
-    unheard = set(chosen) - set(earlier)
-    if unheard:
-        raise AnchorLensError(f"Heads in layer {unheard.pop()} cannot affect the probe at layer {earlier[-1]}.")
-    findings.arguments |= {"layers": chosen, "probe_layer": earlier[-1]}
+    probed_layer = result.layers[0]
+    up_to_probe = range(probed_layer + 1)
 
-    heads = [(at, head) for at in chosen for head in range(lens.n_heads)]
-    places: dict[str, Any] = {"patched_layer": [at for at, _ in heads], "head": [head for _, head in heads]}
-    for series, suffix, keys in (("knockout", "", settings.keys), ("random", "_random", "random_0")):
-        cuts = [[knockout(keys=keys, mode=settings.mode, layers=at, heads=head)] for at, head in heads]
-        change = result.delta_p(logits := result.sweep(lens, findings.examples, cuts))
-        findings.add_curve("head_knockout", series, change, split=False, per=None, **places)
-        for column, (at, head) in enumerate(heads):
-            findings.add_rows(f"head_knockout{suffix}", logits[:, column], patched_layer=float(at), head=float(head))
+    if layers is None:
+        layer_cuts = [[knockout(keys=settings.keys, mode=settings.mode, layers=layer)] for layer in up_to_probe]
+        moved = np.abs(result.sweep(lens, findings.examples, layer_cuts) - result.clean)
+        most_moved_first = np.argsort(-np.nansum(moved, axis=0), kind="stable")
+        layers = most_moved_first[:_DEFAULT_LAYER_COUNT].tolist()
+    # The hook reads every form that `layers` can take. For "all" it has no list of layers.
+    chosen = sorted(knockout(layers=layers).layers or up_to_probe)
+    too_late = set(chosen) - set(up_to_probe)
+    if too_late:
+        raise AnchorLensError(f"Heads in layer {too_late.pop()} cannot affect the probe at layer {probed_layer}.")
+    findings.arguments |= {"layers": chosen, "probe_layer": up_to_probe[-1]}
+
+    heads = [(layer, head) for layer in chosen for head in range(lens.n_heads)]
+    places: dict[str, Any] = {"patched_layer": [layer for layer, _ in heads], "head": [head for _, head in heads]}
+    for series, condition, keys in (
+        ("knockout", "head_knockout", settings.keys),
+        ("random", "head_knockout_random", "random_0"),
+    ):
+        cuts = [[knockout(keys=keys, mode=settings.mode, layers=layer, heads=head)] for layer, head in heads]
+        logits = result.sweep(lens, findings.examples, cuts)
+        delta_p = result.delta_p(logits)
+        findings.add_curve("head_knockout", series, delta_p, split=False, per=None, **places)
+        for column, (layer, head) in enumerate(heads):
+            findings.add_rows(condition, logits[:, column], patched_layer=float(layer), head=float(head))
             if series == "knockout":
-                findings.add_gap(f"delta_p, layer {at}, head {head}", change[:, column])
+                findings.add_gap(f"delta_p, layer {layer}, head {head}", delta_p[:, column])
     return findings

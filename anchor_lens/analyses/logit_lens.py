@@ -6,6 +6,7 @@ import torch
 from anchor_lens import Lens, experiment
 from anchor_lens.analyses import Findings, PathwayResult
 
+# Each row takes logits over the whole vocabulary at every layer, which is much memory.
 _ROWS_AT_ONCE = 8
 
 
@@ -28,8 +29,11 @@ def logit_lens(lens: Lens, result: PathwayResult) -> Findings:
     for cached, batch in lens.sweep(findings.examples):
         streams = cached.read(batch, "resid_post", "before_answer", layers=[*result.layers, lens.n_layers - 1])
         tokens = torch.tensor([answer.ids[answer.spans["exact_answer"][0]] for answer in batch])
-        pieces = zip(streams.split(_ROWS_AT_ONCE), tokens.split(_ROWS_AT_ONCE), strict=True)
-        found = torch.cat([lens.unembed(stream).softmax(dim=-1)[range(len(own)), :, own] for stream, own in pieces])
-        probability[result.rows(batch)] = found[:, :-1].numpy()
+        pieces = []
+        for some_streams, some_tokens in zip(streams.split(_ROWS_AT_ONCE), tokens.split(_ROWS_AT_ONCE), strict=True):
+            each_row = range(len(some_tokens))
+            pieces.append(lens.unembed(some_streams).softmax(dim=-1)[each_row, :, some_tokens])
+        # The last column is the model's last layer, which was read in addition to the probed ones.
+        probability[result.rows(batch)] = torch.cat(pieces)[:, :-1].numpy()
     findings.add_measure("logit_lens", 100 * probability, answer_probability=probability)
     return findings

@@ -1,4 +1,4 @@
-"""A reply that repeats the subject carries it past the knockout. This cuts the copy too."""
+"""The knockout, extended to the subject's copy in a reply. That copy would carry the subject past the usual cut."""
 
 import numpy as np
 
@@ -31,23 +31,28 @@ def restated_subject(lens: Lens, result: PathwayResult) -> Findings:
         The rows in `effects` cover every reply that restates it.
     """
     findings = Findings(result)
-    mode = result.settings.mode
-    findings.keep(lambda a: a.spans.get("restated_subject") and a.spans["exact_question"], "no restated subject")
+    findings.keep(
+        lambda answer: answer.spans.get("restated_subject") and answer.spans["exact_question"], "no restated subject"
+    )
     if not findings.examples:
         raise UndefinedError("No reply restates the subject before its exact answer.")
+
     logits = {}
     for series, keys in (("question", "exact_question"), ("both", "with_restated_subject")):
-        logits[series] = result.logits(lens, findings.examples, [cut := knockout(keys, mode=mode)])
+        cut = knockout(keys, mode=result.settings.mode)
+        logits[series] = result.logits(lens, findings.examples, [cut])
         logits[f"{series}_random"] = result.control_logits(lens, cut, findings.examples)
-    paired = ~np.isnan(sum(logits.values()))
+
+    # The curves cover only the examples that all four series have. A NaN in any series makes the sum NaN.
+    in_all_series = ~np.isnan(sum(logits.values()))
     findings.keep(
-        lambda a: paired[result.rows([a])[0], 0], "too few other tokens for the controls, so not in the curves"
+        lambda answer: in_all_series[result.rows([answer])[0], 0],
+        "too few other tokens for the controls, so not in the curves",
     )
-    for series, own in logits.items():
-        findings.add_rows(f"restated_subject: {series}", own)
-        findings.add_curve(
-            "restated_subject", series, np.where(paired, 100 * result.flips(own), np.nan), split=False, percent=True
-        )
+    for series, series_logits in logits.items():
+        findings.add_rows(f"restated_subject: {series}", series_logits)
+        flips = np.where(in_all_series, 100 * result.flips(series_logits), np.nan)
+        findings.add_curve("restated_subject", series, flips, split=False, percent=True)
     findings.add_gap("delta_p", result.delta_p(logits["both"]))
 
     rates = {series: 100 * np.nanmean(result.flips(logits[series])) for series in ("question", "both")}

@@ -53,25 +53,31 @@ def saliency(lens: Lens, result: PathwayResult, *, probe_layer: int | None = Non
     for answer in tqdm(findings.examples, "Saliency", leave=False, delay=1, disable=None):
         strength = probe_attribution(lens, result, answer).abs().mean(dim=(0, 1))
         keys = span(result.settings.keys).positions(answer)
-        exact = answer.spans["exact_answer"]
-        pairs = ((keys, exact), (keys, range(len(answer.ids))), (answer.spans["random_0"], exact))
-        flows[result.rows([answer])] = [_mean_flow(strength, *pair) for pair in pairs]
-    findings.add_rows("saliency", **{f"saliency_{name}": own for name, own in zip(_FLOWS, flows.T, strict=True)})
+        exact_answer = answer.spans["exact_answer"]
+        flows[result.rows([answer])] = [  # in the order of `_FLOWS`
+            _mean_flow(strength, keys, queries=exact_answer),
+            _mean_flow(strength, keys, queries=range(len(answer.ids))),
+            _mean_flow(strength, answer.spans["random_0"], queries=exact_answer),
+        ]
+    findings.add_rows("saliency", **{f"saliency_{name}": flow for name, flow in zip(_FLOWS, flows.T, strict=True)})
 
     logs = np.log10(np.where(flows > 0, flows, np.nan))
     findings.keep(lambda answer: not np.isnan(logs[result.rows([answer])]).any(), "a flow of 0 has no logarithm")
-    # Gaussian kernel densities, with one bandwidth (Scott's) so that they compare.
-    known = np.zeros(1) if np.isnan(logs).all() else logs[~np.isnan(logs)]
-    bandwidth = max(known.std() * (len(known) / len(_FLOWS)) ** -0.2, 1e-3)
-    grid = np.linspace(known.min() - 2 * bandwidth, known.max() + 2 * bandwidth, _GRID_POINTS)
-    for name, own in zip(_FLOWS, logs.T, strict=True):
-        findings.add_curve("saliency", name, norm.pdf(grid, own[:, None], bandwidth), log_saliency=grid)
-        findings.add_gap(f"log_saliency_{name}", own)
+
+    # Each curve is a Gaussian kernel density: the mean over the examples of a bell around each one's value. The three
+    # share a bandwidth, by Scott's rule, so that they can be compared.
+    pooled = np.zeros(1) if np.isnan(logs).all() else logs[~np.isnan(logs)]
+    n_examples = len(pooled) / len(_FLOWS)
+    bandwidth = max(pooled.std() * n_examples**-0.2, 1e-3)
+    grid = np.linspace(pooled.min() - 2 * bandwidth, pooled.max() + 2 * bandwidth, _GRID_POINTS)
+    for name, log_flow in zip(_FLOWS, logs.T, strict=True):
+        findings.add_curve("saliency", name, norm.pdf(grid, log_flow[:, None], bandwidth), log_saliency=grid)
+        findings.add_gap(f"log_saliency_{name}", log_flow)
     return findings
 
 
 def probe_attribution(lens: Lens, result: PathwayResult, answer: Answer) -> Float[Tensor, "layer head query key"]:
-    """The signed attribution for one example, under the probe that never saw it and its true grade."""
+    """Return A ⊙ ∂L/∂A for one example. L is the loss, against its true grade, of the probe that never saw it."""
     (layer,) = result.layers
     fold = result.probes.fold(answer)
     weights, intercepts = result.probes.coefficients(layer)
@@ -84,5 +90,7 @@ def probe_attribution(lens: Lens, result: PathwayResult, answer: Answer) -> Floa
 
 
 def _mean_flow(strength: Float[Tensor, "query key"], keys: Sequence[int], queries: Sequence[int]) -> float:
-    later = torch.tensor(queries)[:, None] > torch.tensor(keys)
-    return float(strength[list(queries)][:, list(keys)][later].mean())
+    """Return the mean strength over the pairs of tokens in which the query comes after the key."""
+    pairs = strength[list(queries)][:, list(keys)]
+    query_is_later = torch.tensor(queries)[:, None] > torch.tensor(keys)
+    return float(pairs[query_is_later].mean())

@@ -31,18 +31,25 @@ def token_patching(lens: Lens, result: PathwayResult) -> Findings:
     findings.with_span("random_0")
 
     donors = choose_donors(result.examples, keys, seed=result.settings.seed)
-    pairs = {}
+    patched = {}
+    controls = {}
     for answer, row in zip(findings.examples, result.rows(findings.examples).tolist(), strict=True):
         donor = donors[row]
-        if donor and (control := _swap_other_tokens(lens, result, answer, donor)):
-            pairs[answer.id] = patch_tokens([answer], [donor], keys)[0], control
-    findings.keep(lambda a: a.id in pairs, "no donor of the same relation with another answer")
-    findings.keep(lambda a: len(pairs[a.id][0].ids) <= lens.context_length, "longer than the model's context")
+        if not donor:
+            continue
+        control = _swap_other_tokens(lens, result, answer, donor)
+        if control:
+            patched[answer.id] = patch_tokens([answer], [donor], keys)[0]
+            controls[answer.id] = control
+    findings.keep(lambda answer: answer.id in patched, "no donor of the same relation with another answer")
+    findings.keep(lambda answer: len(patched[answer.id].ids) <= lens.context_length, "longer than the model's context")
 
-    for arm, (condition, series) in enumerate(
-        [("token_patching", "exact_question"), ("token_patching_random", "random")]
+    for condition, series, edited_by_id in (
+        ("token_patching", "exact_question", patched),
+        ("token_patching_random", "random", controls),
     ):
-        edited = [pairs[answer.id][arm] for answer in findings.examples]
+        edited = [edited_by_id[answer.id] for answer in findings.examples]
+        # An answer counts only at the layers whose probe called it right.
         logits = np.where(result.clean > 0, result.logits(lens, edited), np.nan)
         findings.add_rows(condition, logits)
         findings.add_curve("token_patching", series, 100 * result.flips(logits), percent=True)
@@ -52,10 +59,13 @@ def token_patching(lens: Lens, result: PathwayResult) -> Findings:
 
 
 def _swap_other_tokens(lens: Lens, result: PathwayResult, answer: Answer, donor: Answer) -> Answer | None:
-    """Each control token becomes a different one, drawn from the donor's other question tokens."""
-    pool = {donor.ids[at] for at in control_pool(donor, result.settings.keys, lens.tokenizer)}
-    stream = result.random("token control", answer.id)
-    choices = {at: sorted(pool - {answer.ids[at]}) for at in answer.spans["random_0"]}
+    """Return the control: the answer with each of the random control's tokens replaced by a different token.
+
+    The new tokens are drawn from the donor's question, outside its key words. If those offer none, return None.
+    """
+    pool = {donor.ids[position] for position in control_pool(donor, result.settings.keys, lens.tokenizer)}
+    generator = result.random("token control", answer.id)
+    choices = {position: sorted(pool - {answer.ids[position]}) for position in answer.spans["random_0"]}
     if not all(choices.values()):
         return None
-    return edit_tokens(answer, {at: [int(stream.choice(tokens))] for at, tokens in choices.items()})
+    return edit_tokens(answer, {position: [int(generator.choice(tokens))] for position, tokens in choices.items()})

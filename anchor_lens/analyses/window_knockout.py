@@ -36,14 +36,24 @@ def window_knockout(
     findings.arguments["probe_layer"] = result.layers[0]
     findings.with_span("random_0")
     findings.sample(limit)
-    centres = range(result.layers[0] + 1)
-    windows = [[at for at in centres if 0 <= at - centre + width // 2 < width] for centre in centres]
-    for series, suffix, keys in (("knockout", "", result.settings.keys), ("random", "_random", "random_0")):
+
+    # Every layer up to the probe's is the centre of a window. The windows at either end are cut short.
+    layers = range(result.layers[0] + 1)
+    windows = []
+    for centre in layers:
+        first = centre - width // 2
+        windows.append([layer for layer in layers if first <= layer < first + width])
+
+    for series, condition, keys in (
+        ("knockout", "window_knockout", result.settings.keys),
+        ("random", "window_knockout_random", "random_0"),
+    ):
         cuts = [[knockout(keys=keys, mode=result.settings.mode, layers=window)] for window in windows]
-        change = result.delta_p(logits := result.sweep(lens, findings.examples, cuts))
-        findings.add_curve("window_knockout", series, change, patched_layer=centres)
-        for at in centres:
-            findings.add_rows(f"window_knockout{suffix}", logits[:, at], patched_layer=float(at))
+        logits = result.sweep(lens, findings.examples, cuts)
+        delta_p = result.delta_p(logits)
+        findings.add_curve("window_knockout", series, delta_p, patched_layer=layers)
+        for centre in layers:
+            findings.add_rows(condition, logits[:, centre], patched_layer=float(centre))
             if series == "knockout":
-                findings.add_gap(f"delta_p, layer {at}", change[:, at])
+                findings.add_gap(f"delta_p, layer {centre}", delta_p[:, centre])
     return findings
