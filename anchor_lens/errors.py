@@ -22,8 +22,11 @@ def argument(name: str, value: object = ...) -> str:
 
 
 def first_cause(error: BaseException) -> str:
-    """Another library's message as part of a sentence: its first line and, if that is only a heading, the next."""
-    lines = [line.strip() for line in str(getattr(error, "strerror", None) or error).splitlines() if line.strip()]
+    """Shorten another library's error to part of a sentence: its first line, and the next if that is a heading."""
+    message = str(getattr(error, "strerror", None) or error)
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
     if not lines:
         return type(error).__name__
-    return " ".join(lines[:2] if lines[0].endswith(":") else lines[:1]).rstrip(".")
+    starts_with_heading = lines[0].endswith(":")
+    cause = " ".join(lines[:2]) if starts_with_heading else lines[0]
+    return cause.rstrip(".")

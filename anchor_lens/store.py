@@ -1,4 +1,4 @@
-"""The plumbing of stored folders: their locks, their format versions, and files that appear whole or not at all."""
+"""What all stored folders share: their locks, their format versions, and files that appear whole or not at all."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -21,14 +21,15 @@ class NewerFormat(AnchorLensError):
 
 @contextmanager
 def locked(folder: Path, *markers: str) -> Iterator[None]:
-    """Hold a folder that is new, empty or already has one of the `markers`. A new one that stays empty is removed."""
-    if (
-        folder.exists()
-        and not any((folder / name).exists() for name in markers)
-        and (folder.is_file() or any(folder.glob("[!.]*")))
-    ):
-        raise AnchorLensError(f"{folder} is not empty and holds no {markers[0]}; choose another folder.")
+    """Lock a folder against other processes, and make it if it is new. A new folder that stays empty is removed.
+
+    The folder must be new or empty, or hold one of the files `markers`, which show that it is ours.
+    """
     is_new = not folder.exists()
+    if not is_new and not any((folder / name).exists() for name in markers):
+        is_occupied = folder.is_file() or any(folder.glob("[!.]*"))  # hidden files do not count
+        if is_occupied:
+            raise AnchorLensError(f"{folder} is not empty and holds no {markers[0]}; choose another folder.")
     lock = FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -45,12 +46,15 @@ def locked(folder: Path, *markers: str) -> Iterator[None]:
         with suppress(OSError):
             (folder / _LOCK).unlink(missing_ok=True)
             if is_new:
-                folder.rmdir()
+                folder.rmdir()  # this fails unless the folder is empty
         lock.release()
 
 
 def read_versioned(path: Path, newest: int, kind: str) -> dict[str, Any]:
-    """The JSON file that says what its folder holds, if its `format_version` is one that we know."""
+    """Read the JSON file that describes a stored folder, and refuse a `format_version` above `newest`.
+
+    `kind` is what messages call the folder, such as "run".
+    """
     if not path.is_file():
         raise AnchorLensError(f"{path.parent} is not a {kind} folder: it has no {path.name}.")
     try:

@@ -6,6 +6,13 @@ A file is ours if its folder's record has its name and its present digest. There
    their record is `checksums.json`, by which a reader also detects damage.
 2. `SharedFolder` is for files that stand alone, such as figures, in a folder that may be the user's. Its record is
    hidden, and says which writer each file came from.
+
+Publishing survives a process that is killed at any point:
+
+1. The caller writes its files to a hidden draft folder.
+2. The draft gets its checksums, which mark it as finished. A draft without them is thrown away.
+3. `recover` moves the draft's files into place, and the checksums last. Readers call it too, and so complete a move
+   that was cut short.
 """
 
 import hashlib
@@ -14,7 +21,7 @@ import shutil
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +60,7 @@ def publishing(folder: Path) -> Iterator[Path]:
 
 
 def replacing(folder: Path, marker: str, kind: str) -> AbstractContextManager[Path]:
-    """`publishing` to a folder that a user names. It must be new or empty, or have the file `marker` already."""
+    """Publish to a folder that a user names. It must be new or empty, or have the file `marker` already."""
     folder = folder.expanduser()
     recover(folder)
     if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / marker).exists()):
@@ -62,20 +69,22 @@ def replacing(folder: Path, marker: str, kind: str) -> AbstractContextManager[Pa
 
 
 def recover(folder: Path) -> None:
-    """Move the files of a finished draft into place. Each step can be repeated."""
+    """Move the files of a finished draft into place, if there is one. Each step can be repeated."""
     draft = folder / _DRAFT
-    new = _checksums(draft)
-    if new is None:
+    new_digests = _checksums(draft)
+    if new_digests is None:
         return
-    old = _checksums(folder) or {}
+    old_digests = _checksums(folder) or {}
     with suppress(FileNotFoundError):  # another process is doing the same
-        for name in old.keys() - new.keys():
-            _remove_if_ours(folder / name, [old[name]])
-        for name in new:
-            if (draft / name).exists():
-                if (folder / name).exists() and not _has_digest(folder / name, [old.get(name), new[name]]):
-                    _set_aside(folder / name)
-                (draft / name).replace(folder / name)
+        for name in old_digests.keys() - new_digests.keys():
+            _remove_if_ours(folder / name, [old_digests[name]])
+        for name, new_digest in new_digests.items():
+            if not (draft / name).exists():  # an earlier attempt moved it
+                continue
+            target = folder / name
+            if target.exists() and not _has_digest(target, [old_digests.get(name), new_digest]):
+                _set_aside(target)
+            (draft / name).replace(target)
         (draft / CHECKSUMS).replace(folder / CHECKSUMS)
     _remove_if_empty(draft)
 
@@ -92,22 +101,25 @@ def unpublish(folder: Path) -> None:
 
 
 def is_published(folder: Path) -> bool:
-    """Whether `publishing` ever finished here. The files may have been damaged since."""
+    """Return whether `publishing` ever finished in this folder. The files may have been damaged since."""
     recover(folder)
     return (folder / CHECKSUMS).exists()
 
 
 def damage(folder: Path) -> str | None:
-    """The name of a published file that is missing or not as it was written, or None if all are whole."""
+    """Return the name of a published file that is missing or changed, or None if all are whole."""
     recover(folder)
     checksums = _checksums(folder)
     if checksums is None:
         return CHECKSUMS
-    return next((name for name, digest in checksums.items() if not _has_digest(folder / name, [digest])), None)
+    for name, digest in checksums.items():
+        if not _has_digest(folder / name, [digest]):
+            return name
+    return None
 
 
 def is_done(folder: Path) -> bool:
-    """Whether the folder is published and whole. Damage is reported, for a caller that will compute it again."""
+    """Return whether the folder is published and whole. If it is damaged, warn that it will be computed again."""
     if not is_published(folder):
         return False
     broken = damage(folder)
@@ -124,18 +136,21 @@ def _checksums(folder: Path) -> dict[str, str] | None:
     return _read_record(folder / CHECKSUMS)
 
 
-def _refuse_to_overwrite(folder: Path, new: Mapping[str, str]) -> None:
-    """Under a record that is itself damaged nobody can tell whose a file is, and `recover` sets it aside."""
-    old = _checksums(folder)
-    if old is None and (folder / CHECKSUMS).exists():
+def _refuse_to_overwrite(folder: Path, new_digests: Mapping[str, str]) -> None:
+    """Raise if a new file would replace a different file that we did not publish."""
+    old_digests = _checksums(folder)
+    if old_digests is None and (folder / CHECKSUMS).exists():
+        # The record itself is damaged, so nobody can tell whose a file is. `recover` sets such files aside.
         return
-    for name, digest in new.items():
-        if (folder / name).exists() and name not in (old or ()) and not _has_digest(folder / name, [digest]):
-            raise AnchorLensError(f"{folder / name} is in the way, and anchor-lens did not write it; move it away.")
+    for name, digest in new_digests.items():
+        path = folder / name
+        was_published = name in (old_digests or ())
+        if path.exists() and not was_published and not _has_digest(path, [digest]):
+            raise AnchorLensError(f"{path} is in the way, and anchor-lens did not write it; move it away.")
 
 
 def _set_aside(path: Path) -> None:
-    """A file of ours that has changed may be damaged, or may hold somebody's edits."""
+    """Keep a file of ours that has changed under a name like `a.changed-1.csv`. It may hold somebody's edits."""
     places = (path.with_name(f"{path.stem}.changed-{number}{path.suffix}") for number in count(1))
     kept = path.rename(next(place for place in places if not place.exists()))
     message = f"{path} was changed after it was written, and is kept as {kept.name}."
@@ -143,7 +158,14 @@ def _set_aside(path: Path) -> None:
 
 
 class SharedFolder:
-    """A folder, as one `writer` sees it. Any writer of ours may replace a file, but only its last writer removes it."""
+    """A folder, as one `writer` sees it. Any writer of ours may replace a file, but only its last writer removes it.
+
+    The record has an entry for each file's name on disk:
+
+    - `digests`: the contents with which the file counts as ours.
+    - `writer`: who wrote it last, such as "report".
+    - `stands_for`: the name that was asked for. It differs from the name on disk if a user's file was in the way.
+    """
 
     def __init__(self, path: Path, writer: str) -> None:
         self._path = path
@@ -162,15 +184,17 @@ class SharedFolder:
     def write(self, files: Mapping[str, bytes], named_by_user: Collection[str] = ()) -> dict[str, Path]:
         """Write files, and return where each went.
 
-        Where a user's file is in the way it stays, and ours goes beside it, unless the user named that file.
+        If a user's file is in the way, it stays and ours goes beside it, unless its name is in `named_by_user`.
         """
         targets = {}
         for name, content in files.items():
             digest = hashlib.sha256(content).hexdigest()
             target = name if name in named_by_user else self._free_name(name, digest)
             # The record comes first and keeps the old digest too, so the file is ours whenever we are killed.
-            earlier = [file_hash(self._path / target)] if self._is_ours(target) else []
-            self._record[target] = {"digests": [digest, *earlier], "writer": self._writer, "stands_for": name}
+            digests = [digest]
+            if self._is_ours(target):
+                digests.append(file_hash(self._path / target))
+            self._record[target] = {"digests": digests, "writer": self._writer, "stands_for": name}
             self._save_record()
             replace_file(self._path / target, content)
             targets[name] = self._path / target
@@ -200,9 +224,10 @@ class SharedFolder:
         return name in self._record and _has_digest(self._path / name, self._record[name]["digests"])
 
     def _free_name(self, name: str, digest: str) -> str:
+        """Return the first name that we may write to, of `a.csv`, `a.anchor-lens.csv`, `a.anchor-lens-2.csv` and on."""
         stem, _, suffix = name.rpartition(".")
-        for attempt in count():
-            mark = ("", ".anchor-lens")[attempt] if attempt < 2 else f".anchor-lens-{attempt}"
+        numbered_marks = (f".anchor-lens-{number}" for number in count(2))
+        for mark in chain(["", ".anchor-lens"], numbered_marks):
             path = self._path / f"{stem}{mark}.{suffix}"
             if not path.exists() or self._is_ours(path.name) or _has_digest(path, [digest]):
                 break
@@ -213,7 +238,10 @@ class SharedFolder:
 
 
 def _read_record(path: Path) -> dict[str, Any] | None:
-    """A record's entries by file name, or None if it cannot be read. It can name no file outside its folder."""
+    """Return a record's entries by file name, or None if it cannot be read.
+
+    A name with a folder in it is dropped, so that a record cannot make us touch a file elsewhere.
+    """
     try:
         return {name: entry for name, entry in json.loads(path.read_bytes()).items() if Path(name).name == name}
     except (OSError, ValueError, AttributeError):
