@@ -8,6 +8,7 @@ import torch
 
 import anchor_lens as al
 from anchor_lens.analyses.saliency import probe_attribution
+from anchor_lens.analyses.token_patching import _swap_other_tokens
 from anchor_lens.runs.usercode import UserFiles
 from tests.support import tiny
 from tests.support.oracle import cutting
@@ -46,6 +47,13 @@ def test_token_patching(lens, oracle, result):
     real, control = (set(zip(rows["id"], rows["layer"], strict=True)) for _, rows in effects.groupby("condition"))
     assert real == control
     assert (effects.query("condition == 'token_patching_random'")["logit_change"] != 0).all()
+
+    replay = Replay(result, oracle, effects, "condition == 'token_patching_random' and layer == 2")
+    donor = al.hooks.choose_donors(result.examples)[replay.index]
+    swapped = _swap_other_tokens(lens, result, replay.answer, donor)
+    changed = np.flatnonzero(np.array(swapped.ids) != np.array(replay.answer.ids))
+    assert changed.tolist() == list(replay.answer.spans["random_0"])
+    replay.check(swapped)
 
 
 def test_answer_only_keeps_the_template(lens, oracle, result):
@@ -141,13 +149,43 @@ def test_a_custom_hook_that_cuts_attention_reproduces_the_knockout(lens, result)
     assert name in [text.get_text() for text in al.figures.delta_p([result, found]).legends[0].texts]
 
 
+def example_edits(name, oracle, answer, donor):
+    """For each hook in one of the example files, the edit that makes the oracle do the same."""
+
+    def replacing(site, span, new_values):
+        positions = list(answer.spans[span])
+
+        def edit(at_site, layer, x):
+            if at_site == site:
+                x[positions] = new_values(layer, x)[positions]
+
+        return edit
+
+    if name == "dampen":
+        mild = replacing("mlp_out", "exact_question", lambda _, x: 0.5 * x)
+        strong = replacing("mlp_out", "exact_question", lambda _, x: 0.1 * x)
+        return [mild, strong]
+    if name == "blur_question":
+        question = list(answer.spans["question"])
+        return [replacing("attn_out", "question", lambda _, x: x[question].mean(dim=0).expand_as(x))]
+    site, span = {
+        "answer_anchored": ("attn_out", "exact_answer"),
+        "question_anchored": ("mlp_out", "exact_question"),
+    }[name]
+    donated = oracle.run(donor.ids)[site]
+    return [replacing(site, span, lambda layer, _: donated[layer])]
+
+
 @pytest.mark.parametrize("path", EXAMPLE_HOOKS, ids=lambda path: path.stem)
-def test_the_example_hooks_move_the_probes(lens, result, path):
-    for hook in UserFiles().hooks(str(path)):
+def test_the_example_hooks_move_the_probes(lens, oracle, result, path):
+    donors = al.hooks.swap_questions(result.examples)
+    for number, hook in enumerate(UserFiles().hooks(str(path))):
         found = al.analyses.hook_effects(lens, result, hook)
         left_out = found.exclusions["count"].sum() if len(found.exclusions) else 0
         assert found.effects["id"].nunique() + left_out == len(result.examples)
         assert found.effects.query("layer == @LAYER")["logit_change"].abs().min() > 0
+        replay = Replay(result, oracle, found.effects, f"layer == {LAYER}")
+        replay.check(edit=example_edits(path.stem, oracle, replay.answer, donors[replay.index])[number])
 
 
 def test_probes_refuse_another_model_or_checkpoint(zoo, result, tmp_path):
