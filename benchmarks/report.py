@@ -15,7 +15,8 @@ from statistics import median
 from playwright.sync_api import sync_playwright
 
 import anchor_lens as al
-from anchor_lens.report.page import REPORT, write_page
+from anchor_lens.report.page import write_page
+from anchor_lens.results.manifest import REPORT
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.invented import invented

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from anchor_lens import retention
 from anchor_lens.errors import AnchorLensError, argument
-from anchor_lens.figures.files import FIGURES_FOLDER, redraw
+from anchor_lens.figures.files import redraw
 from anchor_lens.figures.sizes import Width, size_of
 from anchor_lens.paths import short_names
-from anchor_lens.report.page import REPORT, write_page
-from anchor_lens.results.manifest import MARKERS, Manifest, holds_run, read_manifest
+from anchor_lens.report.page import write_page
+from anchor_lens.results.manifest import FIGURES_FOLDER, MARKERS, REPORT, Manifest, holds_run, read_manifest
 from anchor_lens.results.retention import renamed
 from anchor_lens.results.tables import Results, combine, noted, tables_of
 from anchor_lens.retention.storage import MANIFEST as RETENTION_MANIFEST

@@ -92,6 +92,28 @@ class Bootstrap:
             high[column] = max(high[column], whole * wilson_high)
         return replace(rates, low=low, high=high)
 
+    def paired_rates(
+        self, differences: Shaped[ndarray, "row #column"], among: Bool[ndarray, "row #column"] | None = None
+    ) -> Estimate:
+        """Estimate the difference between two rates on the same rows, from each row's -100, 0 or 100.
+
+        If no row differs in one direction, no resample does. That side of the interval then allows for as many such
+        rows as Wilson's interval does for none seen.
+        """
+        means, n_rows = self._resampled_means(differences, among)
+        paired = estimate(means, n_rows)
+        counted = _counted(differences, among)
+        signs = np.sign(np.where(counted, differences, 0))
+        low = paired.low.copy()
+        high = paired.high.copy()
+        for column in np.flatnonzero(~np.isnan(paired.value)):
+            _, unseen_share = wilson(0, len(np.unique(self._groups[counted[:, column]])))
+            if signs[:, column].min() >= 0:
+                low[column] = min(low[column], paired.value[column] - 100 * unseen_share)
+            if signs[:, column].max() <= 0:
+                high[column] = max(high[column], paired.value[column] + 100 * unseen_share)
+        return replace(paired, low=low, high=high)
+
     def difference(
         self,
         values: Shaped[ndarray, "row #column"],

@@ -116,3 +116,13 @@ def test_a_gap_in_an_outcome_that_never_varies_has_no_interval():
         coefficients = np.linalg.lstsq(np.column_stack([member, basis]), outcome, rcond=None)[0]
         assert [raw.value[0], adjusted.value] == pytest.approx([0, coefficients[0]])
         assert np.isfinite([raw.low[0], raw.high[0], adjusted.low, adjusted.high]).tolist() == [varies] * 4
+
+
+@pytest.mark.parametrize("gained", [0, 2])
+def test_a_paired_difference_mirrors_when_the_sides_are_swapped(gained):
+    differences = 100.0 * (np.arange(100) < gained)[:, None]
+    resamples = Bootstrap(np.arange(100), 0)
+    forward, backward = resamples.paired_rates(differences), resamples.paired_rates(-differences)
+    assert (forward.low, forward.high) == pytest.approx((-backward.high, -backward.low))
+    # Wilson's upper bound for none in 100 is z² / (100 + z²).
+    assert forward.low[0] == pytest.approx(gained - 100 * 1.96**2 / (100 + 1.96**2), abs=1e-3)
