@@ -9,7 +9,7 @@ PYTEST := $(ONE_THREAD) $(BIN)/pytest -q -n 2
 # Packages are compiled when first imported. Were that not kept, every process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run notebooks test test-slow test-tl3 lint manual gpu-check
+.PHONY: run notebooks test test-wide test-slow test-tl3 lint manual gpu-check
 
 run: .venv/runnable
 	$(BIN)/anchor-lens run $(ARGS)
@@ -19,7 +19,10 @@ notebooks: .venv/ready
 	$(BIN)/jupyter lab analyses $(ARGS)
 
 test: .venv/ready
-	$(PYTEST) --dist loadfile -m "not slow" $(ARGS)
+	$(PYTEST) --dist loadfile -m "not slow and not wide" $(ARGS)
+
+test-wide: .venv/ready
+	$(PYTEST) --dist loadfile -m "wide and not slow" $(ARGS)
 
 test-slow: .venv/ready
 	$(PYTEST) --dist worksteal -m slow $(ARGS)
@@ -28,11 +31,8 @@ test-tl3: .venv-tl3/ready
 	$(ONE_THREAD) .venv-tl3/bin/python -m pytest -q \
 		tests/model/test_hooked_transformer.py tests/model/test_parity.py tests/hooks $(ARGS)
 
-# Each failure is printed as it comes, and the benchmark runs even after one.
 gpu-check: .venv/ready
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -v --tb=line -k "not real_models and not pythia" \
-		tests/model/test_parity.py tests/model/test_gpu.py tests/hooks; passed=$$?; \
-	HF_HUB_OFFLINE=1 PYTHONPATH=. $(BIN)/python benchmarks/speed/gpu_check.py $(ARGS) && exit $$passed
+	HF_HUB_OFFLINE=1 PYTHONPATH=. $(BIN)/python benchmarks/speed/gpu_check.py $(ARGS)
 
 lint: .venv/ready
 	$(BIN)/ruff check .

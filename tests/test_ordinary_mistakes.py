@@ -44,7 +44,7 @@ def test_probes_read_their_own_site_and_score_each_answer_by_its_own_fold(lens, 
 def test_the_exact_question_is_found_within_the_question(lens):
     question = "Who wrote Hamlet?"
     encoded = lens.encode(f"Jane Austen lived in Bath. {question} Paris knows.", spans={"question": question})
-    assert encoded.spans["exact_question"]
+    assert "".join(encoded.tokens[at] for at in encoded.spans["exact_question"]).strip() == "wrote Hamlet"
     assert set(encoded.spans["exact_question"]) <= set(encoded.spans["question"])
 
 

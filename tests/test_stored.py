@@ -90,7 +90,7 @@ def test_old_and_new_are_compared_with_the_methods_that_differ(tmp_path, monkeyp
     monkeypatch.setattr("anchor_lens.runs.combined_report.redraw", lambda *_: {})
     first, second, third = (STORED.parent / version / "run" for version in "123")
     page = al.write_report([second, third], tmp_path).read_text()
-    assert "in its balance, prompt, refusal prompt, and in its rules for tokens, grades" in page
+    assert "in its balance, prompt, refusal prompt, and in its rules for exact answer, tokens, grades" in page
     compared = al.analyses.compare(al.load_run(first).pathways(), al.load_run(second).pathways(), names=["old", "new"])
     assert "new differs from old in its refusal prompt, and in its rules for exact question" in compared.summary()
     with pytest.warns(al.AnchorLensWarning, match="two versions of anchor-lens"):

@@ -12,6 +12,7 @@ import pytest
 import anchor_lens as al
 from anchor_lens.analyses.built_in import built_in_experiments
 from tests.support import tiny
+from tests.support.oracle import Oracle
 
 ROOT = Path(__file__).parents[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -86,7 +87,12 @@ def test_steering_beats_a_random_direction(script, capsys):
 
 @pytest.mark.slow
 def test_the_new_measure(script):
-    assert script("stream_length")["found"].effects["value"].min() > 0
+    names = script("stream_length")
+    answer, last = names["result"].examples[0], names["lens"].n_layers - 1
+    expected = Oracle(MODEL).read([answer], "resid_post")[0, last].norm().item()
+    assert names["found"].effects.set_index(["id", "layer"])["value"][answer.id, last] == pytest.approx(
+        expected, rel=1e-3
+    )
     assert {"low", "high", "pathway"} <= set(pd.read_csv("runs/stream-length/stream_length.csv"))
 
 
@@ -112,4 +118,7 @@ def test_a_base_model_against_its_adapter(script, tmp_path):
 def test_a_detector_scores_answers_to_strings(script):
     found = script("score_strings")
     assert {answer.grade for answer in found["answers"]} == {"ungraded"}
-    assert found["detector"].score(found["lens"], found["answers"])["probability"].between(0, 1).all()
+    supplied = found["detector"].score(found["lens"], found["answers"])
+    generated = found["detector"].score(found["lens"], [answer.question for answer in found["answers"]])
+    assert supplied["probability"].tolist() == pytest.approx(generated["probability"].tolist(), abs=1e-3)
+    assert supplied["probability"].nunique() == len(supplied)

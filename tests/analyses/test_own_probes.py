@@ -7,12 +7,14 @@ import pytest
 import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.metrics import roc_auc_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import anchor_lens as al
+from anchor_lens.model.runner import Runner
 from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.retention.study import make_study
 from tests.support.tiny import answered_questions
@@ -47,7 +49,7 @@ def test_each_kind_equals_its_reference(balance):
         np.testing.assert_allclose(
             probe(FEATURES), reference.fit(FEATURES, LABELS).decision_function(FEATURES), atol=1e-3
         )
-        assert probe.linear is not None
+        np.testing.assert_allclose(FEATURES @ probe.linear[:-1] + probe.linear[-1], probe(FEATURES))
 
     along = FEATURES @ (FEATURES[LABELS].mean(axis=0) - FEATURES[~LABELS].mean(axis=0))
     gaussians = LinearDiscriminantAnalysis(solver="lsqr").fit(along[:, None], LABELS)
@@ -88,7 +90,12 @@ def test_a_classifier_is_cross_fitted_and_gets_every_control(lens, bayes):
     }
     assert bayes.claims.query("claim != 'groups'")["p_value"].notna().all()
     assert "Probe: GaussianNB" in bayes.summary()
-    assert len(al.analyses.answer_only(lens, bayes).effects)
+    flipped = bayes.effects.query("layer == 2").pivot(index="id", columns="condition", values="flipped").dropna()
+    tokens = bayes.claims.query("claim == 'tokens' and layer == 2").iloc[0]
+    assert [tokens["effect"], tokens["control"]] == pytest.approx(100 * flipped[["knockout", "random"]].mean().values)
+    removed = al.analyses.answer_only(lens, bayes).effects.query("condition == 'answer_only' and layer == 2")
+    clean = dict(zip((answer.id for answer in bayes.examples), bayes.clean[:, 1], strict=True))
+    assert len(removed) > 110 and removed["logit_clean"].tolist() == removed["id"].map(clean).tolist()
 
 
 def test_what_needs_a_weight_vector_says_so(lens, bayes):
@@ -119,7 +126,7 @@ def test_a_classifier_is_refitted_and_never_stored(lens, bayes, tmp_path):
 )
 def test_a_bad_probe_is_refused_before_the_model_runs(zoo, monkeypatch, options, message):
     zoo.answers("llama", 120)
-    monkeypatch.setattr(al.Lens, "_workspace", None)
+    monkeypatch.setattr(Runner, "workspace", None)
     with pytest.raises(al.AnchorLensError, match=message):
         analysed(zoo, **options)
 
@@ -135,7 +142,8 @@ def test_detection_and_retention_take_the_same_probes(zoo, lens, tmp_path, monke
 
     curved = al.analyses.detection(lens, answers, probe=GaussianNB(), costly="reweighting", **settings)
     assert "reweighting is left out" in curved.summary()
-    assert curved.detectors["places"].score(lens, answers[:3])["probability"].notna().all()
+    scored = curved.detectors["places"].score(lens, answers)["probability"]
+    assert roc_auc_score(right, scored) > 0.8  # on the answers that it was fitted on
     with pytest.raises(al.AnchorLensError, match="weight vector"):
         curved.detectors["places"].save(tmp_path / "detector")
     assert not (tmp_path / "detector").exists()

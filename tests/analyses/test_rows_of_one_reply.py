@@ -6,6 +6,11 @@ import numpy as np
 import pytest
 
 import anchor_lens as al
+from anchor_lens.core.measuring import Measuring
+from anchor_lens.core.scheduling import measure_answers
+from anchor_lens.data.spans import Positions
+from anchor_lens.model.sharding import shard_rows
+from anchor_lens.results.settings import MeasureSettings
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 
@@ -58,3 +63,39 @@ def test_a_copy_follows_its_question_unless_it_has_an_id_of_its_own(answers):
     other = replace(answers[0].question, id="other")
     assert replace(answers[0], question=other).id == "other"
     assert replace(replace(answers[0], id="mine"), question=other).id == "mine"
+
+
+def beginnings(answer, count):
+    """Rows that end at evenly spaced tokens of the reply, as its segments would."""
+    start = len(answer.spans["prompt"])
+    for number, end in enumerate(np.linspace(start, len(answer.ids), count + 1)[1:].astype(int).tolist()):
+        spans = {name: Positions(at for at in span if at < end) for name, span in answer.spans.items()}
+        spans["exact_answer"] = Positions([end - 1])
+        text = "".join(answer.tokens[start:end]).strip()
+        yield replace(answer, id=f"{answer.id} {number}", ids=answer.ids[:end], spans=spans, text=text)
+
+
+def test_the_rows_of_a_reply_share_their_passes_wherever_they_stand(lens, monkeypatch):
+    reply = "It is in the capital of the country, " * 4
+    whole = lens.answer([replace(q, prediction=reply) for q in al.load_questions("geography", limit=12)])
+    by_reply = [list(beginnings(answer, 4)) for answer in whole]
+    rows = replace(whole, rows=tuple(row for nth_rows in zip(*by_reply, strict=True) for row in nth_rows))
+    monkeypatch.setattr("anchor_lens.model.sharding.SHARD_TOKENS", 1200)
+    monkeypatch.setattr(lens.runner, "shards_at_once", lambda: 1)
+    assert shard_rows(rows)[0] == [0, 12, 24, 36, 1, 13, 25, 37, 2, 14, 26, 38]
+
+    measuring = Measuring.for_analysis(MeasureSettings(at=al.span("answer").last()))
+    forward, sizes = lens.runner.adapter.forward, []
+    monkeypatch.setattr(
+        lens.runner.adapter, "forward", lambda ids, **more: sizes.append(ids.numel()) or forward(ids, **more)
+    )
+    measure_answers(lens, measuring, whole)
+    tokens_for_whole_replies = sum(sizes)
+    measured = measure_answers(lens, measuring, rows)
+    assert sum(sizes) - tokens_for_whole_replies < 1.5 * tokens_for_whole_replies
+
+    assert [answer.id for answer in measured.answers] == [row.id for row in rows]
+    cut = lens.read(rows, "mlp_out", layers=2, hooks=[al.hooks.knockout()])
+    np.testing.assert_allclose(measured.read("knockout", 2), cut[:, 0], atol=1e-4)
+    first = measured.answers[0]
+    assert first.logprobs == pytest.approx(whole[0].logprobs[: len(first.spans["answer"])], abs=1e-4)

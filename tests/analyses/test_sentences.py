@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways import refusals
+from anchor_lens.core import refusals
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.prompts import PROMPTS, REFUSAL_PROMPTS
 from tests.support import tiny

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import anchor_lens as al
-from anchor_lens.analyses.pathways import refusals
+from anchor_lens.core import refusals
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.prompts import DEFAULT_PROMPT, PROMPTS, REFUSAL_PROMPTS
 

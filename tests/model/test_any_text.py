@@ -130,12 +130,13 @@ def test_a_plain_or_peft_model_is_read_as_it_is_and_left_usable(zoo, tmp_path, w
         model = peft.PeftModel.from_pretrained(model, tiny.save_adapter(zoo.folder("llama"), tmp_path))
     text = fact(zoo.lens("llama"), "Peru")
     names, before = list(model.state_dict()), model(torch.tensor([text.ids]), output_hidden_states=True)
+    generated = model.generate(torch.tensor([text.ids]), max_new_tokens=2)
     lenses = [al.Lens(model), al.Lens.load(tmp_path if with_adapter else zoo.folder("llama"))]
     for lens in lenses:
         assert_close(lens.stream([text], "resid_pre")[0][:, 2], before.hidden_states[2][0].detach())
     assert list(model.state_dict()) == names
     assert torch.equal(model(torch.tensor([text.ids])).logits, before.logits)
-    assert model.generate(torch.tensor([text.ids]), max_new_tokens=2).shape[1] > len(text.ids)
+    assert torch.equal(model.generate(torch.tensor([text.ids]), max_new_tokens=2), generated)
 
 
 def test_answers_come_back_as_they_were_saved(answers, tmp_path):

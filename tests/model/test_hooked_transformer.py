@@ -87,8 +87,12 @@ def test_every_experiment_runs_and_agrees_with_the_bridge(hooked, bridge, analys
     effects = {k: getattr(al.analyses, name)(lenses[k], analysed[k], **options).effects for k in lenses}
     numbers = {kind: table.select_dtypes("float") for kind, table in effects.items()}
     np.testing.assert_allclose(numbers["raw"], numbers["bridge"], rtol=1e-2, atol=1e-3)
-    assert len(effects["processed"]) > 0
-    assert effects["processed"]["p"].between(0, 1).all()
+    # Processed weights give other activations, but the same rows, each beside its own analysis's clean verdict.
+    processed, result = effects["processed"], analysed["processed"]
+    assert set(processed["condition"]) == set(effects["bridge"]["condition"])
+    rows = [[answer.id for answer in result.examples].index(id_) for id_ in processed["id"]]
+    columns = [result.layers.index(layer) for layer in processed["layer"]]
+    np.testing.assert_allclose(processed["logit_clean"], result.clean[rows, columns], atol=1e-6)
 
 
 def test_detection_agrees_with_the_bridge(hooked, bridge):

@@ -213,7 +213,9 @@ def test_bfloat16_is_batched_and_its_floor_is_shown(zoo, lens, result, monkeypat
     assert moved["rebatched"] < moved["knockout"] / 10
     assert "rounding in other batches alone flips" in rounded.summary()
     assert "rebatched" in set(rounded.curves["series"]) - set(result.curves["series"])
-    assert len(al.analyses.answer_only(half, rounded).effects)
+    removed = al.analyses.answer_only(half, rounded).effects.query("condition == 'answer_only'")
+    rows = [row for row, answer in enumerate(rounded.examples) if answer.id in set(removed["id"])]
+    assert len(rows) > 50 and removed["logit_clean"].tolist() == rounded.clean[rows].ravel().tolist()
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])

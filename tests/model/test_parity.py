@@ -119,7 +119,7 @@ def test_activations_kept_from_generation_equal_a_fresh_read(lens, monkeypatch):
 
     encoder, workspace = Encoder(lens.tokenizer, SHORT), lens.runner.workspace()
     examples = [encoder.encode(question) for question in al.load_questions("geography", limit=4)]
-    answers = answer_all(workspace, encoder, examples, al.grade, record=["mlp_out"])
+    answers = answer_all(workspace, encoder, examples, al.grade, recorded_sites=["mlp_out"])
     expected = lens.read(answers, "mlp_out", "answer")
     cut = workspace.read(answers, "mlp_out", al.span("answer").last(), hooks=[knockout()])
     assert_close(torch.cat(cut), lens.read(answers, "mlp_out", "answer", hooks=[knockout()]))

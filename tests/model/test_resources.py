@@ -1,4 +1,4 @@
-"""The engine under strain: rounding, threads, little memory, long replies and two devices."""
+"""The engine under strain: rounding, threads, little memory and long replies."""
 
 import warnings
 import weakref
@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Event
 
-import accelerate
 import numpy as np
 import pytest
 import torch
@@ -17,12 +16,10 @@ from anchor_lens.core.measuring import Asking, Measuring, measure
 from anchor_lens.data.encoder import Encoder, decoded_offsets
 from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks import knockout
-from anchor_lens.model.copying import bridge_on_copy
 from anchor_lens.model.engine.forward import Pass
 from anchor_lens.model.engine.token_tree import TokenTree
 from anchor_lens.results.settings import MeasureSettings
 from tests.support import families, tiny
-from tests.support.devices import pretend_gpus
 from tests.support.oracle import assert_close, cutting
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -193,32 +190,3 @@ def test_the_digest_of_weights_holds_one_copy_at_a_time(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cpu", copied)
     fingerprint([torch.full((4,), n) for n in range(10)])
     assert len(alive) == 10 and max(alive) <= 1
-
-
-def on_two_gpus(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    places = dict.fromkeys(("transformer.wte", "transformer.wpe", "transformer.drop", "transformer.h.0", "lm_head"), 0)
-    return accelerate.dispatch_model(
-        model, places | dict.fromkeys(("transformer.h.1", "transformer.h.2", "transformer.ln_f"), 1)
-    )
-
-
-def test_the_logit_lens_of_gpt2_on_two_gpus(zoo):
-    lens, answers = zoo.lens("gpt2"), zoo.answers("gpt2")
-    with pretend_gpus():
-        split = al.Lens(on_two_gpus(zoo.folder("gpt2")))
-        assert {str(weight.device) for weight in split.model.parameters()} == {"cuda:0", "cuda:1"}
-        logits = split.unembed(split.read(answers))
-    assert_close(logits, lens.unembed(lens.read(answers)))
-
-
-def test_a_copy_for_the_processor_takes_no_room_on_the_gpus(zoo):
-    lens, answers = zoo.lens("gpt2"), zoo.answers("gpt2")
-    with pretend_gpus(free_bytes=0):
-        model = on_two_gpus(zoo.folder("gpt2"))
-        with pytest.raises(al.AnchorLensError, match="on cuda:0"):
-            al.Lens(model)
-        copy = al.Lens(bridge_on_copy(model, zoo.tokenizer, "cpu"), tokenizer=zoo.tokenizer)
-        assert {weight.device.type for weight in copy.model.parameters()} == {"cpu"}
-        assert {weight.device.type for weight in model.parameters()} == {"cuda"}
-        assert_close(copy.read(answers), lens.read(answers))

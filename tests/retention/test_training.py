@@ -64,7 +64,8 @@ def test_training_ends_in_the_same_weights_and_logs_the_same_losses(trained, zoo
 def test_the_callback_its_logs_and_the_checkpoints_agree(metric, trained, zoo, questions):
     folder, live = trained[0].args.output_dir, trained[1].results[metric]
     assert live.steps["step"].tolist() == [0, 2, 4]
-    assert live.steps["value"].between(0, 1).all() and live.steps["value"].nunique() > 1
+    assert live.steps["value"].tolist() == pytest.approx((live.steps["kept"] / live.steps["candidates"]).tolist())
+    assert live.steps["value"].nunique() > 1
     same_steps(live, read_log(folder, metric))
     same_steps(live, al.retention.load(f"{folder}/retention/{metric}"))
     asked = questions if metric == "knowledge" else questions[:8]

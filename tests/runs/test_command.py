@@ -60,7 +60,8 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
         "patching_map",
         "restated_subject",
     }:
-        assert all((tmp_path / "run/figures" / f"{name}.{kind}").stat().st_size for kind in ("png", "pdf", "csv"))
+        png, pdf, csv = ((tmp_path / f"run/figures/{name}.{kind}").read_bytes() for kind in ("png", "pdf", "csv"))
+        assert (png[:4], pdf[:4]) == (b"\x89PNG", b"%PDF") and b"model,dataset" in csv.splitlines()[0]
     assert len(pd.read_csv(tmp_path / "run/figures/delta_p.csv").groupby(["model", "dataset"])) == 4
     assert {path.suffix for path in snapshot(tmp_path / "run")} == {
         ".json",

@@ -9,6 +9,7 @@ import pytest
 from sklearn.naive_bayes import GaussianNB
 
 import anchor_lens as al
+from anchor_lens.data.spans import span_from_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 EXPERIMENT = """
@@ -134,7 +135,8 @@ def test_answers_that_allow_no_probe_raise_and_are_kept(start, tmp_path):
 def test_a_run_has_the_defaults_of_the_analysis(start):
     for name, own in inspect.signature(al.analyses.pathways).parameters.items():
         assert name in ("lens", "answers") or inspect.signature(al.run).parameters[name].default == own.default
-    assert json.dumps(start(at=al.span("answer").first()).manifest)
+    stored = json.loads(json.dumps(start(at=al.span("answer").first()).manifest))
+    assert span_from_json(stored["settings"]["at"]) == al.span("answer").first()
     assert start(at=al.span("answer").first()).pathways().settings.at == al.span("answer").first()
 
 

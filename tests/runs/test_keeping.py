@@ -124,18 +124,21 @@ def test_the_working_directory_serves_as_every_folder(result, answers, tmp_path,
     detector = al.Detector.load(STORED / "3/run")
     training = al.retention.read_log([{"step": 1, "kept": 1}], "replay")
     round_trips = {
-        "result": (result.save, al.load_run),
-        "answers": (answers.save, al.Answers.load),
-        "detector": (detector.save, al.Detector.load),
-        "retention": (partial(al.retention.save, training), al.retention.load),
+        "result": (result.save, lambda here: al.load_run(here).curves.equals(result.curves)),
+        "answers": (answers.save, lambda here: list(al.Answers.load(here)) == list(answers)),
+        "detector": (detector.save, lambda here: al.Detector.load(here).threshold(0.5) == detector.threshold(0.5)),
+        "retention": (
+            partial(al.retention.save, training),
+            lambda here: al.retention.load(here).steps["kept"].tolist() == [1],
+        ),
     }
-    for name, (save, load) in round_trips.items():
+    for name, (save, loads_the_same) in round_trips.items():
         (tmp_path / name).mkdir()
         monkeypatch.chdir(tmp_path / name)
         save(".")
         Path("mine.txt").write_text("mine")
         save(".")
-        assert load(".") is not None
+        assert loads_the_same(".")
         assert Path("mine.txt").read_text() == "mine"
 
 

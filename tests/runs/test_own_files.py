@@ -1,6 +1,7 @@
 """Whole runs on multiple choice, on labels made elsewhere, and on another language."""
 
 import warnings
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -37,7 +38,9 @@ def test_multiple_choice_gives_accuracy_by_position_and_a_detector(run_on, lens,
     assert run.overview.iloc[0][["accuracy_A", "answered_B", "chosen_A"]].tolist() == [100, 20, 60]
     assert run.answers.iloc[0][["gold_letter", "chosen_letter", "grade"]].tolist() == ["B", "A", "incorrect"]
     asked = al.Question("Where is Lima?", choices=["Peru", "Oz"], prediction="B", correct=False)
-    assert 0 < al.Detector.load(tmp_path / "run").score(lens, asked)["probability"][0] < 1
+    variants = [asked, replace(asked, correct=True), replace(asked, prediction="A")]
+    wrong, called_right, other = al.Detector.load(tmp_path / "run").score(lens, variants)["probability"]
+    assert wrong == pytest.approx(called_right, abs=1e-5) and wrong != pytest.approx(other, abs=1e-5)
 
 
 def test_labels_made_elsewhere_in_a_named_encoding(run_on):

@@ -43,7 +43,7 @@ def test_an_interrupted_run_goes_on_where_it_stopped(run, measured, tmp_path, mo
 
     monkeypatch.setattr(shard_cache, "write_shard", fail_on_the_second)
     stopped = run()
-    assert stopped.code != 0
+    assert stopped.code == (130 if isinstance(failure, KeyboardInterrupt) else 1)
     assert isinstance(failure, KeyboardInterrupt) or "The disk is full" in stopped.err
     assert run().code == 0
     assert measured == [20] * 4

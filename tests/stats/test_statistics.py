@@ -123,6 +123,6 @@ def test_a_paired_difference_mirrors_when_the_sides_are_swapped(gained):
     differences = 100.0 * (np.arange(100) < gained)[:, None]
     resamples = Bootstrap(np.arange(100), 0)
     forward, backward = resamples.paired_rates(differences), resamples.paired_rates(-differences)
-    assert (forward.low, forward.high) == pytest.approx((-backward.high, -backward.low))
+    assert [*forward.low, *forward.high] == pytest.approx([*-backward.high, *-backward.low])
     # Wilson's upper bound for none in 100 is z² / (100 + z²).
     assert forward.low[0] == pytest.approx(gained - 100 * 1.96**2 / (100 + 1.96**2), abs=1e-3)
