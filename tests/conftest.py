@@ -68,3 +68,9 @@ def command(monkeypatch, capsys):
         return SimpleNamespace(code=stopped.value.code, out=captured.out, err=captured.err)
 
     return call
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """A figure takes a second to draw, so a test that is about something else leaves them out."""
+    monkeypatch.setattr("anchor_lens.figures.files._draw", lambda *_: {})

@@ -28,6 +28,7 @@ def pages_with(pattern):
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 @pages_with("```python")
+@pytest.mark.wide
 def test_the_examples_run(page, lens, zoo, monkeypatch, tmp_path):
     questions = answered_questions(40)
     if page.stem == "retention":  # the page leaves the trainer to its reader

@@ -30,6 +30,7 @@ assert [call["patience"] for call in run.manifest["calls"]] == [7, 8]
 """
 
 
+@pytest.mark.wide
 def test_one_declaration_adds_an_option(zoo, tmp_path):
     (tmp_path / "places.json").write_text(json.dumps(answered_rows(30)))
     command = [sys.executable, "-c", WITH_A_NEW_OPTION, zoo.folder("llama")]

@@ -32,6 +32,7 @@ def test_every_table_opens_whole(folder, load):
         pd.testing.assert_frame_equal(getattr(opened, path.stem)[stored.columns], stored)
 
 
+@pytest.mark.wide
 def test_they_can_be_drawn_again(command, tmp_path):
     assert command("report", STORED / "run", STORED / "retention", "--out", tmp_path).code == 0
     assert {"delta_p", "answer_only", "detection", "retention"} <= {
@@ -41,6 +42,7 @@ def test_they_can_be_drawn_again(command, tmp_path):
 
 
 @pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.usefixtures("no_figures")
 def test_an_earlier_run_is_never_written_to(command, tmp_path, version):
     folder = shutil.copytree(STORED.parent / version / "run", tmp_path / "run")
     refused = command("run", "--model", MODEL, "--limit", 60, "--layers", "19-20", "--out", folder)
@@ -57,6 +59,7 @@ def test_earlier_retention_is_never_written_to(tmp_path):
     assert contents(folder) == contents(STORED / "retention")
 
 
+@pytest.mark.wide
 def test_saving_the_detector_again_drops_its_training_questions(tmp_path):
     (stored,) = STORED.glob("run/detectors/*/detector.json")
     asked = [example["question"] for example in json.loads(stored.read_text())["examples"]]
@@ -68,6 +71,7 @@ def test_saving_the_detector_again_drops_its_training_questions(tmp_path):
     assert scored["probability"].item() == pytest.approx(0.861, abs=1e-3)
 
 
+@pytest.mark.wide
 def test_the_detector_gives_the_score_that_it_gave():
     question = al.Question("What is the capital of Peru?", subject="Peru")
     scored = al.Detector.load(STORED / "run").score(al.Lens.load(MODEL, revision=REVISION), question).iloc[0]
@@ -78,6 +82,7 @@ def test_the_detector_gives_the_score_that_it_gave():
     ]
 
 
+@pytest.mark.wide
 def test_the_detector_of_the_first_rules_scores_only_questions_that_bring_their_key_words():
     text = "What is the capital of Peru?"
     questions = [al.Question(text), al.Question(text, exact_question=["capital", "Peru"], id="own spans")]

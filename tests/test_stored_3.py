@@ -40,6 +40,7 @@ def test_the_probes_open_and_others_can_be_fitted_to_a_sample_that_grew(monkeypa
     )
 
 
+@pytest.mark.wide
 def test_the_detector_gives_the_score_that_it_gave():
     lens = al.Lens.load(MODEL, revision=al.load_run(STORED / "run").manifest["models"][MODEL]["revision"])
     scored = al.Detector.load(STORED / "run").score(lens, al.Question("What is the capital of Peru?", subject="Peru"))

@@ -12,6 +12,7 @@ from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks.attention import is_knockout
 from anchor_lens.hooks.hook import AnyHook, Hook, condition_name, describe_value, listed
 from anchor_lens.model.lens import Lens
+from anchor_lens.results.charts import control_name
 from anchor_lens.results.tables import Results
 
 
@@ -65,8 +66,8 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
     rates = findings._curves[-1].dropna(subset="value")
     finding = "too few examples for a flip rate"
     if control is not None:
-        findings.add_rows(f"random, as {name}", control)
-        findings.add_curve("flip_rate", f"random, as {name}", 100 * result.flips(control), split=False, percent=True)
+        findings.add_rows(control_name(name), control)
+        findings.add_curve("flip_rate", control_name(name), 100 * result.flips(control), split=False, percent=True)
     if len(rates):
         top = rates.sort_values("value", kind="stable").iloc[-1]
         cuts = result.curves[(result.curves["measure"] == "flip_rate") & (result.curves["layer"] == top["layer"])]

@@ -85,7 +85,8 @@ class PathwayResult(Results):
         """Get the activations that the probes read. The model does not run.
 
         Args:
-            cut: `knockout`, or `random_0` for its control; by default the clean pass.
+            cut: `knockout`, or `random_0` for the first draw of its control; by default the clean pass. An unknown name
+                gets a list of all that there are.
 
         Returns:
             A vector for each of `examples` and `layers`. An example without a random control has NaN under that cut.

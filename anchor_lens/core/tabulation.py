@@ -1,5 +1,6 @@
 """From the probes' verdicts to the tables of the pathway analysis: its curves, claims and cautions."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -45,6 +46,7 @@ from anchor_lens.core.shards import Measured, missing_span
 from anchor_lens.data.spans import span
 from anchor_lens.errors import argument
 from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.charts import difference_name
 from anchor_lens.results.frames import concatenate, labelled
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import Results
@@ -74,10 +76,13 @@ def tabulate(
     effects = []
     curves: list[pd.DataFrame] = []
     exclusions = []
+    conditions = []
     for cut, cut_scores in scores.cuts.items():
         effects += _cut_effects(cohort, cut, cut_scores)
         curves += _cut_curves(cohort, cut, cut_scores.logits)
         exclusions += _cut_exclusions(cohort, cut, cut_scores.logits)
+        if cut.name != KNOCKOUT:  # which the settings and the claims describe
+            conditions.append(_cut_condition(cohort, cut, cut_scores.logits))
     curves += outcome_curves(cohort, outcomes)
     curves += stability_curves(cohort, scores)
     if information:
@@ -109,6 +114,7 @@ def tabulate(
         curves=table([*curves, *auc_curves]),
         claims=table(only_where_testable(claim, is_testable) for claim in claims),
         gaps=table([gaps]),
+        conditions=table(conditions) if conditions else pd.DataFrame(),
         exclusions=concatenate([described.exclusions, table(exclusions)]),
         notes=concatenate([described.notes, table([pd.DataFrame({"note": notes})])]),
     )
@@ -151,8 +157,25 @@ def _cut_curves(cohort: Cohort, cut: Cut, logits: Paired) -> Iterator[pd.DataFra
     }
     for series, values in flipped.items():
         yield curve("flip_rate", series, cohort.layers, cohort.bootstrap.rate(100 * values, has_control))
-    difference = "difference" if cut.name == KNOCKOUT else f"{cut.name} less its control"
+    difference = "difference" if cut.name == KNOCKOUT else difference_name(cut.name)
     yield curve("flip_rate", difference, cohort.layers, cohort.bootstrap.mean(100 * excess))
+
+
+def _cut_condition(cohort: Cohort, cut: Cut, logits: Paired) -> pd.DataFrame:
+    """The row that records a further cut, with a sentence for the summary."""
+    has_control = ~np.isnan(paired_excess(cohort.clean, logits)[:, 0])
+    finding = "too few answers have this span and a control for a flip rate"
+    if has_control.sum() >= MIN_GROUP:
+        rate = 100 * flips(cohort.clean, logits.cut)[has_control].mean()
+        control_rate = 100 * flips(cohort.clean, logits.controls)[:, has_control].mean()
+        finding = (
+            f"over the layers, cutting {cut.keys} ({cut.mode}) flips {rate:.1f}% of the verdicts on "
+            f"{has_control.sum()}"
+            f"answers, and its random control {control_rate:.1f}%"
+        )
+    arguments = json.dumps({"keys": str(cut.keys), "mode": cut.mode, "draws": cut.draws})
+    row = {"experiment": cut.name, "arguments": arguments, "source_hash": None, "finding": finding}
+    return pd.DataFrame([row]).astype({"source_hash": "string", "finding": "string"})
 
 
 def _cut_exclusions(cohort: Cohort, cut: Cut, logits: Paired) -> list[pd.DataFrame]:

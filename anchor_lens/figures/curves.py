@@ -42,7 +42,7 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
     """
     parts = parts_of(source)
     points = points_of(parts, measure)
-    description = chart_of(measure, concatenate(part.charts for part in parts))
+    description = chart_of(measure, concatenate(part.charts for part in parts), points["series"])
 
     needed_columns = {description.x}
     if description.kind == "heads":

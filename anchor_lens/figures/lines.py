@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from anchor_lens.figures.panels import COLOURS, MARKERS, UserAxes, add_gridlines, titled_panels
 from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Size
-from anchor_lens.results.charts import DASHES, Chart, Series
+from anchor_lens.results.charts import DASHES, Chart, Series, colour_number
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
 
 _PATHWAY_DASHES = {Q_ANCHORED: "solid", A_ANCHORED: "dashed"}
@@ -55,7 +55,7 @@ class _Looks:
     def colour(self, dataset: object, series: str) -> str:
         """Return a line's colour. It shows the dataset, or the series if each dataset has a panel to itself."""
         if self._chart.by_dataset:
-            number = [*self._chart.series, *self._custom].index(self.series(series).colour_of or series)
+            number = colour_number(self._chart, series, self._custom)
         else:
             number = self._datasets.index(dataset)
         return COLOURS[number % len(COLOURS)]

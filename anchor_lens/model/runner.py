@@ -42,7 +42,7 @@ class Runner:
 
     @in_turn
     def checked_model(self) -> CheckedModel:
-        """Return the self-check's record. The check is made again if the user has since moved or changed the model."""
+        """Return the self-check's record. It is made again if the model's dtype, device or processing has changed."""
         adapter = self.adapter
         state = (adapter.dtype, adapter.device, adapter.has_processed_weights)
         if state not in self._checked:

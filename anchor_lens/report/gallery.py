@@ -46,7 +46,8 @@ def exhibits(drawn: Mapping[str, bytes], results: Results, retention: Sequence[R
     """Yield each figure that has a plot or a picture. `drawn` has the contents of the figures' files, by name."""
     measures = set(results.curves.get("measure", ()))
     for name in figure_names(results):
-        chart = chart_of(name, results.charts)
+        series_names = results.curves.loc[results.curves["measure"] == name, "series"] if len(results.curves) else []
+        chart = chart_of(name, results.charts, series_names)
         plots = []
         if name in measures:
             title = chart.label

@@ -11,7 +11,7 @@ import pandas as pd
 
 from anchor_lens.figures import training
 from anchor_lens.figures.panels import COLOURS, short_names
-from anchor_lens.results.charts import DASHES, Chart, Series
+from anchor_lens.results.charts import DASHES, Chart, Series, colour_number
 from anchor_lens.results.retention import Retention
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
 
@@ -40,10 +40,10 @@ def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
         series = chart.series.get(name, Series())
         if chart.by_dataset:
             group = ""
-            colour_number = [*chart.series, *custom].index(series.colour_of or name)
+            number = colour_number(chart, name, custom)
         else:
             group = dataset
-            colour_number = datasets.index(dataset)
+            number = datasets.index(dataset)
         # A click on the line opens its examples. A control is split by its own flips, but the examples by the
         # knockout's, so a control's line opens those of both pathways.
         opened_pathway = "" if series.control or pathway == EVERYONE else pathway
@@ -51,7 +51,7 @@ def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
             "key": f"{measure}/{group}/{name}/{pathway}",
             "group": group,
             "label": labels[name, pathway],
-            "colour": COLOURS[colour_number % len(COLOURS)],
+            "colour": COLOURS[number % len(COLOURS)],
             "dash": _dash(DASHES[_PATHWAY_DASHES.get(pathway, series.dashes)]),
             "marker": custom.index(name) if name in custom else None,
             "thin": series.control,

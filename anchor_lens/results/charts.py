@@ -3,8 +3,8 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
@@ -102,7 +102,39 @@ def chart_rows(charts: Mapping[str, Chart]) -> pd.DataFrame:
     return pd.DataFrame({"measure": list(charts), "chart": [json.dumps(asdict(chart)) for chart in charts.values()]})
 
 
-def chart_of(measure: str, stored: pd.DataFrame) -> Chart:
+def control_name(cut: str) -> str:
+    """What the tables call the random control of a cut other than the knockout."""
+    return f"random, as {cut}"
+
+
+def difference_name(cut: str) -> str:
+    return f"{cut} less its control"
+
+
+def chart_of(measure: str, stored: pd.DataFrame, series_names: Iterable[str]) -> Chart:
+    """Return the chart for a measure's series. A further cut's control is described as a control, in the cut's colour."""
+    chart = _described_chart(measure, stored)
+    further = [name for name in dict.fromkeys(series_names) if name not in chart.series]
+    series = dict(chart.series)
+    if further and series.get("knockout") == Series():  # alone it needs no key, but among others it does
+        series["knockout"] = Series("Knockout")
+    for name in further:
+        if control_name(name) in further:
+            series[control_name(name)] = Series(
+                f"Control: {control_name(name)}", "dashed", control=True, colour_of=name
+            )
+        if difference_name(name) in further:
+            series[difference_name(name)] = Series(difference_name(name), "dotted", colour_of=name)
+    return replace(chart, series=series)
+
+
+def colour_number(chart: Chart, name: str, undescribed: Sequence[str]) -> int:
+    """Number a series's colour. The series that the chart describes come first, and then the undescribed ones."""
+    described = [each for each, series in chart.series.items() if series.colour_of not in undescribed]
+    return [*described, *undescribed].index(chart.series.get(name, Series()).colour_of or name)
+
+
+def _described_chart(measure: str, stored: pd.DataFrame) -> Chart:
     """Return a measure's last chart in the table `stored`, or else its built-in chart, or else plain lines."""
     descriptions = [row["chart"] for row in stored.to_dict("records") if row["measure"] == measure]
     if descriptions:

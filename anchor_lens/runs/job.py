@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from anchor_lens.core.cuts import cuts_of
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.prompts import Prompt, as_record
@@ -81,7 +82,11 @@ class Job:
             raise AnchorLensError(
                 f"Two hooks or experiments are both called {twice}, so their results would mix; rename one."
             )
-        spans = [span(measure.at), span(measure.keys), *(hook.touches for hook in hooks if hook.touches)]
+        spans = [
+            span(measure.at),
+            *(span(cut.keys) for cut in cuts_of(measure)),
+            *(hook.touches for hook in hooks if hook.touches),
+        ]
         for name in sorted({name for wanted in spans for name in wanted.names()}):
             if name in PASSAGE_SPANS:
                 for questions in self.datasets:

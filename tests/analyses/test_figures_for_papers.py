@@ -18,7 +18,7 @@ from anchor_lens.results.charts import Chart, chart_rows
 from anchor_lens.results.retention import Retention
 from tests.support.lettering import drawn_texts, faults
 
-pytestmark = pytest.mark.filterwarnings("error::anchor_lens.AnchorLensWarning")
+pytestmark = [pytest.mark.wide, pytest.mark.filterwarnings("error::anchor_lens.AnchorLensWarning")]
 
 HOOK = (
     "scale_attention(keys='exact_question', queries='exact_answer', factor=0.25, layers=range(4, 20), site='pattern')"

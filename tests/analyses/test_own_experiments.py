@@ -31,6 +31,7 @@ def returning(values, name="mine"):
     return al.experiment(label="Mine")(function)
 
 
+@pytest.mark.wide
 def test_a_few_lines_get_curves_gaps_a_figure_and_a_summary(zoo, lens, tmp_path):
     result = al.analyses.pathways(lens, zoo.answers("llama", 120), refusal_prompt=None, at="answer", keys="prompt")
     found, lengths = stream_length(lens, result), lens.read(result.examples, "resid_post").norm(dim=-1).numpy()
@@ -107,6 +108,7 @@ def test_a_new_built_in_experiment_is_one_file(tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
+@pytest.mark.wide
 def test_compare_pairs_shared_questions_by_depth(zoo, lens, result, tmp_path):
     renamed = [
         replace(a, question=replace(a.question, id=f"other {a.question.id}")) for a in zoo.answers("gpt2", 120)[:19:-1]

@@ -96,6 +96,7 @@ def test_the_probability_of_the_whole_refusal(lens, oracle, answers):
     np.testing.assert_array_equal(spoken, [0, np.nan])
 
 
+@pytest.mark.wide
 def test_a_spoken_refusal_on_a_real_model():
     lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     question = al.Question("Who built the tower?", "x")

@@ -26,11 +26,13 @@ ROWS = 240
 
 
 @pytest.mark.parametrize("name", KNOCKOUTS)
+@pytest.mark.wide
 def test_two_groups_are_claimed_only_where_there_are_two(name):
     claimed = sum(claims_two_groups(KNOCKOUTS[name], seed, rows=400, layers=2) for seed in range(20))
     assert claimed >= 18 if name == "two real groups" else claimed <= 3
 
 
+@pytest.mark.wide
 def test_a_large_meaningless_cut_passes_the_first_claim_but_not_the_second():
     blurred = [claims_on_activations(seed, 1.5, 0.4, kept=1.0, letter=0.5, layers=1) for seed in range(20)]
     tokens, truth, information = np.sum(blurred, axis=0)
@@ -45,6 +47,7 @@ def test_nothing_is_claimed_of_a_probe_that_knows_nothing():
 
 
 @pytest.mark.parametrize(("kept", "noise"), [(1.0, 0.5), (1.0, 1.5), (0.3, 0.5)])
+@pytest.mark.wide
 def test_information_is_claimed_where_truth_is_taken_and_not_where_all_is_blurred(kept, noise):
     claimed = sum(claims_on_activations(seed, noise, 0.4, kept, letter=0.5)[2] for seed in range(10))
     assert claimed <= 1 if kept == 1 else claimed >= 9
@@ -80,6 +83,7 @@ def test_the_refitted_aucs_are_those_of_scikit_learn():
     assert "4. The cut removes information about truth: supported at layer 0" in result.summary()
 
 
+@pytest.mark.wide
 def test_too_few_examples_are_told_from_an_absent_effect():
     def verdict(result):
         return next(line for line in result.summary().splitlines() if "4. The cut" in line)
@@ -131,6 +135,7 @@ def test_the_strongest_layer_is_the_one_furthest_above_its_control():
     assert "layer 4: the knockout flips 30.0%" in judge_claim("tokens", {"claims": claims, "gaps": pd.DataFrame()})[1]
 
 
+@pytest.mark.wide
 def test_the_best_of_32_layers_of_noise_is_near_chance(zoo):
     answers, rng = zoo.answers("llama", 300), np.random.default_rng(0)
     arrays = {name: rng.normal(size=(32, 300, 4)) for name in ("clean", "prompt", "knockout", "random_0")}

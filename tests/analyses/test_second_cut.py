@@ -1,5 +1,6 @@
 """A cut that is added to `cuts_of` goes through measuring, storing, the tables and the figures with its control."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -46,7 +47,13 @@ def test_a_second_cut_is_measured_beside_its_control(lens, oracle, questions, wi
     assert rates["subject less its control"] == pytest.approx(paired.iloc[0] - paired.iloc[1])
     assert result.exclusions.query("scope == 'subject'")["count"].sum() == 3
     labels = [text.get_text() for legend in al.figures.flip_rate(result).legends for text in legend.get_texts()]
-    assert {"subject", "random, as subject"} <= set(labels)
+    assert {"subject", "Control: random, as subject"} <= set(labels)
+    (legend,) = al.figures.delta_p(result, controls=False).legends
+    assert [text.get_text() for text in legend.get_texts()][-2:] == ["Knockout", "subject"]
+    assert json.loads(result.conditions["arguments"].item()) == {"keys": "subject", "mode": "mask", "draws": 1}
+    by_row = result.effects.pivot(index=["id", "layer"], columns="condition", values="flipped")
+    overall = 100 * by_row[paired.index].dropna().astype(float).mean()
+    assert f"(mask) flips {overall.iloc[0]:.1f}% of the verdicts" in " ".join(result.summary().split())
 
 
 def test_a_run_stores_it_and_the_knockout_is_unchanged(zoo, lens, questions, request, monkeypatch, tmp_path):

@@ -83,6 +83,7 @@ def test_the_copy_carries_the_subject_past_the_knockout_until_it_is_cut_too(zoo,
     assert difference("with_restated_subject") < 1e-5 < 1e-2 < difference("exact_question")
 
 
+@pytest.mark.wide
 def test_the_preset_is_the_same_from_python_and_from_a_run(zoo, lens, tmp_path, monkeypatch):
     monkeypatch.setattr("anchor_lens.runs.outputs.redraw", lambda *_: {})
     monkeypatch.setattr(refusals, "REFUSAL_PROMPTS", dict(list(REFUSAL_PROMPTS.items())[:2]))

@@ -20,6 +20,7 @@ def gold(geography):
     return {(q.relation, q.subject): q.gold for q in geography}
 
 
+@pytest.mark.wide
 def test_the_committed_file_is_the_scripts_output():
     script = runpy.run_path(str(SCRIPT))
     assert script["OUTPUT"].read_text(encoding="utf-8").splitlines() == script["build"]().splitlines()

@@ -88,6 +88,7 @@ def test_the_refusal_prompt_shows_what_the_question_was_asked_with(lens, monkeyp
     assert [PASSAGE in text for text in asked] == [True, False]
 
 
+@pytest.mark.wide
 def test_a_real_model_answers_from_the_passage():
     lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     mayors = {"Tarn": "Ada Finch", "Velm": "Bo Lark", "Orsk": "Cy Wren", "Dunmow": "Di Crane"}

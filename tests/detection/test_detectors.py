@@ -31,6 +31,7 @@ def found(zoo):
     return al.analyses.detection(zoo.lens("llama"), parts, prompt=SHORT, costly="all", splits=2, probe_c=1.0)
 
 
+@pytest.mark.wide
 def test_the_table_follows_from_the_scores(found):
     table = found.detection[found.detection["dataset"] == "places"].set_index("method")
     scores = found.detection_scores.query("dataset == 'places'")
@@ -47,6 +48,7 @@ def test_the_table_follows_from_the_scores(found):
     assert found.detection_checks.query("check in ('alpha_q', 'alpha_a')")["high"].max() > 0
 
 
+@pytest.mark.wide
 def test_transfer_leaves_out_shared_questions(found, lens, zoo):
     row = found.transfer.query("dataset == 'more' and trained_on == 'places' and method == 'combined'").iloc[0]
     seen = {a.question.subject for a in zoo.answers("llama", 120)[:70]}
@@ -128,6 +130,7 @@ def test_reweighting_goes_on_until_it_settles_or_says_that_it_has_not(lens, zoo,
     assert ("had not converged" in found.summary()) == (epochs == 1) == (alphas != pytest.approx([1.5, 0.4], abs=0.1))
 
 
+@pytest.mark.wide
 def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path):
     detector, rows = found.detectors["places"], answered_rows(130)[-8:]
     detector.save(tmp_path / "detector")
@@ -141,6 +144,7 @@ def test_a_detector_in_a_new_process_gives_the_same_scores(found, lens, tmp_path
     assert here["abstain"].tolist() == (here["probability"] < detector.threshold(0.4)).tolist()
 
 
+@pytest.mark.wide
 def test_tables_and_text_files_are_scored_row_by_row(found, lens, tmp_path):
     frame = pd.DataFrame({"id": ["a", "b"], "question": "Where is Oslo?", "prediction": "Norway"})
     assert found.detectors["places"].score(lens, frame)["id"].tolist() == ["a", "b"]
@@ -150,6 +154,7 @@ def test_tables_and_text_files_are_scored_row_by_row(found, lens, tmp_path):
         found.detectors["places"].score(lens, "new.csv")
 
 
+@pytest.mark.wide
 def test_what_cannot_be_scored_says_why(found, lens):
     asked = [al.Question("Where is Oslo?", prediction=text) for text in ("I don't know", "Norway")]
     table = found.detectors["places"].score(lens, [*asked, "Where is Bern?", "far " * 300], error_rate=0.9)
@@ -163,6 +168,7 @@ def test_what_cannot_be_scored_says_why(found, lens):
     assert table["abstain"].tolist() == [True, False, True, True]
 
 
+@pytest.mark.wide
 def test_another_model_prompt_or_site_is_refused(found, lens, zoo, tmp_path):
     detector = found.detectors["places"]
     with pytest.raises(al.AnchorLensError, match="another model"):
@@ -186,11 +192,13 @@ def test_another_model_prompt_or_site_is_refused(found, lens, zoo, tmp_path):
         detector.save(tmp_path)
 
 
+@pytest.mark.wide
 def test_the_per_example_rows_are_the_held_out_scores(found):
     rows = found.to_frame().query("method == 'combined' and split == 0")
     assert rows.groupby("dataset").size().to_dict() == found.overview.set_index("dataset")["analysed"].to_dict()
 
 
+@pytest.mark.wide
 def test_the_tables_keep_names_as_text(found, tmp_path):
     name = "=a_b|<i>$5%"
     tables = {

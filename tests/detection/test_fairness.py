@@ -71,6 +71,7 @@ def test_ours_gains_from_several_views_and_shuffled_labels_give_chance():
     assert gate > 0.85 > 0.65 > score_gate
 
 
+@pytest.mark.wide
 def test_choosing_among_many_layers_of_noise_earns_nothing():
     evidence, correct = world(600, signal=0.0, layers=32)
     scores = compared(evidence, correct).scores
@@ -105,6 +106,7 @@ def test_the_threshold_holds_on_new_answers():
     assert combined.threshold(0.0001) == np.inf
 
 
+@pytest.mark.wide
 def test_noise_validates_at_chance_and_earns_no_threshold():
     worlds = (world(200, signal=0.0, layers=32, seed=seed) for seed in range(6))
     fitted = [train_on_all(evidence, correct, np.arange(200), SETTINGS, 0)[1] for evidence, correct in worlds]

@@ -31,13 +31,9 @@ def on_the_processor(zoo, family, stop):
     return tour.STOPS[stop](zoo.lens(family), zoo.answers(family, 24))
 
 
+@pytest.mark.parametrize("family", ["llama", pytest.param("gpt2", marks=pytest.mark.wide)])
 @pytest.mark.parametrize(
-    ("family", "placement"),
-    [("llama", "one GPU"), ("gpt2", "two GPUs"), ("llama", "MPS")]
-    + [
-        pytest.param(*case, marks=pytest.mark.wide)
-        for case in [("gpt2", "one GPU"), ("llama", "two GPUs"), ("gpt2", "MPS")]
-    ],
+    "placement", ["one GPU", *(pytest.param(name, marks=pytest.mark.wide) for name in ("two GPUs", "MPS"))]
 )
 def test_the_public_interface_gives_what_it_gives_on_the_processor(zoo, family, placement):
     place, devices = PLACEMENTS[placement]

@@ -49,6 +49,7 @@ def stock_run(model, ids, mode=None, keys=()):
 
 
 @pytest.mark.parametrize("family", [*families.FAMILIES, *families.WRAPPERS])
+@pytest.mark.wide
 def test_reads_cuts_and_answers_equal_the_stock_model(zoo, tmp_path, family):
     folder = families.save_family(family, zoo.tokenizer, tmp_path)
     stock = families.stock_class(families.config_of(family)).from_pretrained(folder, attn_implementation="eager")
@@ -94,6 +95,7 @@ def test_reads_cuts_and_answers_equal_the_stock_model(zoo, tmp_path, family):
 
 
 @pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text"])
+@pytest.mark.wide
 def test_on_a_hybrid_the_cut_is_hide_and_is_airtight(zoo, tmp_path, family):
     lens = al.Lens.load(families.save_family(family, zoo.tokenizer, tmp_path))
     original = texts(lens)[1]
@@ -111,6 +113,7 @@ def test_on_a_hybrid_the_cut_is_hide_and_is_airtight(zoo, tmp_path, family):
     assert len(al.analyses.saliency(lens, result, limit=1).effects) == 1
 
 
+@pytest.mark.wide
 def test_a_gemma_3n_checkpoint_is_used_as_its_text_model(zoo, tmp_path):
     text = al.Lens.load(families.save_family("gemma3n_text", zoo.tokenizer, tmp_path / "text"))
     weights = {
@@ -126,6 +129,7 @@ def test_a_gemma_3n_checkpoint_is_used_as_its_text_model(zoo, tmp_path):
     assert_close(al.Lens.load(tmp_path / "whole").read(texts(text)), text.read(texts(text)))
 
 
+@pytest.mark.wide
 def test_a_mistral_3_wrapper_takes_an_adapter_and_a_dtype(zoo, tmp_path, monkeypatch):
     import peft
 

@@ -105,6 +105,7 @@ def test_a_broken_checkpoint_is_a_named_gap(zoo, few, tmp_path):
 
 
 @quietly
+@pytest.mark.wide
 def test_an_adapter_counts_only_if_all_its_weights_fit(zoo, few, tmp_path):
     adapter = tiny.save_adapter(zoo.folder("llama"), tmp_path / "adapter")
     edits = [

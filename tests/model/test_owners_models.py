@@ -117,6 +117,7 @@ def watched(zoo, folder, model, **options):
 
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.wide
 def test_a_lora_gives_pefts_numbers_passed_in_saved_and_in_training(zoo, bases, measured, tmp_path, precision, tied):
     base = stock(bases[tied], precision)
     base.save_pretrained(tmp_path / "base")
@@ -146,6 +147,7 @@ def test_a_lora_gives_pefts_numbers_passed_in_saved_and_in_training(zoo, bases, 
     ],
     ids=["head", "whole modules", "tokens", "dora"],
 )
+@pytest.mark.wide
 def test_other_adapters_on_tied_embeddings(bases, tmp_path, options):
     tuned = with_lora(stock(bases[True]), **options)
     tuned.save_pretrained(tmp_path)
@@ -157,6 +159,7 @@ def test_other_adapters_on_tied_embeddings(bases, tmp_path, options):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "phi3", "falcon", "bloom", "gpt_bigcode", "mpt", "codegen"])
+@pytest.mark.wide
 def test_fused_layers_keep_their_adapter_and_their_four_bits(zoo, tmp_path, family):
     tuned = with_lora(stock(families.save_family(family, zoo.tokenizer, tmp_path), "nf4"))
     lens = al.Lens(tuned)
@@ -172,6 +175,7 @@ def test_a_layer_that_the_bridge_would_skip_is_refused(zoo, monkeypatch):
         al.Lens(with_lora(stock(zoo.folder("gpt2"), "bfloat16")))
 
 
+@pytest.mark.wide
 def test_a_light_adapter_keeps_its_effect_in_bfloat16(tmp_path):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tuned = with_lora(stock(name), size=0.0)
@@ -197,6 +201,7 @@ def test_a_light_adapter_keeps_its_effect_in_bfloat16(tmp_path):
 
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("options", [{}, {"modules_to_save": ["embed_tokens", "lm_head"]}])
+@pytest.mark.wide
 def test_an_adapter_with_an_added_token_loads(zoo, bases, tmp_path, tied, options):
     tokenizer = deepcopy(zoo.tokenizer)
     tokenizer.add_special_tokens({"pad_token": "<pad>"})
@@ -219,6 +224,7 @@ def test_an_adapter_of_another_shape_is_refused_with_the_whole_cause(zoo, tmp_pa
 
 @pytest.mark.parametrize("offloaded", [False, True])
 @pytest.mark.parametrize("adapter_first", [False, True])
+@pytest.mark.wide
 def test_a_split_model_is_copied_and_its_training_goes_on(zoo, bases, measured, tmp_path, offloaded, adapter_first):
     places = ONE_PROCESSOR_AS_TWO | ({"lm_head": "disk"} if offloaded else {})
     split = partial(accelerate.dispatch_model, offload_dir=tmp_path / "disk", force_hooks=True)
@@ -237,6 +243,7 @@ def test_a_split_model_is_copied_and_its_training_goes_on(zoo, bases, measured, 
 
 
 @pytest.mark.parametrize("precision", ["nf4", "nf4 in bfloat16"])
+@pytest.mark.wide
 def test_qlora_that_learns_nothing_forgets_nothing(zoo, bases, tmp_path, precision):
     tuned = with_lora(peft.prepare_model_for_kbit_training(stock(bases[False], precision)))
     result = watched(zoo, tmp_path, tuned, learning_rate=0.0).results["knowledge"]

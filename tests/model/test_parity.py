@@ -35,6 +35,7 @@ def test_tiny_models_match_the_oracle(zoo, family):
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.wide
 def test_real_models_match_the_oracle(name):
     lens, oracle = al.Lens.load(name), Oracle(name)
     answers = lens.answer(al.load_questions("geography", limit=3), prompt=SHORT)
@@ -46,6 +47,7 @@ def test_real_models_match_the_oracle(name):
 
 
 @pytest.mark.filterwarnings("ignore:Running packed tokens")  # float32 is too coarse for its scores
+@pytest.mark.wide
 def test_pythia_with_its_huge_scores_gets_exact_zeros():
     lens = al.Lens.load("EleutherAI/pythia-70m")
     answers = lens.answer(al.load_questions("geography", limit=3), prompt=SHORT)

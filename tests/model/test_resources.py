@@ -34,12 +34,14 @@ def fresh(zoo):
     return lens
 
 
+@pytest.mark.wide
 def test_pythia_keeps_the_fast_engine():
     check = al.Lens.load("EleutherAI/pythia-70m").check()
     assert (check.engine.split()[0], check.notes) == ("packed", ())
 
 
 @pytest.mark.parametrize("family", ["mixtral", "olmoe", "qwen3_moe", "gpt_oss", "granitemoe", "deepseek_v3"])
+@pytest.mark.wide
 def test_experts_in_bfloat16_keep_the_fast_engine_unless_it_is_wrong(zoo, tmp_path, monkeypatch, family):
     folder = families.save_family(family, zoo.tokenizer, tmp_path)
     check = al.Lens.load(folder, dtype="bfloat16").check()

@@ -11,6 +11,8 @@ from anchor_lens.report.page import write_page
 from anchor_lens.results.charts import Chart, chart_rows
 from tests.support.invented import MARKUP, STORED
 
+pytestmark = pytest.mark.wide
+
 DELTA_P = "#figure-delta_p"
 LABELS = {"knockout": "{}", "random": "Control: random tokens cut, {}"}
 PIXELS = """(canvas, [red, green, blue]) => {

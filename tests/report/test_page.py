@@ -11,7 +11,7 @@ from anchor_lens.results.tables import noted
 from tests.support.invented import MARKUP, STORED
 from tests.support.tiny import answered_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+pytestmark = [pytest.mark.wide, pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")]
 
 
 @pytest.fixture(scope="module")

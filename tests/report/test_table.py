@@ -9,6 +9,8 @@ import pytest
 
 from tests.support.invented import FORMULA, MARKUP
 
+pytestmark = pytest.mark.wide
+
 
 def column(page, name):
     return page.locator(f".example .of-{name}").all_text_contents()

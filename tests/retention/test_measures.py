@@ -83,6 +83,7 @@ def test_a_lesson_comes_before_the_passage_and_an_empty_one_adds_nothing(lens, m
     ]
 
 
+@pytest.mark.wide
 def test_a_lesson_that_states_the_answer_helps_a_real_model():
     lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     asked = [question for question in al.load_questions("geography") if question.relation == "capital"][:24]
@@ -162,6 +163,7 @@ def test_a_step_with_over_a_fifth_ungradable_is_a_named_gap():
     assert "Step 1 is a gap: 3 of 10 replies could not be graded." in notes
 
 
+@pytest.mark.wide
 def test_a_checkpoint_that_answers_and_runs_on_has_forgotten_nothing():
     lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     capitals = {"France": "Paris", "Italy": "Rome", "Japan": "Tokyo"}

@@ -14,7 +14,7 @@ from anchor_lens.retention import RetentionCallback, measure, read_log
 from tests.support import tiny
 from tests.support.training import SETTINGS, trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+pytestmark = [pytest.mark.wide, pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")]
 
 
 def watched(training, questions, **more):

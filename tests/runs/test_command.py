@@ -32,6 +32,7 @@ def test_help_and_importing_load_no_torch():
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+@pytest.mark.wide
 def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_path):
     other = shutil.copy(data, tmp_path / "others.jsonl")
     finished = run("--model", zoo.folder("gpt2"), "--data", other)

@@ -9,6 +9,7 @@ from tests.support.tiny import answered_rows
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+@pytest.mark.wide
 def test_detection_is_added_to_a_run_and_scores_new_questions(run, command, lens, zoo, tmp_path):
     folder, more = tmp_path / "run", tmp_path / "more.jsonl"
     assert run().code == 0

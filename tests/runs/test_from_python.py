@@ -59,6 +59,7 @@ def test_a_folder_comes_back_as_the_analysis_would_be_in_python(start, zoo, lens
         start().pathways(dataset="popqa")
 
 
+@pytest.mark.wide
 def test_an_experiment_in_a_file_resumes_and_follows_its_edits(run, tmp_path):
     path, log = tmp_path / "mine.py", tmp_path / "log" / "calls"
     log.parent.mkdir()
@@ -82,6 +83,7 @@ def test_an_experiment_in_a_file_resumes_and_follows_its_edits(run, tmp_path):
     assert "defines no experiment" in run("--experiments", path).err
 
 
+@pytest.mark.wide
 def test_hooks_and_a_classifier_in_a_run(start, lens):
     hook = al.hooks.zero_ablate("subject")
     finished = start(probe=GaussianNB(), hooks=[hook], experiments="saliency,detection", layers=[2])
@@ -94,6 +96,7 @@ def test_hooks_and_a_classifier_in_a_run(start, lens):
     )
 
 
+@pytest.mark.wide
 def test_a_result_saves_as_a_folder_that_the_commands_open(zoo, lens, result, command, start, tmp_path):
     detection = al.analyses.detection(lens, zoo.answers("llama", 120), layers=[2], splits=1)
     for _ in range(2):

@@ -28,6 +28,7 @@ def assert_still_there(before, folder):
             pd.testing.assert_frame_equal(*in_order, check_dtype=False, atol=1e-4)
 
 
+@pytest.mark.wide
 def test_deleting_work_loses_no_table_or_detector(run, command, zoo, data, tmp_path):
     folder = tmp_path / "run"
     run("--experiments", "answer_only,detection")
@@ -47,6 +48,7 @@ def test_deleting_work_loses_no_table_or_detector(run, command, zoo, data, tmp_p
 
 
 @pytest.mark.parametrize("content", ["", '{"format_version": 1}', None])
+@pytest.mark.wide
 def test_a_damaged_manifest_strands_nothing(run, tmp_path, monkeypatch, content):
     run()
     path = tmp_path / "run/run.json"
@@ -98,6 +100,7 @@ def test_a_shared_copy_needs_only_the_manifest_and_the_tables(run, tmp_path):
     assert_still_there(before, tmp_path / "run")
 
 
+@pytest.mark.wide
 def test_a_model_with_a_relative_path_is_the_same_from_any_directory(command, zoo, data, tmp_path, monkeypatch):
     monkeypatch.setattr("anchor_lens.runs.outputs.redraw", lambda *_: {})
     shutil.copytree(zoo.folder("llama"), tmp_path / "models/llama")
@@ -142,6 +145,7 @@ def test_the_working_directory_serves_as_every_folder(result, answers, tmp_path,
         assert Path("mine.txt").read_text() == "mine"
 
 
+@pytest.mark.wide
 def test_one_folder_is_one_model_however_it_is_spelled(run, command, zoo, data, tmp_path, monkeypatch):
     monkeypatch.chdir(zoo.folder("llama").parent)
     assert run("--model", "llama/", "--model", "./llama", "--data", f"{data.parent}/./{data.name}").code == 0
@@ -194,6 +198,7 @@ def test_a_token_without_a_row_is_refused_before_any_shard(run, zoo, data, tmp_p
     assert not list(tmp_path.glob("run/work/spare-late*/shards/*"))
 
 
+@pytest.mark.wide
 def test_all_layers_and_the_home_folder_just_work(command, zoo, data, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr("anchor_lens.runs.outputs.redraw", lambda *_: {})
@@ -215,6 +220,7 @@ def test_an_option_without_effect_is_mentioned(run):
     assert "sweep limit has no effect" in warned and "no effect without Ray" in warned
 
 
+@pytest.mark.wide
 def test_a_system_error_is_a_sentence(command, run, tmp_path):
     run()
     (tmp_path / "run/figures").write_text("in the way")
@@ -256,6 +262,7 @@ def test_every_ray_worker_takes_the_first_ones_dtype(run, monkeypatch):
     assert [lens.dtype for lens in loaded] == [torch.float32] * 2
 
 
+@pytest.mark.wide
 def test_numbers_stay_numbers_and_control_characters_stay_out(zoo, lens, tmp_path):
     found = al.analyses.detection(lens, zoo.answers("llama", 60), layers=[2], splits=1)
     for name, in_csv in (("-40", "-40"), ("-4+cmd()", "'-4+cmd()"), ("a\x1b[2J\x07b", "a\x1b[2J\x07b")):

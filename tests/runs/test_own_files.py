@@ -26,6 +26,7 @@ def run_on(command, zoo, tmp_path, monkeypatch):
     return call
 
 
+@pytest.mark.wide
 def test_multiple_choice_gives_accuracy_by_position_and_a_detector(run_on, lens, tmp_path):
     rows = [
         {"question": row["question"], "A": "Oz", "B": "Narnia", "answer": "AB"[n % 3 == 0], "prediction": "A"}

@@ -95,6 +95,7 @@ def in_order(table):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.wide
 def test_any_history_loses_nothing(seed, zoo, lens, data, result, tmp_path, monkeypatch):
     monkeypatch.setattr("anchor_lens.model.sharding.SHARD_TOKENS", 2000)
     monkeypatch.setattr("anchor_lens.model.runner.Runner.shards_at_once", lambda lens: 1)

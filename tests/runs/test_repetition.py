@@ -68,6 +68,7 @@ def assert_same_run(first, second):
         pd.testing.assert_frame_equal(table, getattr(second, name), check_exact=False, atol=1e-4)
 
 
+@pytest.mark.wide
 def test_a_folder_that_two_commands_built_is_made_again(command, zoo, data):
     Path(code := f"{AWKWARD}.py").write_text(CODE)
     rows = [{"Frage?": row.pop("question"), **row} for row in answered_rows(70)]

@@ -3,10 +3,12 @@ import subprocess
 import sys
 
 import pandas as pd
+import pytest
 
 import anchor_lens as al
 
 
+@pytest.mark.wide
 def test_runs_are_redrawn_and_combined_without_a_model(run, command, tmp_path):
     assert run("--layers", "1-2", out="zero").code == run("--layers", "1-2", "--mode", "mask", out="mask").code == 0
     al.retention.save(al.retention.read_log([{"step": 1, "kept": 1}], "replay"), tmp_path / "training")

@@ -35,6 +35,7 @@ def private(zoo, tmp_path_factory):
     return SimpleNamespace(run=home / "run", model=model, detector=detector, rows=rows)
 
 
+@pytest.mark.wide
 def test_no_path_stands_in_what_is_shared(private):
     page = (private.run / "report.html").read_text()
     attachments = [base64.b64decode(data) for data in re.findall(r'data:text/\w+;base64,([^"]+)', page)]
@@ -47,6 +48,7 @@ def test_no_path_stands_in_what_is_shared(private):
     assert str(private.model) in (private.run / "run.json").read_text()
 
 
+@pytest.mark.wide
 def test_a_detector_holds_no_training_text(private):
     stored = (private.detector / "detector.json").read_text()
     assert not any(json.dumps(row["question"]) in stored for row in private.rows)

@@ -27,6 +27,7 @@ def script(zoo, tmp_path, monkeypatch):
     return call
 
 
+@pytest.mark.wide
 def test_the_reference_study(script, data, tmp_path):
     (tmp_path / "popqa.jsonl").write_bytes(data.read_bytes())
     flags = ["--data", "popqa", "--data-folder", tmp_path, "--popqa-share", 0.8, "--max-new-tokens", 2]
@@ -40,6 +41,7 @@ def test_the_reference_study(script, data, tmp_path):
     assert set(pd.read_csv(tmp_path / "out/delta_p.csv")["dataset"]) == {"popqa, zero", "popqa, mask"}
 
 
+@pytest.mark.wide
 def test_the_study_under_the_usual_probe_and_in_sentences(script, tmp_path):
     rows = [row | {"prediction": f"For {row['subject']} it is {row['prediction']}."} for row in answered_rows(40)]
     pd.DataFrame(rows).to_json(data := tmp_path / "places.jsonl", orient="records", lines=True)
@@ -49,6 +51,7 @@ def test_the_study_under_the_usual_probe_and_in_sentences(script, tmp_path):
     assert (tmp_path / "out/restated_subject.pdf").exists()
 
 
+@pytest.mark.wide
 def test_the_costly_detectors(script, tmp_path, monkeypatch):
     monkeypatch.setattr("anchor_lens.detection.reweighting.MAX_EPOCHS", 1)
     pd.DataFrame(answered_rows(40)).to_json(data := tmp_path / "places.jsonl", orient="records", lines=True)
@@ -57,6 +60,7 @@ def test_the_costly_detectors(script, tmp_path, monkeypatch):
         assert method in set(pd.read_csv(tmp_path / "out" / folder / "detection.csv")["method"])
 
 
+@pytest.mark.wide
 def test_the_retention_study(script, tmp_path):
     pytest.importorskip("trl")
     pd.DataFrame(answered_rows(20)).drop(columns="prediction").to_csv(data := tmp_path / "places.csv", index=False)

@@ -4,7 +4,7 @@ jaxtyping's own plugin checks every call, and compiles a checker whenever an inn
 longer than the test itself. Here each test checks the first few calls of each function.
 """
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import is_dataclass
 from functools import cache, wraps
 
@@ -13,25 +13,37 @@ import jaxtyping
 CHECKED_CALLS = 5
 
 
-class Calls(Counter):
+class Checks:
+    """How many more calls of one function this test checks. An inner function shares it with its other copies."""
+
+    left = CHECKED_CALLS
+
     def _fingerprinted(self):
         """The counts are no part of what a wrapped function computes."""
 
 
-calls, jaxtyped = Calls(), jaxtyping.jaxtyped
+checks_of, jaxtyped = defaultdict(Checks), jaxtyping.jaxtyped
 
 
 def checked_at_first(function, typechecker):
+    checks = checks_of[function.__code__]
     checked = cache(lambda: jaxtyped(function, typechecker=typechecker))
 
     @wraps(function)
     def call(*arguments, **options):
         __tracebackhide__ = True
-        calls[function.__code__] += 1
-        is_checked = calls[function.__code__] <= CHECKED_CALLS and not calls[None]
-        return (checked() if is_checked else function)(*arguments, **options)
+        if checks.left <= 0:
+            return function(*arguments, **options)
+        checks.left -= 1
+        return checked()(*arguments, **options)
 
     return call
+
+
+def _set_checks(count):
+    Checks.left = count  # for functions that are defined later
+    for checks in checks_of.values():
+        checks.left = count
 
 
 def sparingly_jaxtyped(*context, typechecker=None):
@@ -46,7 +58,7 @@ def sparingly_jaxtyped(*context, typechecker=None):
 
 
 def pytest_runtest_setup():
-    calls.clear()
+    _set_checks(CHECKED_CALLS)
 
 
 jaxtyping.jaxtyped = sparingly_jaxtyped  # the name that the import hook puts above each function and class
@@ -55,4 +67,4 @@ jaxtyping.install_import_hook("anchor_lens", "beartype.beartype")
 
 def stop_checking():
     """For the rest of a test that passes wrong types on purpose, to see what a user would be told."""
-    calls[None] = 1
+    _set_checks(0)

@@ -1,5 +1,7 @@
 """Tiny random models of the supported families, saved as folders, and questions to put to them."""
 
+from functools import cache
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -52,11 +54,16 @@ CONFIGS = {
 }
 
 
+@cache
+def geography(limit):
+    return al.load_questions("geography", limit=limit)
+
+
 def train_tokenizer():
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     text = [PROMPTS[name].template for name in ("few-shot", "refusal")] * 20
-    text += [f"{q.text} {q.gold[0]}" for q in al.load_questions("geography", limit=300)]
+    text += [f"{q.text} {q.gold[0]}" for q in geography(300)]
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
         vocab_size=COMMON["vocab_size"], special_tokens=[END, START], initial_alphabet=alphabet, show_progress=False
@@ -100,7 +107,7 @@ def answered_rows(count):
             "popularity": q.popularity,
             "prediction": q.gold[0] if row % 2 else ("Narnia", "Atlantis", "Mordor")[row % 3],
         }
-        for row, q in enumerate(al.load_questions("geography", limit=count))
+        for row, q in enumerate(geography(count))
     ]
 
 

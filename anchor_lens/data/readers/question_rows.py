@@ -11,11 +11,13 @@
 The functions of step 3 change the records in place, and return notes for the user.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -323,10 +325,13 @@ def _topics_as_relations(records: Sequence[Fields]) -> list[str]:
     In MMLU and MATH the subject is a field of study, and not words of the question that could be cut.
     """
     with_subject = [fields for fields in records if "subject" in fields]
-    mentioned = sum(find_subject(fields.get("question", ""), fields["subject"]) is not None for fields in with_subject)
     # A question on geometry may happen to say "geometry".
     share_by_chance = 0.5 if any(fields["choices"] for fields in with_subject) else 0.1
-    if mentioned >= share_by_chance * len(with_subject):
+    enough = math.ceil(share_by_chance * len(with_subject))
+    mentions = (
+        fields for fields in with_subject if find_subject(fields.get("question", ""), fields["subject"]) is not None
+    )
+    if len(list(islice(mentions, enough))) == enough:  # searching is slow, so it stops there
         return []
     for fields in with_subject:
         fields.setdefault("relation", fields.pop("subject"))

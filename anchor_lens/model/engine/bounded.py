@@ -50,7 +50,7 @@ class BoundedEngine:
     def run(self, requests: Sequence[Request], plan: Plan) -> list[Reading]:
         readings: list[Reading] = []
         # A step of generation builds on what the step before it left in the cache, so it starts no new turn.
-        continues_turn = bool(requests) and requests[0].branch is not None and _total_tokens(requests) <= self.room
+        continues_turn = bool(requests) and requests[0].reply is not None and _total_tokens(requests) <= self.room
         has_failed = False
         while len(readings) < len(requests):
             waiting = requests[len(readings) :]

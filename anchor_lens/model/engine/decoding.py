@@ -33,7 +33,7 @@ class Row:
     def next_request(self) -> Request:
         last = [self.length() - 1]
         draw = next(self.draws) if self.draws else None
-        return Request(self.so_far, read_at=last, predict_at=last, branch=self, draw=draw)
+        return Request(self.so_far, read_at=last, predict_at=last, reply=self, draw=draw)
 
     def append(self, token: int) -> None:
         self.so_far = replace(self.so_far, ids=(*self.so_far.ids, token))

@@ -100,14 +100,14 @@ class _Work(NamedTuple):
 
 
 class TreeEngine:
-    """Computes each distinct token once, and again only from where a hook can change it.
+    """Computes a distinct token once, and again only if it is read or if a hook can change it.
 
     1. Each request grows a branch in the token tree, which tells how many of its tokens are new.
     2. Branches are collected until their new tokens fill a pass, and are then packed and run.
-    3. A pass stops after the last layer that is needed. The tree is then only that deep, so a later run that needs more
-       layers starts a new tree.
+    3. A pass stops after the last layer that is needed. The tree is then only that deep, so later requests that need more
+       layers start a new tree.
 
-    With `keep_streams`, the tree also keeps each clean token's residual stream before every layer. A later run over the
+    With `keep_streams`, the tree also keeps each clean token's residual stream before every layer. Later requests for the
     same tokens can then start at its first hooked layer, which halves the cost of a sweep over layers.
     """
 
@@ -124,7 +124,7 @@ class TreeEngine:
         predicts = any(request.predict_at for request in requests)
         depth = self._n_layers if predicts else max(plan.layers) + 1
         tree = self._tree if depth <= self._depth else TokenTree()
-        # Until this run has ended, the tree holds nodes that have no keys yet. An error must not leave it in use.
+        # Until these requests are done, the tree holds nodes that have no keys yet. An error must not leave it in use.
         self._tree = TokenTree()
 
         readings: list[Reading] = []
@@ -154,7 +154,7 @@ class TreeEngine:
 
     def _clean_nodes(self, tree: TokenTree, requests: Sequence[Request]) -> list[list[int]]:
         """Each request's clean nodes, if all requests have them. One pass cannot start at two layers."""
-        if self._keep_streams and all(request.branch is None for request in requests):
+        if self._keep_streams and all(request.reply is None for request in requests):
             paths = [tree.clean_path(request.example.ids[: max(request.wanted) + 1]) for request in requests]
             if all(paths):
                 return paths
@@ -210,11 +210,11 @@ def _marks(request: Request, plan: Plan, touched_from: int) -> Callable[[int], H
     """Return the function that gives a position's mark: all that the hooks can know of that token besides its id.
 
     A built-in cut knows only whether a token lies in its spans. A user's hook may know anything about the example, so
-    there the mark belongs to this request alone. So it does in generation, where marked nodes outlast the run.
+    there the mark belongs to this request alone. So it does in generation, where marked nodes outlast the step.
     """
     hooks = plan.typed_hooks
-    if request.branch is not None or any(hook.depends_on is None for hook in hooks):
-        unique_mark = request.branch or object()
+    if request.reply is not None or any(hook.depends_on is None for hook in hooks):
+        unique_mark = request.reply or object()
         return lambda position: unique_mark
 
     spans = [set(wanted.positions(request.example)) for hook in hooks for wanted in hook.depends_on or ()]

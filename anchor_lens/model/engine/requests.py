@@ -29,8 +29,8 @@ class Request:
     """The positions whose activations are read."""
     predict_at: Sequence[int] = ()
     """The positions whose next token is scored. At the sequence's last position, the next token is chosen."""
-    branch: Hashable = None
-    """Set while generating. Requests with the same branch continue the same sequence."""
+    reply: Hashable = None
+    """While generating, what stands for the reply that this request continues."""
     draw: Draw | None = None
     """Samples the chosen token. Without a draw, the likeliest token is chosen."""
 

@@ -11,7 +11,8 @@ use, each shortcut is tried on a few random tokens and compared with the plain w
 5. The engine. Packed tokens, or else padded batches, must match one example at a time, both clean and under each cut.
 6. Skipping blocks. Can a sweep start at a later layer?
 
-`rounding.py` says how close a match must be. Where a trial fails, the plainer way is used, and a note tells the user.
+`rounding.py` says how close a match must be. Where a trial fails, the plainer way is used. A note tells the user of a
+slower route or engine, and the other failures are reported when something needs them.
 """
 
 from collections.abc import Sequence

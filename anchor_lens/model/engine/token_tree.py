@@ -1,4 +1,4 @@
-"""The token tree, which keeps the keys and values of every token computed so far, so that none is computed twice.
+"""The token tree, which keeps the keys and values of the tokens computed so far, so that later passes can reuse them.
 
 In a causal model, a token's keys and values depend only on the tokens up to it. So sequences that start alike can share
 them. The tree is a trie: a node stands for one token after one particular beginning, and its number is its row in each
@@ -12,12 +12,18 @@ For each request, `grow`:
    keys and values, so that token must go through the model again to give its activations.
 4. From the first token that a hook may change, tells nodes apart by a mark as well as by their token. The mark is all
    that the hooks can know of the token, so two requests share a changed token only if the hooks treat both alike.
+   `_marks` in engines.py makes the marks.
 
-After the run, `release_scratch` frees the nodes of steps 3 and 4. Clean nodes stay for later runs.
+When the engine has finished a list of requests, `release_scratch` frees the second nodes and the marked ones. Clean
+nodes stay, and so do the marked nodes of a generation, which its next step builds on.
 
-For example, take "Where is Lima?" and "Where is Oslo?" after the same few-shot examples. The examples and "Where is"
-are computed once. If a later run cuts attention to the two names, the clean nodes up to each name are reused, and only
-the tokens after the name get new, marked nodes.
+For example, with a letter for a token, and each request read at its last token:
+
+    Request                    Its nodes      Computed
+    a b c                      2 3 4          2 3 4      the tree was empty
+    a b d e                    2 3 5 6        5 6        step 1 finds a and b
+    a b c                      2 3 7          7          step 3: node 4 has c's keys, but not its activations
+    a b d e, with b cut        2 3 8 9        8 9        step 4: d and e follow the cut, so they are marked
 """
 
 from array import array
@@ -74,7 +80,7 @@ class TokenTree:
         self._lasting: dict[_Edge, int] = {}
         """The clean nodes, and the marked nodes of generation, which its next step builds on."""
         self._passing: dict[_Edge, int] = {}
-        """The other marked nodes. The next run may have other hooks, so these last for one run."""
+        """The other marked nodes. The next list of requests may have other hooks, so these last for one list."""
         self._n_nodes = 2
         self._free_nodes: list[int] = []
         self._scratch_nodes: list[int] = []
@@ -90,8 +96,8 @@ class TokenTree:
         ids = request.example.ids
         first_wanted = min(request.wanted)
         end = max(request.wanted) + 1
-        is_generating = request.branch is not None
-        nodes = self._paths_so_far.get(request.branch, array("q"))
+        is_generating = request.reply is not None
+        nodes = self._paths_so_far.get(request.reply, array("q"))
         parent = nodes[-1] if nodes else BLANK_NODE
         first_new = end
         for position in range(len(nodes), end):
@@ -111,11 +117,11 @@ class TokenTree:
             parent = edges[edge]
         if is_generating:
             # The last node may be such a second one, which is freed before the next step.
-            self._paths_so_far[request.branch] = nodes[:-1] + array("q", [parent])
+            self._paths_so_far[request.reply] = nodes[:-1] + array("q", [parent])
         return Branch(request, nodes, first_new, hooked_from=max(first_new, touched_from))
 
     def release_scratch(self) -> None:
-        """Free the nodes that no later run can reach."""
+        """Free the nodes that no later request can reach."""
         self._free_nodes += self._scratch_nodes
         self._scratch_nodes = []
         self._passing = {}
