@@ -99,6 +99,7 @@ def key(rule):
 
 
 @pytest.mark.parametrize("rule", RULES)
+@pytest.mark.wide
 def test_a_rule_gives_what_its_version_gave(rule):
     recorded = json.loads(RECORD.read_text())[key(rule)]
     output = globals()[rule]()

@@ -46,8 +46,8 @@ def exhibits(drawn: Mapping[str, bytes], results: Results, retention: Sequence[R
     """Yield each figure that has a plot or a picture. `drawn` has the contents of the figures' files, by name."""
     measures = set(results.curves.get("measure", ()))
     for name in figure_names(results):
-        series_names = results.curves.loc[results.curves["measure"] == name, "series"] if len(results.curves) else []
-        chart = chart_of(name, results.charts, series_names)
+        curves = results.curves.reindex(columns=["measure", "series"])
+        chart = chart_of(name, results.charts, curves.loc[curves["measure"] == name, "series"])
         plots = []
         if name in measures:
             title = chart.label

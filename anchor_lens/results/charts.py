@@ -112,7 +112,7 @@ def difference_name(cut: str) -> str:
 
 
 def chart_of(measure: str, stored: pd.DataFrame, series_names: Iterable[str]) -> Chart:
-    """Return the chart for a measure's series. A further cut's control is described as a control, in the cut's colour."""
+    """Return the chart for a measure's series. A further cut's control looks like one, in the cut's colour."""
     chart = _described_chart(measure, stored)
     further = [name for name in dict.fromkeys(series_names) if name not in chart.series]
     series = dict(chart.series)

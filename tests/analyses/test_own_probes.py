@@ -131,6 +131,7 @@ def test_a_bad_probe_is_refused_before_the_model_runs(zoo, monkeypatch, options,
         analysed(zoo, **options)
 
 
+@pytest.mark.wide
 def test_detection_and_retention_take_the_same_probes(zoo, lens, tmp_path, monkeypatch):
     answers, settings = zoo.answers("llama", 120), {"layers": [2], "splits": 1}
     found = al.analyses.detection(lens, answers, probe="mass-mean", **settings).detectors["places"]

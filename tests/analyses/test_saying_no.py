@@ -41,6 +41,7 @@ def test_a_large_meaningless_cut_passes_the_first_claim_but_not_the_second():
     assert claims_on_activations(0, 0.5, 1.0) == (True, True, True)
 
 
+@pytest.mark.wide
 def test_nothing_is_claimed_of_a_probe_that_knows_nothing():
     claimed = np.sum([claims_on_activations(seed, 2.0, 0.0, layers=1) for seed in range(20)], axis=0)
     assert claimed.max() <= 1

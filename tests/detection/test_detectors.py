@@ -121,6 +121,7 @@ def test_eigenscore_is_the_published_determinant_of_the_samples_states(lens, ora
 
 
 @pytest.mark.parametrize("epochs", [1, 60])
+@pytest.mark.wide
 def test_reweighting_goes_on_until_it_settles_or_says_that_it_has_not(lens, zoo, monkeypatch, epochs):
     monkeypatch.setattr(Reweighter, "loss", lambda self, *_: (self.alphas - torch.tensor([1.5, 0.4])).square().sum())
     monkeypatch.setattr("anchor_lens.detection.reweighting.MAX_EPOCHS", epochs)

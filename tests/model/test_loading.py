@@ -124,6 +124,7 @@ def test_an_adapter_counts_only_if_all_its_weights_fit(zoo, few, tmp_path):
 
 
 @quietly
+@pytest.mark.wide
 def test_verls_layouts(zoo, few, tmp_path):
     for step, place in enumerate(["actor/huggingface", "actor/model/huggingface", "huggingface"], start=1):
         shutil.copytree(zoo.folder("llama"), tmp_path / f"global_step_{step}" / place)

@@ -54,6 +54,7 @@ def test_a_detector_holds_no_training_text(private):
     assert not any(json.dumps(row["question"]) in stored for row in private.rows)
 
 
+@pytest.mark.wide
 def test_a_run_finds_its_local_model_and_a_lone_detector_asks_for_it(private, command, tmp_path):
     question = ["--question", "What is the capital of Peru?", "--subject", "Peru"]
     in_run = command("score", private.run, *question)

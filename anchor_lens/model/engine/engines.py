@@ -104,11 +104,11 @@ class TreeEngine:
 
     1. Each request grows a branch in the token tree, which tells how many of its tokens are new.
     2. Branches are collected until their new tokens fill a pass, and are then packed and run.
-    3. A pass stops after the last layer that is needed. The tree is then only that deep, so later requests that need more
-       layers start a new tree.
+    3. A pass stops after the last layer that is needed. The tree is then only that deep, so later requests that need
+       more layers start a new tree.
 
-    With `keep_streams`, the tree also keeps each clean token's residual stream before every layer. Later requests for the
-    same tokens can then start at its first hooked layer, which halves the cost of a sweep over layers.
+    With `keep_streams`, the tree also keeps each clean token's residual stream before every layer. Later requests for
+    the same tokens can then start at its first hooked layer, which halves the cost of a sweep over layers.
     """
 
     def __init__(self, model: CheckedModel, keep_streams: bool = False) -> None:
