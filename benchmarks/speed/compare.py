@@ -2,8 +2,10 @@
 
 import argparse
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 import rivals
@@ -79,34 +81,68 @@ def median_time(work: Callable[[], object], repeats: int) -> tuple[object, float
 
 
 def compare(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
+    """The sides take turns, and each ratio is taken within a round, since a machine's speed drifts."""
     encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
     n = len(questions)
-    (expected, answers), seconds = median_time(lambda: ours(lens, encoder, questions), options.repeats)
-    print(f"\n{lens.name} on {n} questions from {questions.name}\n  anchor-lens {1000 * seconds / n:.1f} ms a question")
-
-    rate = best_rate(lens)
     block_weights = sum(p.numel() for p in lens.model.blocks.parameters())
-    unembedding = lens.d_model * lens.model.cfg.d_vocab * sum(len(answer.logprobs) + 1 for answer in answers)
-    for label, tokens in zip(("sharing the prefix", "sharing every beginning"), needed_tokens(answers), strict=True):
-        limit = 2 * (block_weights * tokens + unembedding) / rate
-        print(
-            f"  limit, {label}: {tokens / n:.1f} tokens each at {rate / 1e9:.0f} GFLOP/s, reached {limit / seconds:.0%}"
-        )
+    ours(lens, encoder, questions.sample(8))  # the first call of each kernel is slow
+    figures = defaultdict(list)
+    for _ in range(options.repeats):
+        (expected, answers), seconds = timed(lambda: ours(lens, encoder, questions))
+        figures["anchor-lens, ms a question"].append(1000 * seconds / n)
 
-    for name, side in sides.items():
-        asked = questions.sample(options.loop_questions) if name == "loop" else questions
-        activations, theirs = median_time(lambda side=side, asked=asked: side(encoder, asked), options.repeats)
-        ids = {question.id for question in asked}
-        if set(activations) != {key for key in expected if key[0] in ids}:
-            raise SystemExit(f"{name} measured other rows than anchor-lens did.")
-        error = max(relative_errors(expected[key], value.cpu()).max() for key, value in activations.items())
-        ratio = theirs / len(asked) / (seconds / n)
-        print(
-            f"  {name} {1000 * theirs / len(asked):.1f} ms, {ratio:.1f} times as long, error {error:.0e}",
-            flush=True,
-        )
-        if error > 1e-4:
-            raise SystemExit(f"{name} and anchor-lens disagree.")
+        rate = best_rate(lens)
+        figures["best GFLOP/s"].append(rate / 1e9)
+        unembedding = lens.d_model * lens.model.cfg.d_vocab * sum(len(answer.logprobs) + 1 for answer in answers)
+        for label, tokens in zip(("the prefix", "every beginning"), needed_tokens(answers), strict=True):
+            limit = 2 * (block_weights * tokens + unembedding) / rate
+            figures[f"% of the limit, sharing {label} ({tokens / n:.1f} tokens each)"].append(100 * limit / seconds)
+
+        for name, side in sides.items():
+            asked = questions.sample(options.loop_questions) if name == "loop" else questions
+            activations, theirs = timed(lambda side=side, asked=asked: side(encoder, asked))
+            ids = {question.id for question in asked}
+            if set(activations) != {key for key in expected if key[0] in ids}:
+                raise SystemExit(f"{name} measured other rows than anchor-lens did.")
+            error = max(float(relative_errors(expected[key], value.cpu()).max()) for key, value in activations.items())
+            if error > 1e-4:
+                raise SystemExit(f"{name} and anchor-lens disagree by {error:.0e}.")
+            figures[f"{name}, times as long"].append(theirs / len(asked) / (seconds / n))
+            figures[f"{name}, error in millionths"].append(1e6 * error)
+
+    print(f"\n{lens.name} on {n} questions from {questions.name}: the median, and the range of the rounds")
+    for label, values in figures.items():
+        print(f"  {label}: {median(values):.1f} ({min(values):.1f} to {max(values):.1f})", flush=True)
+
+
+def profile(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
+    """Where our time goes: by the size of a pass, and within the passes to the weights' products or the rest."""
+    encoder = Encoder(lens.tokenizer, al.Prompt.few_shot())
+    adapter = lens.runner.adapter
+    forward = adapter.forward
+    passes = defaultdict(list)
+
+    def timed_forward(ids: torch.Tensor, **inputs: object) -> torch.Tensor:
+        started = time.perf_counter()
+        try:
+            return forward(ids, **inputs)
+        finally:  # a pass that ends early does so with an exception
+            kind = "over 64 tokens" if ids.numel() > 64 else "up to 64 tokens"
+            passes[kind].append((ids.numel(), time.perf_counter() - started))
+
+    ours(lens, encoder, questions.sample(8))
+    with patch.object(adapter, "forward", timed_forward):
+        _, seconds = timed(lambda: ours(lens, encoder, questions))
+    print(f"\n{lens.name} on {len(questions)} questions from {questions.name}")
+    for kind, sizes_and_times in passes.items():
+        n_tokens, spent = np.sum(sizes_and_times, axis=0)
+        print(f"  {len(sizes_and_times)} passes of {kind}: {n_tokens:.0f} tokens, {spent / seconds:.0%} of the time")
+    with torch.profiler.profile() as profiler:
+        _, seconds = timed(lambda: ours(lens, encoder, questions))
+    events = {event.key: event.self_cpu_time_total / 1e6 for event in profiler.key_averages()}
+    products = events["aten::mm"] + events.get("aten::addmm", 0)
+    others = sum(events.values()) - products
+    print(f"  the weights' products {products / seconds:.0%}, other operations {others / seconds:.0%}, the rest Python")
 
 
 def count(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], options: argparse.Namespace) -> None:
@@ -145,7 +181,7 @@ def halve(lens: al.Lens, questions: al.Questions, sides: dict[str, Callable], op
         print(f"  {name}: median error {errors.median():.2%}, mean {errors.mean():.2%}, in {len(keys)} reads")
 
 
-CASES = {"time": compare, "count": count, "half": halve}
+CASES = {"time": compare, "count": count, "half": halve, "profile": profile}
 
 
 def main() -> None:
@@ -156,7 +192,7 @@ def main() -> None:
     parser.add_argument("--loop-questions", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch", type=int, default=32, help="the batched rivals' size")
-    parser.add_argument("--repeats", type=int, default=1, help="each timing is the median of this many")
+    parser.add_argument("--repeats", type=int, default=3, help="how many rounds are timed")
     parser.add_argument("--rivals", default="batched,nnsight,loop", help="nnsight must be installed separately")
     parser.add_argument("--case", choices=CASES, default="time")
     options = parser.parse_args()

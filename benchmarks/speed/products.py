@@ -18,7 +18,7 @@ REPEATS = 3
 def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
     lens = al.Lens.load(model, device="cpu", dtype="float32")
     lens.check()
-    for n_replies in (2, 8, 24, 64):
+    for n_replies in (4, 16, 48):
         questions = al.load_questions("geography", limit=n_replies)
 
         def seconds(questions: al.Questions = questions) -> float:
