@@ -33,7 +33,7 @@ class Choices:
         return declared()[name].default if value is None and name in declared() else value
 
     def pick(self, *names: str) -> dict[str, Any]:
-        """Those of these options that were given."""
+        """Return the named options that were given, without defaults for the others."""
         return {name: self._options[name] for name in names if self._options.get(name) is not None}
 
     def models(self) -> list[ModelSource]:
@@ -120,7 +120,7 @@ def _in_one_form(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _several(given: Any) -> list[Any]:
-    """One source or a list of them. A list of questions or of rows is itself one source."""
+    """Return one source or several as a list. A list of questions or of rows is itself one source."""
     if isinstance(given, str | Questions | Mapping | pd.DataFrame) or not isinstance(given, Iterable):
         return [given]
     items = list(given)
@@ -130,7 +130,7 @@ def _several(given: Any) -> list[Any]:
 
 
 def split_names(given: Any) -> list[Any]:
-    """Text is split at its commas, unless it names one file."""
+    """List some names or objects. Text is split at its commas, unless it names one file."""
     names: list[Any] = []
     for item in _several(given):
         item = os.fspath(item) if isinstance(item, os.PathLike) else item

@@ -43,13 +43,13 @@ class Choice:
 
 
 class UserFiles:
-    """Reads `FILE.py` or `FILE.py:name`. Each file is run once for each of these, and so anew for each job."""
+    """Reads `FILE.py` or `FILE.py:name`. A file is run once for each `UserFiles`, and so anew for each job."""
 
     def __init__(self) -> None:
         self._module = cache(_run_file)
 
     def choice(self, role: Role, given: Any) -> Choice:
-        """From a function, a built-in's name, `judge:MODEL`, `qa`, `qa:MODEL` or `FILE.py:function`."""
+        """Choose by a function, a built-in's name, `judge:MODEL`, `qa`, `qa:MODEL` or `FILE.py:function`."""
         for name, function in _BUILT_IN[role].items():
             if given is function or (isinstance(given, str) and given == name):
                 return Choice(name, function)
@@ -80,7 +80,7 @@ class UserFiles:
         return thing
 
     def contents(self, reference: str) -> list[Any]:
-        """The thing that is named, or else all that the file defines or configures, without what it only imports."""
+        """Return the named object, or else all that the file defines or configures, without what it only imports."""
         path, name = _split(reference)
         module = self._module(path)
         public = [value for key, value in vars(module).items() if not key.startswith("_")]
@@ -88,7 +88,7 @@ class UserFiles:
         return [self.named(reference)] if name else defined
 
     def hooks(self, reference: str) -> list[Hook]:
-        """A file's configured hooks, and each other one that it defines."""
+        """Return the hooks that a file configures, and with default arguments each other hook that it defines."""
         configured = [value for value in self.contents(reference) if isinstance(value, Hook)]
         factories = [value for value in self.contents(reference) if isinstance(value, HookFactory)]
         defined = [

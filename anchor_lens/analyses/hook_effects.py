@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from anchor_lens.core.experiment import Findings, check_subject
 from anchor_lens.core.random_control import missing_reason
@@ -46,38 +47,48 @@ def hook_effects(lens: Lens, result: PathwayResult, hook: AnyHook) -> Results:
         arguments = {"name": hook[0], "function": hook[1]}
     findings.arguments = {key: describe_value(value) for key, value in arguments.items()}
 
-    source_hash = fingerprint(function)
-    after = result.logits(lens, findings.examples, [hook])
-    controlled = set(result.effects.loc[result.effects["condition"] == "random", "id"])
-    paired = np.array([[answer.id in controlled] for answer in result.examples])
-    control = None
-    if isinstance(hook, Hook) and is_knockout(hook):
-        control = result.control_logits(lens, hook, findings.examples)
-        paired = ~np.isnan(control)
-        reason = missing_reason(hook.arguments["keys"])
-        findings._left_out.append((f"{reason}, so no flip rate", len(findings.examples) - int(paired[:, 0].sum())))
-    findings.add_rows(name, after)
-    findings.add_curve("delta_p", name, result.delta_p(after))
-    findings.add_curve(
-        "flip_rate", name, np.where(paired, 100 * result.flips(after), np.nan), split=False, percent=True
-    )
-    findings.add_gap("delta_p", result.delta_p(after))
+    source_hash = fingerprint(function)  # before the hook runs, since it may keep state
+    logits = result.logits(lens, findings.examples, [hook])
 
-    rates = findings._curves[-1].dropna(subset="value")
-    finding = "too few examples for a flip rate"
-    if control is not None:
-        findings.add_rows(control_name(name), control)
-        findings.add_curve("flip_rate", control_name(name), 100 * result.flips(control), split=False, percent=True)
-    if len(rates):
-        top = rates.sort_values("value", kind="stable").iloc[-1]
-        cuts = result.curves[(result.curves["measure"] == "flip_rate") & (result.curves["layer"] == top["layer"])]
-        beside = dict(zip(cuts["series"], cuts["value"], strict=True))
-        finding = (
-            f"flips at most {top['value']:.1f}% of verdicts, at layer {top['layer']}, where the knockout flips "
-            f"{beside['knockout']:.1f}% and a random cut {beside['random']:.1f}%"
+    # Flip rates are compared only among examples that have the control which they are compared with.
+    control_logits = None
+    if isinstance(hook, Hook) and is_knockout(hook):
+        control_logits = result.control_logits(lens, hook, findings.examples)
+        has_control = ~np.isnan(control_logits)
+        n_without = len(findings.examples) - int(has_control[:, 0].sum())
+        findings._left_out.append((f"{missing_reason(hook.arguments['keys'])}, so no flip rate", n_without))
+    else:
+        controlled_ids = set(result.effects.loc[result.effects["condition"] == "random", "id"])
+        has_control = np.array([[answer.id in controlled_ids] for answer in result.examples])
+
+    findings.add_rows(name, logits)
+    findings.add_gap("delta_p", result.delta_p(logits))
+    findings.add_curve("delta_p", name, result.delta_p(logits))
+    flips = np.where(has_control, 100 * result.flips(logits), np.nan)
+    findings.add_curve("flip_rate", name, flips, split=False, percent=True)
+    findings.finding = _finding(result, findings._curves[-1], control_logits)
+    if control_logits is not None:
+        findings.add_rows(control_name(name), control_logits)
+        findings.add_curve(
+            "flip_rate", control_name(name), 100 * result.flips(control_logits), split=False, percent=True
         )
-        if control is not None:
-            control_rate = 100 * np.nanmean(result.flips(control)[:, result.layers.index(top["layer"])])
-            finding += f"; its own random control flips {control_rate:.1f}%"
-    findings.finding = finding
     return findings._results(name, source_hash)
+
+
+def _finding(result: PathwayResult, flip_rates: pd.DataFrame, control_logits: np.ndarray | None) -> str:
+    """Give the hook's highest flip rate, beside the knockout's and the controls' at that layer."""
+    flip_rates = flip_rates.dropna(subset="value")
+    if flip_rates.empty:
+        return "too few examples for a flip rate"
+    highest = flip_rates.sort_values("value", kind="stable").iloc[-1]
+    layer = highest["layer"]
+    at_layer = result.curves[(result.curves["measure"] == "flip_rate") & (result.curves["layer"] == layer)]
+    rate_of = dict(zip(at_layer["series"], at_layer["value"], strict=True))
+    finding = (
+        f"flips at most {highest['value']:.1f}% of verdicts, at layer {layer}, where the knockout flips "
+        f"{rate_of['knockout']:.1f}% and a random cut {rate_of['random']:.1f}%"
+    )
+    if control_logits is not None:
+        control_rate = 100 * np.nanmean(result.flips(control_logits)[:, result.layers.index(layer)])
+        finding += f"; its own random control flips {control_rate:.1f}%"
+    return finding

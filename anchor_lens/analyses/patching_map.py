@@ -179,7 +179,7 @@ def _check_pairs(cleans: Sequence[Example], others: Sequence[Example]) -> None:
 def _places(
     lens: Lens, cleans: Sequence[Example], others: Sequence[Example], spans: Sequence[Span | str] | None
 ) -> tuple[list[_Places], list[str]]:
-    """For each pair what to patch, and what the user should know about it."""
+    """Return the positions to patch in each pair, and notes for the user on how they were matched."""
     clean = cleans[0]
     other = others[0]
     notes = list[str]()
@@ -207,12 +207,13 @@ def _places(
             known = all(example.named_span(needed) for example in pair for needed in where.names())
             source, target = (where.positions(example) if known else () for example in pair)
             shared = min(len(source), len(target))
-            uneven[name] += bool(shared) and len(source) != len(target)
+            if shared and len(source) != len(target):
+                uneven[name] += 1
             of_pair[name] = source[len(source) - shared :], target[len(target) - shared :]
         places.append(of_pair)
     return places, notes + [
         f"In {count} of {len(cleans)} pairs the lengths of {name} differ, so only its last tokens are patched."
-        for name, count in (+uneven).items()
+        for name, count in uneven.items()
     ]
 
 

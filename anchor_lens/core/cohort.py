@@ -40,7 +40,7 @@ class Graded:
 
     @cached_property
     def log_popularity(self) -> Float[ndarray, " row"]:
-        """Base 10, NaN where unknown. Popularity below 1 counts as 1."""
+        """The base-10 logarithm of each subject's popularity, or NaN if unknown. A popularity below 1 counts as 1."""
         popularity = np.array([answer.question.popularity for answer in self.answers], dtype=float)
         return np.asarray(np.log10(np.maximum(popularity, 1)))
 
@@ -64,7 +64,7 @@ class Cohort(Graded):
         return np.asarray(flips(self.clean, self.knocked_out) == 1)
 
     def at_layer(self, layer: int) -> "Cohort":
-        """The same examples as one layer's probe sees them."""
+        """Return the cohort with only one layer's log-odds."""
         column = [self.layers.index(layer)]
         return replace(self, layers=(layer,), clean=self.clean[:, column], knocked_out=self.knocked_out[:, column])
 
@@ -99,7 +99,7 @@ def curve(
     pathway: str = EVERYONE,
     **further: object,
 ) -> pd.DataFrame:
-    """One line of a figure. An estimate with one column holds at every layer."""
+    """Make the rows of `curves` for one line of a figure. An estimate with one column holds at every layer."""
     points = {name: np.broadcast_to(values, len(layers)) for name, values in vars(estimate).items()}
     return pd.DataFrame(
         {"measure": measure, "series": series, "pathway": pathway, "layer": list(layers), **points, **further}
@@ -109,7 +109,7 @@ def curve(
 def effect_rows(
     cohort: Cohort, condition: str, after: Float[ndarray, "row layer"], **further: ndarray | float
 ) -> pd.DataFrame:
-    """A row for each example and layer at which `after` was measured."""
+    """Make a row of `effects` for each example and layer that has log-odds in `after`."""
     rows, columns = np.nonzero(~np.isnan(after))
     before = cohort.clean[rows, columns]
     after = after[rows, columns]
@@ -130,6 +130,7 @@ def effect_rows(
 
 
 def exclusion_rows(scope: str, reasons: Iterable[str] | Mapping[str, int]) -> pd.DataFrame:
+    """Make the rows of `exclusions`, from each left-out example's reason or from the count of each reason."""
     counts = [(scope, reason, count) for reason, count in Counter(reasons).most_common() if count]
     return pd.DataFrame(counts, columns=["scope", "reason", "count"])
 
@@ -138,50 +139,51 @@ VERDICTS = {"predicted correct": True, "predicted incorrect": False}
 
 
 def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: str) -> pd.DataFrame:
-    """Q-Anchored less A-Anchored at each layer, for outcomes shaped [row] or [row, layer].
+    """Test the gap between Q-Anchored and A-Anchored examples, for outcomes shaped [row] or [row, layer].
 
-    The raw gap is taken among all rows. The adjusted ones are taken within each clean verdict, and
-    their p-values allow for every layer, verdict and outcome in this call.
+    Each outcome and layer gets three rows. The first has the raw gap, among all examples. The pathways also differ in
+    their clean verdicts, so the others have the gap within each verdict, adjusted for the probe's confidence and the
+    relation. The p-values of those allow for every layer, verdict and outcome in this call.
     """
     records = []
     tested = []
-    evidence = []
+    contributions = []
     discounts = []
     for measure, outcome in outcomes.items():
         values = np.broadcast_to(outcome.reshape(len(outcome), -1), cohort.clean.shape)
         raw = cohort.bootstrap.difference(values, cohort.q_anchored, ~cohort.q_anchored)
         for column, layer in enumerate(cohort.layers):
-            known = ~np.isnan(values[:, column])
-            member = cohort.q_anchored[:, column]
-            if not known.any():
+            has_value = ~np.isnan(values[:, column])
+            if not has_value.any():
                 continue
+            q_anchored = cohort.q_anchored[:, column]
             record = {"experiment": experiment, "measure": measure, "layer": layer}
-            gap = {"gap": raw.value[column], "low": raw.low[column], "high": raw.high[column]}
-            records.append({**record, "among": EVERYONE, **gap, **_sizes(member[known])})
+            raw_gap = {"gap": raw.value[column], "low": raw.low[column], "high": raw.high[column]}
+            records.append({**record, "among": EVERYONE, **raw_gap, **_sizes(q_anchored[has_value])})
 
             for among, verdict in VERDICTS.items():
-                rows = known & ((cohort.clean[:, column] > 0) == verdict)
-                sizes = _sizes(member[rows])
+                rows = has_value & ((cohort.clean[:, column] > 0) == verdict)
+                sizes = _sizes(q_anchored[rows])
                 records.append({**record, "among": among, **sizes})
                 if min(sizes.values()) < MIN_GROUP:
                     continue
                 basis = covariates(cohort.clean[rows, column], cohort.relations[rows])
-                adjusted = adjusted_gap(values[rows, column], member[rows], basis, cohort.groups[rows])
+                adjusted = adjusted_gap(values[rows, column], q_anchored[rows], basis, cohort.groups[rows])
                 if adjusted:
                     records[-1] |= {"gap": adjusted.value, "low": adjusted.low, "high": adjusted.high}
                     tested.append(len(records) - 1)
-                    evidence.append(np.zeros(len(rows)))
-                    evidence[-1][rows] = adjusted.contributions
+                    # The joint test flips the signs of all gaps together, so each needs a term for every example.
+                    contributions.append(np.zeros(len(rows)))
+                    contributions[-1][rows] = adjusted.contributions
                     discounts.append(adjusted.understatement)
 
     gaps = pd.DataFrame(records).assign(p_value=np.nan)
     if tested:
-        pvalues = sign_flip_pvalues(
-            np.column_stack(evidence), cohort.groups, cohort.seed, two_sided=True, discount=np.array(discounts)
+        gaps.loc[tested, "p_value"] = sign_flip_pvalues(
+            np.column_stack(contributions), cohort.groups, cohort.seed, two_sided=True, discount=np.array(discounts)
         )
-        gaps.loc[tested, "p_value"] = pvalues
     return gaps
 
 
-def _sizes(member: ndarray) -> dict[str, int]:
-    return {"n_q_anchored": int(member.sum()), "n_a_anchored": int((~member).sum())}
+def _sizes(q_anchored: ndarray) -> dict[str, int]:
+    return {"n_q_anchored": int(q_anchored.sum()), "n_a_anchored": int((~q_anchored).sum())}

@@ -178,6 +178,7 @@ class Findings:
         self._charts[measure] = chart
 
     def _array(self, values: Any) -> ndarray:
+        """Return a user's values as an array [example, column], with NaN in place of an infinity."""
         count = len(self._result.examples)
         try:
             array = np.array(
@@ -193,6 +194,7 @@ class Findings:
         return np.where(np.isinf(array), np.nan, array).reshape(count, -1)
 
     def _by_layer(self, values: Any) -> ndarray:
+        """Return a user's values with a column for each probed layer, from one column or from one for every layer."""
         array = self._array(values)
         array = array if array.shape[1] == 1 else array[:, self._result.probes._columns(array.shape[1])]
         return np.broadcast_to(array, self._cohort.clean.shape)
@@ -269,6 +271,7 @@ def is_experiment(thing: object) -> bool:
 
 
 def check_subject(name: str, lens: Lens, result: object) -> None:
+    """Raise unless the experiment called `name` was given a pathway analysis, and the model that was analysed."""
     if not isinstance(result, PathwayResult):
         advice = "; a run gives one with run.pathways()" if isinstance(result, Results) else ""
         raise AnchorLensError(f"{name} takes the result of pathways(), not a {type(result).__name__}{advice}.")
@@ -285,6 +288,7 @@ def _unclaimed(name: str) -> str:
 
 
 def _as_findings(name: str, returned: Any, result: PathwayResult) -> Findings:
+    """Make findings of whatever an experiment's function returned: findings, values, or values by series."""
     if isinstance(returned, Findings):
         return returned
     findings = Findings(result)

@@ -99,7 +99,7 @@ class Hook:
 
 
 def _annotated_shapes(function: HookFunction, annotation: object) -> tuple[type, ...]:
-    """Under `from __future__ import annotations` an annotation is only text, which has to be looked up."""
+    """Return the jaxtyping types in an annotation. Under `from __future__ import annotations` it is only text."""
     holder = SimpleNamespace(__annotations__={"x": annotation})
     names = inspect.unwrap(function)
     try:

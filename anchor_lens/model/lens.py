@@ -93,6 +93,7 @@ class Lens:
         self.tokenizer = tokenizer
         self.name: str = name or model.cfg.model_name
         self.revision: str | None = None
+        """The hub commit that `load` loaded, or None for any other model."""
         require_offsets(self.tokenizer, self.name)
 
     @classmethod

@@ -27,7 +27,7 @@ _MOST_AT_ONCE = 4
 
 
 def related_groups(questions: Sequence[Question]) -> Int[ndarray, " row"]:
-    """One number for all rows that are linked by a shared question or a shared subject."""
+    """Give each row a group number. Rows that are linked by a shared question or subject get the same one."""
     linked = DisjointSet(range(len(questions)))
     first_row: dict[tuple[str, str], int] = {}
     for row, question in enumerate(questions):
@@ -38,7 +38,7 @@ def related_groups(questions: Sequence[Question]) -> Int[ndarray, " row"]:
 
 
 def assign_folds(groups: Int[ndarray, " row"], n_folds: int, seed: int, draw: int = 0) -> Int[ndarray, " row"]:
-    """Folds of near-equal size that keep each group whole. The labels play no part."""
+    """Make folds of near-equal size that keep each group whole. The labels play no part."""
     sizes = np.bincount(groups)
     if len(sizes) < n_folds:
         raise UndefinedError(
@@ -131,7 +131,7 @@ def inner_auc(
     folds: Int[ndarray, " row"],
     settings: ProbeSettings,
 ) -> Float[ndarray, " fold"]:
-    """For each fold, the cross-validated AUC within the other folds: a basis for choosing without it."""
+    """For each fold, compute the cross-validated AUC within the other folds, for a choice without that fold."""
     n_folds = folds.max() + 1
     logits = np.empty((len(labels), n_folds))
     # The probe that saw neither of two folds scores each of them on the other's behalf.
@@ -148,9 +148,10 @@ def inner_auc(
 
 
 def fit_layers(fit: Callable[[int], Any], count: int, settings: ProbeSettings) -> list[Any]:
-    """`fit` for each of `count` layers. Our solver's small products cannot keep BLAS busy, so layers share its threads.
+    """Call `fit` for each of `count` layers, and give each warning of the fits once.
 
-    Other classifiers need not be safe in threads, and go one at a time. A warning of theirs is given once.
+    Our solver's small products cannot keep all of BLAS's threads busy, so several layers are fitted at once. Other
+    classifiers need not be safe in threads, so their layers go one at a time.
     """
     threads = min((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
     workers = min(threads, _MOST_AT_ONCE) if settings.probe == "logistic" else 1

@@ -84,13 +84,13 @@ class Probe:
     linear: Float[ndarray, " term"] | None
     """A weight for each feature and then the intercept, or None for a classifier that is not linear."""
     scorers: tuple[Callable[[ndarray], ndarray], ...] = ()
-    """Otherwise, the functions whose mean it gives."""
+    """For such a classifier, the functions whose mean is the log-odds."""
 
     @classmethod
     def fit(cls, features: ndarray, labels: Bool[ndarray, " row"], settings: ProbeSettings | None = None) -> "Probe":
-        """Without `settings` it is logistic regression with C = 1, which suits a few scores as features.
+        """Fit one probe. Without `settings` it is logistic with C = 1, which suits a few scores as features.
 
-        That is not balanced, so its probabilities are calibrated.
+        That default is not balanced, so its probabilities are calibrated.
         """
         return fit_probes(features, labels[:, None], settings or ProbeSettings(probe_c=1.0, balance=False))[0]
 
@@ -118,7 +118,7 @@ def fit_probes(
     settings: ProbeSettings,
     strengths: Float[ndarray, " fit"] | float = 1.0,
 ) -> list[Probe]:
-    """A probe for each column of labels, with C multiplied by its strength.
+    """Fit a probe for each column of labels, with C multiplied by its strength.
 
     Without both classes there is no direction to find, and the probe gives their smoothed share.
     """
@@ -180,7 +180,10 @@ def _is_classifier(thing: object) -> bool:
 
 
 def _untrained(classifier: Any, balance: bool = False) -> tuple[Any, str | None]:
-    """A fresh, seeded copy, and the argument of its `fit` that takes the rows' weights if it is to be balanced so."""
+    """Return a fresh, seeded copy of a classifier, and the argument of its `fit` that takes the rows' weights.
+
+    The argument is None unless the classifier is to be balanced and has no `class_weight` to do that with.
+    """
     from sklearn.base import clone
 
     fresh = classifier() if isinstance(classifier, type) else clone(classifier, safe=False)
@@ -211,7 +214,7 @@ def _classifier(
 
 
 def _log_odds(fitted: Any, dtype: np.dtype, features: ndarray) -> ndarray:
-    """A classifier's scores. It gets the `dtype` that it was fitted on, since one written in torch takes no other."""
+    """Score features with a classifier. They get the `dtype` of its fit, since a torch classifier takes no other."""
     given = features.astype(dtype)
     if hasattr(fitted, "decision_function"):
         scores = _as_floats(fitted.decision_function(given))
@@ -224,12 +227,12 @@ def _log_odds(fitted: Any, dtype: np.dtype, features: ndarray) -> ndarray:
 
 
 def _as_floats(scores: Any) -> ndarray:
-    """From an array, a list, or a tensor that may be on a GPU and carry gradients."""
+    """Convert an array, a list, or a tensor that may be on a GPU and carry gradients."""
     return np.array(scores.tolist() if hasattr(scores, "detach") else scores, dtype=float)
 
 
 def _linear_if_possible(fitted: Any, features: ndarray) -> Probe:
-    """Whatever a classifier is made of, it has a weight vector if its scores are linear in the features."""
+    """Wrap a fitted classifier as a probe, with a weight vector if its scores prove linear in the features."""
     score = partial(_log_odds, fitted, features.dtype)
     centre = features.mean(axis=0, dtype=float)
     rows = features[:: max(1, len(features) // 16)].astype(float)

@@ -1,4 +1,10 @@
-"""`knowledge` on a model: what it answers at each step, and what the reference step's probe makes of that."""
+"""The metric `knowledge`: the share of the reference step's right answers that are still right at a later step.
+
+1. At each step the model answers the same questions, and one layer's activations are read.
+2. At the reference step a probe is fitted, and the knockout splits the answers into Q-Anchored and A-Anchored.
+3. Each step gets its retention, overall and by that split. It also gets the AUC of the reference's probe, which is
+   frozen, beside those of a probe that is fitted anew and of one that is fitted to shuffled grades.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -34,7 +40,7 @@ _FROM_GRADES = r"value|low|high|(learned|accuracy|[qa]_anchored|gap|adjusted_gap
 
 
 def measure_knowledge(lens: Lens, study: Study, is_reference: bool) -> pd.DataFrame:
-    """A row per question that could be asked. Only the reference step needs the knockout."""
+    """Return a row for each question that could be asked. Only the reference step needs the knockout."""
     (layer,) = check_indices(lens.n_layers // 2 if study.layer is None else study.layer, lens.n_layers, "layer")
     settings = MeasureSettings(layers=(layer,), refusal_prompt=None)
     asking = Asking(partial(Encoder, prompt=study.prompt), study.grader)
@@ -153,7 +159,7 @@ class KnowledgeSeries:
             self._notes.append(f"{unprobed} right answers at the reference lack a span, and so a pathway.")
 
     def _fit(self, rows: pd.DataFrame, right: ndarray, probed: ndarray) -> CrossFit:
-        """Column 0 is fitted to the grades, and column 1 to the same grades shuffled."""
+        """Cross-fit two probes: the first to the grades, and the second to the same grades shuffled."""
         require_both_classes(right[probed], self._folds[probed])
         labels = self._with_shuffled(right[probed])
         return cross_fit(_stacked(rows["clean"]), labels, self._folds[probed], self._study.probing)
@@ -178,12 +184,15 @@ class KnowledgeSeries:
         return aucs
 
     def _by_pathway(self, step: int) -> StepRow:
-        """Among the reference's right answers. Q-Anchored ones start more confident, hence the adjustment."""
+        """Measure each pathway's retention of the reference's right answers, and the gap between the two.
+
+        Q-Anchored answers start out more confident, so the gap is also given adjusted for that.
+        """
         first = next(iter(self._verdicts.values()))
         now = self._verdicts[step]
         counted = (first == RIGHT) & np.isin(now, (RIGHT, WRONG)) & self._start["pathway"].notna().to_numpy()
         start = self._start[counted]
-        kept = (now == RIGHT)[counted] * 1.0
+        kept = (now == RIGHT)[counted].astype(float)
         groups = self._groups[counted]
         is_q = (start["pathway"] == Q_ANCHORED).to_numpy(dtype=bool)
         columns: StepRow = {"n_q_anchored": int(is_q.sum()), "n_a_anchored": int((~is_q).sum())}

@@ -115,7 +115,7 @@ def run(
 
 
 def default_folder(paths: Sequence[str], metric: str, **options: Any) -> Path:
-    """The same trainings, measured the same way, find the same folder, and any others find another."""
+    """Name a folder after the trainings and the options that decide their numbers."""
 
     def place(given: object) -> object:
         is_there = isinstance(given, str | os.PathLike) and os.path.exists(os.path.expanduser(given))  # noqa: PTH110, PTH111 (neither raises)
@@ -132,7 +132,7 @@ def default_folder(paths: Sequence[str], metric: str, **options: Any) -> Path:
 
 
 def _is_set(name: str, value: object) -> bool:
-    """A switch that is off is as if it were not given. For `balance`, off is a choice."""
+    """Whether an option was given. A switch that is off counts as not given, except `balance`."""
     return value is not None and (value is not False or name == "balance")
 
 
@@ -157,7 +157,7 @@ def _runs(paths: Sequence[str], metric: str, wants_measuring: bool, has_revision
 
 
 def _distinct_names(runs: Sequence[_Run]) -> list[str | None]:
-    """None where a run's own name will do, and else the shortest that tells its path from the others."""
+    """For each training, the shortest name that tells its path from its namesakes', or None if it has none."""
     names = [run.name for run in runs]
     short = short_names(str(run.path) for run in runs if names.count(run.name) > 1)
     return [short.get(str(run.path)) for run in runs]

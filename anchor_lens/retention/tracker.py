@@ -33,7 +33,7 @@ from anchor_lens.written import is_done
 
 
 class Tracker:
-    """The first step added is the reference."""
+    """Collects one metric over the steps of one training. The first step that is added is the reference."""
 
     def __init__(self, metric: str, study: Study) -> None:
         if check_metric(metric) == "groups":
@@ -206,7 +206,7 @@ class _KeptSteps:
         return measured
 
     def stored(self, step: int, dtype: torch.dtype | None) -> Snapshot | None:
-        """What was measured for the reference has all that a later step needs, but not the other way round."""
+        """Return a step's stored measurements. A reference's would serve any step, but only they serve a reference."""
         roles = (True,) if self._knocks_out else (False, True)
         folder = next(filter(is_done, self._folders(step, dtype, roles)), None)
         return Snapshot.load(folder) if folder else None

@@ -30,7 +30,7 @@ _PATIENCE = {
 
 
 class _Worker(LoadingWorkers):
-    """Keeps its model loaded between tasks. Each task says how to load it, so a restarted worker does as the others."""
+    """A Ray actor that keeps its model loaded. Each task says how to load it, so a restarted actor loads it alike."""
 
     def __init__(self, source: ModelSource, revision: str, threads: int) -> None:
         super().__init__(source, Loading())

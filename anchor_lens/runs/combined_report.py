@@ -114,7 +114,7 @@ def _retention_folders(folder: Path) -> list[Path]:
 
 
 def _numbered(names: Sequence[str]) -> list[str]:
-    """So that runs whose folders have one name are not repeated into one folder."""
+    """Number the names that occur twice, so that two runs are not repeated into one folder."""
     return [name if names.count(name) == 1 else f"{number}-{name}" for number, name in enumerate(names, 1)]
 
 

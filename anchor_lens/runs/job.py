@@ -37,7 +37,7 @@ class Recipe:
     answer_extractor: Choice
     measure: MeasureSettings
     layers: tuple[int, ...] | str | None = None
-    """As they were asked for. Text such as `::4` gives each model its own, so `for_depth` puts them in `measure`."""
+    """The layers as they were asked for. Text such as `::4` depends on the depth, so `for_depth` resolves it."""
 
     def for_depth(self, n_layers: int) -> "Recipe":
         return replace(self, measure=replace(self.measure, layers=layers_of(self.layers, n_layers)))
@@ -69,7 +69,7 @@ class Job:
     probes: ProbeSettings
     experiments: Sequence[ExperimentTask]
     call: Call
-    """The options that it was made from, as the run stores them."""
+    """The options that the job was made from, as the run stores them."""
 
     def __post_init__(self) -> None:
         measure = self.recipe.measure
@@ -137,7 +137,7 @@ class Job:
         return {"grader": self.grader.identity, **self.probes.record()}
 
     def default_folder(self) -> Path:
-        """Adding to a command or raising its limit finds the same folder, and changing its settings finds another."""
+        """Name a folder after the settings. Adding to a command, or raising its limit, leads to the same folder."""
         questions = self.datasets[0]
         in_every_sample = questions.sample(2 * MIN_CLASS, self.recipe.measure.seed)
         key = content_hash(self.recipe.record(), questions_hash(in_every_sample), self.loading.dtype, dict(RULES))
@@ -146,7 +146,7 @@ class Job:
         return next(folder for folder in folders if not holds_run(folder) or not self._objection(read_manifest(folder)))
 
     def manifest_in(self, folder: Path) -> Manifest:
-        """The folder's manifest, if this job agrees with the work that is already there. Nothing is written."""
+        """Return the folder's manifest, or raise if this job disagrees with the work there. Nothing is written."""
         if not holds_run(folder):
             return Manifest(settings=self.recipe.record())
         manifest = read_manifest(folder)
@@ -156,6 +156,7 @@ class Job:
         return manifest
 
     def _objection(self, manifest: Manifest) -> str | None:
+        """Say why this job cannot add to a folder, in words that follow the folder's name, or return None."""
         if manifest.saved:
             return "holds a result that was saved from Python"
         if manifest.is_earlier_format or manifest.rules != RULES:
@@ -186,7 +187,7 @@ class Job:
 
 
 def stored_name(source: ModelSource, models: Mapping[str, ModelRecord]) -> str:
-    """What a folder already calls this model, however its name is spelled now and from whatever working directory."""
+    """Return what a folder already calls this model, however its name or path is spelled now."""
     same = [name for name, record in models.items() if source.place in (record.revision, record.folder)]
     if same:
         return source.name if source.name in same else same[0]

@@ -24,6 +24,8 @@ from anchor_lens.runs.job import Job, Recipe
 
 
 class Request(Choices):
+    """The options of one call of `al.run`."""
+
     def recipe(self) -> Recipe:
         measure = {name: self.get(name) for name in ("site", "at", "keys", "mode", "draws", "seed")}
         refusal = AUTO if self.get("refusal_prompt") == AUTO else self.refusal_prompt()
@@ -74,7 +76,7 @@ class Request(Choices):
         return tasks
 
     def _tasks(self, given: Any) -> list[ExperimentTask]:
-        """From `all`, a built-in name, a file or a function."""
+        """Return the tasks that `all`, a built-in's name, a file or a function stands for."""
         # TransformerLens takes seconds to import, which a run without experiments should not wait for yet.
         from anchor_lens.analyses.built_in import built_in_experiments
         from anchor_lens.core.experiment import is_experiment

@@ -54,7 +54,7 @@ def question_ids(stage: Path) -> list[str]:
 
 
 def read_pathways(folder: Path, cell: Cell, manifest: Manifest, probing: ProbeSettings | None = None) -> PathwayResult:
-    """The cell's present analysis. `probing` has the classifier to fit again, where that was not linear."""
+    """Open a cell's present analysis. A classifier that is not linear was not stored, and `probing` fits it again."""
     stage = pathways_stage(folder, cell, manifest)
     with safe_open(stage / PROBES_FILE, "numpy") as file:
         arrays = {name: file.get_tensor(name) for name in set(file.keys()) - {"features"}}
@@ -97,7 +97,7 @@ def read_pathways(folder: Path, cell: Cell, manifest: Manifest, probing: ProbeSe
 
 
 def _about(stage: Path, cell: Cell, manifest: Manifest) -> dict[str, Any]:
-    """The stage's settings. One that is missing, damaged or of format 1 has those of its run."""
+    """Read a stage's settings. A stage that is missing, damaged or of format 1 takes those of its run."""
     if SETTINGS_FILE in published_names(stage) and not damage(stage):
         return dict(json.loads((stage / SETTINGS_FILE).read_bytes()))
     if manifest.saved:
@@ -155,9 +155,9 @@ def _stored_activations(
     layers: tuple[int, ...],
     answers: pd.DataFrame | None = None,
 ) -> Measured:
-    """The cell's shards, graded as in `answers`, which is by default the table of its analysis.
+    """Open a cell's shards, with the grades in the table `answers`, which is by default that of the cell's analysis.
 
-    The run's grader may be a user's function, which is not at hand.
+    The shards are not graded again, since the run's grader may be a user's function that is not at hand.
     """
     shards = read_shards(folder, cell, manifest)
     if answers is None:
@@ -180,7 +180,7 @@ def _stored_activations(
 
 
 def _changed_probes(record: Mapping[str, Any], changes: Mapping[str, Any]) -> ProbeSettings:
-    """A run's probe settings with some changes. Another kind of probe is balanced only if that is its default too."""
+    """Apply changes to a run's probe settings. Another kind of probe is balanced only if that is its default too."""
     stored = {**UNSAID, **record}
     by_default = ProbeSettings(**{**stored, "balance": None, **changes})
     is_same_kind = by_default.record().get("probe", UNSAID["probe"]) == stored["probe"]
