@@ -170,8 +170,7 @@ def _cut_condition(cohort: Cohort, cut: Cut, logits: Paired) -> pd.DataFrame:
         control_rate = 100 * flips(cohort.clean, logits.controls)[:, has_control].mean()
         finding = (
             f"over the layers, cutting {cut.keys} ({cut.mode}) flips {rate:.1f}% of the verdicts on "
-            f"{has_control.sum()}"
-            f"answers, and its random control {control_rate:.1f}%"
+            f"{has_control.sum()} answers, and its random control {control_rate:.1f}%"
         )
     arguments = json.dumps({"keys": str(cut.keys), "mode": cut.mode, "draws": cut.draws})
     row = {"experiment": cut.name, "arguments": arguments, "source_hash": None, "finding": finding}

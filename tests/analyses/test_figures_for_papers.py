@@ -196,6 +196,7 @@ def test_keys_have_the_colours_of_their_lines():
     assert key_colours(al.figures.delta_p(al.Results(curves=table))) == {
         "x": {blue},
         "y": {orange},
+        "Knockout": {blue, orange},
         "hook": {orange},
         **both,
     }
