@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-_FEW_TOKENS = range(4, 65)
-"""With fewer tokens the usual order is the faster one again."""
+_FEW_TOKENS = range(2, 65)
+"""For one token the two orders are the same product, and for many the usual order is as fast."""
 
 
 @contextmanager
