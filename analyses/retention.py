@@ -1,4 +1,7 @@
-"""Train models with GRPO on some of a dataset's questions, and watch all three kinds of retention. Needs TRL."""
+"""Train models with GRPO on some of a dataset's questions, and watch all three kinds of retention. Needs TRL.
+
+Repeat the command to resume a training that was interrupted.
+"""
 
 import argparse
 from pathlib import Path
@@ -9,7 +12,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 import anchor_lens as al
 
-STEPS = {"HuggingFaceTB/SmolLM2-135M-Instruct": 30, "HuggingFaceTB/SmolLM2-360M-Instruct": 20}
+MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 # TRL computes the prompt again for every rollout, so one example is all that a processor can afford.
 TEMPLATE = "Q: Who wrote Hamlet?\nA: Shakespeare\n\nQ: {question}\nA:"
 PROMPTS_A_STEP, ROLLOUTS, REPLY_TOKENS = 4, 4, 8
@@ -32,7 +35,7 @@ def train(model: str, folder: Path, options: argparse.Namespace) -> None:
     ]
     settings = GRPOConfig(
         str(folder),
-        max_steps=options.steps or STEPS.get(model, 30),
+        max_steps=options.steps,
         per_device_train_batch_size=PROMPTS_A_STEP * ROLLOUTS,
         num_generations=ROLLOUTS,
         max_completion_length=REPLY_TOKENS,
@@ -44,14 +47,15 @@ def train(model: str, folder: Path, options: argparse.Namespace) -> None:
         logging_steps=1,
         log_completions=True,
         num_completions_to_print=0,
-        save_strategy="no",
+        save_steps=2 * options.every,
+        save_total_limit=1,
         report_to="none",
     )
     trainer = GRPOTrainer(model, is_right, settings, Dataset.from_list(training))
-    measured = {"knowledge": evaluation, "replay": evaluation[: options.replay_questions]}
+    measured = {"knowledge": evaluation, "replay": evaluation.sample(options.replay_questions)}
     prompt = al.Prompt(TEMPLATE, max_new_tokens=2 * REPLY_TOKENS)
     trainer.add_callback(al.retention.RetentionCallback(trainer, **measured, prompt=prompt, every=options.every))
-    trainer.train()
+    trainer.train(resume_from_checkpoint=any(folder.glob("checkpoint-*")))
     trainer.save_state()
 
 
@@ -59,15 +63,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", default="geography", help="the questions, which are split in two")
     parser.add_argument("--model", action="append")
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--every", type=int, default=10)
+    parser.add_argument("--steps", type=int, default=32)
+    parser.add_argument("--every", type=int, default=4)
     parser.add_argument("--questions", type=int, default=200)
-    parser.add_argument("--replay-questions", type=int, default=200)
+    parser.add_argument("--replay-questions", type=int, default=160)
     parser.add_argument("--work", type=Path, default=Path("runs/grpo"))
     parser.add_argument("--out", type=Path, default=Path("figures/retention"))
     options = parser.parse_args()
 
-    folders = {model: options.work / Path(model).name for model in options.model or STEPS}
+    folders = {model: options.work / Path(model).name for model in options.model or MODELS}
     for model, folder in folders.items():
         if not (folder / "trainer_state.json").exists():
             train(model, folder, options)

@@ -16,7 +16,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import parse_layers
 from anchor_lens.model.source import Loading, ModelSource, find_model
 from anchor_lens.options import DEFAULT_DATA, DEFAULT_LIMIT, declared
-from anchor_lens.results.settings import with_preset
+from anchor_lens.results.settings import AUTO, Refusal, resolve_refusal, with_preset
 from anchor_lens.usercode import Choice, UserFiles
 
 
@@ -75,9 +75,8 @@ class Choices:
             prompt = replace(PROMPTS["chat"], template=prompt.template, open_book=prompt.open_book)
         return replace(prompt, **self.pick("max_new_tokens"))
 
-    def refusal_prompt(self) -> Prompt | None:
-        given = self._options.get("refusal_prompt", declared()["refusal_prompt"].default)
-        return None if given in (None, "none") else resolve_prompt(given)
+    def refusal_prompt(self) -> Refusal:
+        return resolve_refusal(self._options.get("refusal_prompt", AUTO))
 
     def grader(self) -> Choice:
         return self._files.choice("grader", self.pick("grader").get("grader", "lexical"))

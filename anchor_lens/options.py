@@ -22,7 +22,6 @@ class Default(str):
 
 
 LOGISTIC = Default("logistic")
-USUAL_REFUSAL = Default("refusal")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_DATA = "geography"
 DEFAULT_LIMIT = 600
@@ -58,7 +57,7 @@ class Option:
 
     def is_default(self, value: object) -> bool:
         """Whether giving this value is the same as giving none."""
-        if self.default is USUAL_REFUSAL and value is None:  # that turns its step off
+        if self.name == "refusal_prompt" and value is None:  # that turns its step off
             return False
         return value is None or (type(value) is type(self.default) and value == self.default)
 
@@ -163,8 +162,9 @@ GROUPS: dict[str, list[Option]] = {
             "preset",
             str,
             None,
-            "`sentences` is the published setting: the prompt `sentences`, the probe `unscaled` and the refusal "
-            "prompt `auto`, unless you name others, and the experiment `restated_subject`.",
+            "`refusals` measures accuracy and the I-don't-know rate alone, with no probe. `sentences` is the published "
+            "setting: the prompt `sentences` and the probe `unscaled`, unless you name others, and the experiment "
+            "`restated_subject`.",
             metavar="NAME",
         ),
         Option(
@@ -212,9 +212,9 @@ GROUPS: dict[str, list[Option]] = {
         Option(
             "refusal_prompt",
             str,
-            USUAL_REFUSAL,
-            'The prompt that asks each question again with leave to say "I don\'t know". `none` skips that, and '
-            "`auto` chooses one for each model and dataset.",
+            "auto",
+            'What asks each question again with leave to say "I don\'t know". `auto` pools eight built-in prompts, and '
+            "`none` skips this. Or give a template with {question}, its file, or in Python a list of prompts to pool.",
             takes_objects=True,
             takes_paths=True,
         ),

@@ -13,13 +13,14 @@ RULES: Rules = {
     "exact_answer": 3,
     "tokens": 3,
     "grades": 3,
-    "activations": 3,
-    "statistics": 3,
+    "activations": 4,
+    "statistics": 4,
     "experiments": 3,
     "detection": 3,
-    "retention": 3,
+    "retention": 4,
 }
-"""`tokens` is how prompts and replies become ids and spans. `activations` covers the cuts and their random controls."""
+"""`tokens` is how prompts and replies become ids and spans. `activations` covers all that a shard holds: the cuts, their
+random controls, and the refusals under the pooled prompts."""
 
 RULES_OF_RELEASE: Mapping[str, Rules] = {"0.1.0": dict.fromkeys(RULES, 1), "0.2.0": dict.fromkeys(RULES, 2)}
 """For the releases whose files do not record their rules."""

@@ -15,6 +15,7 @@ import pytest
 import anchor_lens as al
 from anchor_lens.data.spans import spans_to_json
 from anchor_lens.fingerprints import content_hash
+from anchor_lens.retention.blanking import blanked
 from anchor_lens.rules import RULES
 from tests.support.tiny import answered_questions
 
@@ -70,7 +71,8 @@ def tokens():
 
 def activations():
     effects = result().effects
-    return effects["logit_change"].abs().groupby(effects["condition"]).mean().tolist()
+    refusals = al.analyses.refusals(lens(), result().examples[:12]).answers["idk_probability"]
+    return [*effects["logit_change"].abs().groupby(effects["condition"]).mean(), refusals.mean()]
 
 
 def statistics():
@@ -91,7 +93,8 @@ def retention():
     log = [{"step": step, "kept": kept, "candidates": 9} for step, kept in ((1, 9), (2, 4))]
     read = al.retention.read_log(log, "replay").steps[["value", "low", "high"]].sum().tolist()
     measured = al.retention.measure(lens(), al.load_questions("geography", limit=8), "knowledge").steps
-    return [*read, *measured[["candidates", "idk_rate"]].iloc[0].astype(float)]
+    hint = blanked("Lima's coast, not Quito", al.Question("What is Peru's capital?", "Lima"), "Lima")
+    return [*read, len(hint), *measured[["candidates", "idk_rate"]].iloc[0].astype(float)]
 
 
 def key(rule):

@@ -29,7 +29,20 @@ def test_every_table_opens_whole(folder, load):
     assert len(paths) >= 2
     for path in paths:
         stored = pd.read_parquet(path)
+        if path.stem == "steps":  # stored as shares, and opened in percent
+            stored[stored.filter(like="idk_rate").columns] *= 100
         pd.testing.assert_frame_equal(getattr(opened, path.stem)[stored.columns], stored)
+
+
+@pytest.mark.parametrize("version", ["1-knowledge", "3"])
+def test_the_refusals_of_earlier_retention_are_converted_once(version, tmp_path, no_figures):
+    """`1-knowledge` is what the code of version 0.2.0 saved of a log with four questions and two steps."""
+    folder = STORED.parent / version / "retention"
+    share = pd.read_parquet(folder / "tables/steps.parquet")["idk_rate"]
+    assert 0 < share.max() <= 1
+    al.retention.save(al.retention.load(folder), tmp_path)
+    for opened in (folder, tmp_path):
+        assert al.retention.load(opened).steps["idk_rate"].tolist() == (100 * share).tolist()
 
 
 @pytest.mark.wide

@@ -1,9 +1,9 @@
-"""Runs in format 3, and detectors, retention and saved answers in format 2. Never regenerate them.
+"""Runs and retention in format 3, and detectors and saved answers in format 2. Never regenerate them.
 
 `run` is `anchor-lens run --model HuggingFaceTB/SmolLM2-135M-Instruct --data geography --layers 19-20 --limit 40`, and
 then the same with `--limit 60 --experiments detection,answer_only`, without its figures, its report and the pilot's
 stages. `saved` is its activations under the mass-mean probe, `answers` are three replies under the prompt `sentences`,
-and `retention` is that model's knowledge of six questions.
+and `retention-3` is that model's knowledge of six questions. `retention` is the same in format 2.
 """
 
 from pathlib import Path
@@ -18,7 +18,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.mark.parametrize(
-    ("folder", "load"), [("run", al.load_run), ("saved", al.load_run), ("retention", al.retention.load)]
+    ("folder", "load"), [("run", al.load_run), ("saved", al.load_run), ("retention-3", al.retention.load)]
 )
 def test_every_table_opens_whole(folder, load):
     opened = load(STORED / folder)

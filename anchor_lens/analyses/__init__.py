@@ -8,6 +8,7 @@ from anchor_lens.analyses.compare import compare
 from anchor_lens.analyses.hook_effects import hook_effects
 from anchor_lens.analyses.patching_map import PatchingMap, patching_map
 from anchor_lens.analyses.pathways import pathways
+from anchor_lens.analyses.refusals import RefusalResult, refusals
 from anchor_lens.core.experiment import Findings
 from anchor_lens.core.random_control import control_pool
 from anchor_lens.core.result import PathwayResult
@@ -25,6 +26,7 @@ __all__ = [
     "PatchingMap",
     "PathwayResult",
     "Probes",
+    "RefusalResult",
     "Series",
     "compare",
     "control_pool",
@@ -32,5 +34,6 @@ __all__ = [
     "hook_effects",
     "patching_map",
     "pathways",
+    "refusals",
 ]
 __all__ += list(built_in_experiments())

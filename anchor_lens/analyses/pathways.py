@@ -10,27 +10,26 @@ from anchor_lens.analyses.built_in import built_in_experiments
 from anchor_lens.analyses.hook_effects import hook_effects
 from anchor_lens.core.analysis import analyse
 from anchor_lens.core.measuring import Measuring, Rows, probed_layers
-from anchor_lens.core.refusals import as_asked
 from anchor_lens.core.result import PathwayResult
 from anchor_lens.core.scheduling import KeptShards, shards_of
 from anchor_lens.core.shards import Shard, require_enough, usable
 from anchor_lens.core.steps import Record, carry_out
 from anchor_lens.data.answers import Answer, Answers, as_answers
-from anchor_lens.data.prompts import Prompt
-from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.hook import AnyHook, Hook, condition_name, listed, refuse_namesakes
 from anchor_lens.hooks.sites import Layers, layers_of
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.workers import Workers
-from anchor_lens.options import LOGISTIC, USUAL_REFUSAL
+from anchor_lens.options import LOGISTIC
 from anchor_lens.probes.crossfit import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import (
+    AUTO,
     PRESET_EXPERIMENTS,
+    REFUSALS_ONLY,
+    GivenRefusal,
     MeasureSettings,
-    RefusalChoice,
     resolve_refusal,
     with_preset,
 )
@@ -48,7 +47,7 @@ def pathways(
     mode: str = MeasureSettings.mode,
     layers: Layers | slice | str = None,
     draws: int = MeasureSettings.draws,
-    refusal_prompt: Prompt | str | None = USUAL_REFUSAL,
+    refusal_prompt: GivenRefusal = AUTO,
     probe: Any = LOGISTIC,
     balance: bool | None = None,
     folds: int = ProbeSettings.folds,
@@ -73,8 +72,8 @@ def pathways(
         layers: The layers to probe, as numbers, a slice or text like "0-7,12" or "::4"; by default all. The cut always
             covers every layer up to the probe's.
         draws: How many random cuts each answer gets as its control.
-        refusal_prompt: Asks each question again with leave to say "I don't know". None skips that, and `auto`
-            chooses among five on a few questions, which are then left out of that rate.
+        refusal_prompt: Asks each question again with leave to say "I don't know", as in `al.analyses.refusals`. None
+            skips that.
         probe: `logistic`, `unscaled` (scikit-learn's defaults on raw activations), `mass-mean`, or any classifier
             with `fit` and `decision_function` or `predict_proba`. That is copied for each fit and control.
         balance: Whether right and wrong answers count equally in a fit, however many there are of each. By default
@@ -85,7 +84,7 @@ def pathways(
         seed: Seeds the random cuts, folds, shuffles and intervals.
         hooks: Further interventions. Each gets curves of its own, as from `hook_effects`.
         preset: `sentences` is the published setting, for answers from `lens.answer(..., prompt="sentences")`: the
-            `unscaled` probe and the refusal prompt `auto` unless you name others, and `restated_subject`.
+            `unscaled` probe unless you name another, and the experiment `restated_subject`.
 
     Returns:
         The tables, with the analysed answers and the probes, for `al.figures` and for further experiments.
@@ -95,7 +94,9 @@ def pathways(
         al.figures.delta_p(result)
     """
     answers = as_answers(answers, lens.name)
-    chosen = with_preset(preset, {"probe": probe, "balance": balance, "refusal_prompt": refusal_prompt})
+    chosen = with_preset(preset, {"probe": probe, "balance": balance})
+    if preset == REFUSALS_ONLY:
+        raise AnchorLensError(f"The preset {preset} fits no probe; call al.analyses.refusals.")
     if preset and not any(answer.graded_text for answer in answers):
         raise AnchorLensError(f'The preset {preset} needs answers from lens.answer(questions, prompt="sentences").')
     settings = MeasureSettings(
@@ -105,7 +106,7 @@ def pathways(
         mode=mode,
         layers=layers_of(layers, lens.n_layers),
         draws=draws,
-        refusal_prompt=resolve_refusal(chosen["refusal_prompt"]),
+        refusal_prompt=resolve_refusal(refusal_prompt),
         seed=seed,
     )
     probing = ProbeSettings(
@@ -158,12 +159,6 @@ class _InMemory(Record):
         self._probing = probing
         self._shards = KeptShards(answers)
         self.further: list[Results] = []
-
-    def questions_as_asked(self) -> list[Question]:
-        return list({answer.question.id: as_asked(answer) for answer in self._answers}.values())
-
-    def keep_refusal_choice(self, choice: RefusalChoice) -> None:
-        self._settings = self._settings._with_choice(choice)
 
     def measuring(self) -> Measuring:
         return Measuring.for_analysis(self._settings)

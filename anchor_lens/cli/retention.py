@@ -12,7 +12,6 @@ from anchor_lens.cli import flags
 @flags.derived(
     *("Questions", "prompt", "chat", "max_new_tokens", "grader", "refusal_prompt", "probe", "balance"),
     *("dtype", "device", "device_map", "offload_folder", "trust_remote_code"),
-    single=("data",),
 )
 def retention(
     paths: Annotated[

@@ -27,5 +27,5 @@ def _show(finished: "al.Run") -> None:
     flags.say(
         f"{finished.summary()}\n\nReport: {finished.folder / 'report.html'}\nTables: {finished.folder / 'tables'}"
     )
-    if not finished.curves.empty:
+    if len(finished.curves) or len(finished.refusals):
         flags.say(f"Figures: {finished.folder / 'figures'}")

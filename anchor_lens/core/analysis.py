@@ -9,7 +9,7 @@ import numpy as np
 from anchor_lens.core.cohort import Cohort
 from anchor_lens.core.layer_probes import fit_and_score
 from anchor_lens.core.result import PathwayResult
-from anchor_lens.core.shards import CLEAN, REFUSAL, Measured, require_enough
+from anchor_lens.core.shards import CLEAN, Measured, require_enough
 from anchor_lens.core.tabulation import tabulate
 from anchor_lens.data.answers import distinct_methods
 from anchor_lens.errors import AnchorLensError
@@ -29,8 +29,7 @@ def analyse(
     settings = measured.settings
     scores = fit_and_score(measured, probing)
     cohort = Cohort(measured.answers, layers, scores.clean, scores.knockout.cut, measured.seed)
-    refusals = {"idk_rate": 100 * measured.read(REFUSAL, 0), "idk_probability": 100 * measured.read(REFUSAL, 1)}
-    tables = tabulate(measured, cohort, scores, refusals, probing)
+    tables = tabulate(measured, cohort, scores, probing)
     kind = f"{probing.name}, balanced" if probing.balance else probing.name
     tables = replace(tables, overview=tables.overview.assign(probe=kind))
 

@@ -77,6 +77,12 @@ def correctness(answers: Sequence[Answer]) -> Bool[ndarray, " row"]:
     return np.array([answer.grade is Grade.CORRECT for answer in answers], dtype=bool)
 
 
+def has_key(answer: Answer) -> bool:
+    """Whether there is anything to grade the answer by."""
+    is_given = bool(answer.question.gold) or answer.question.correct is not None
+    return is_given or answer.grade in (Grade.CORRECT, Grade.INCORRECT)
+
+
 def flips(clean: Float[ndarray, "*#shape"], after: Float[ndarray, "*#shape"]) -> Float[ndarray, "*shape"]:
     """1 where the probe's verdict changes, 0 where it holds, NaN where there is no measurement."""
     return np.where(np.isnan(after), np.nan, flipped(clean, after))
@@ -138,12 +144,15 @@ def exclusion_rows(scope: str, reasons: Iterable[str] | Mapping[str, int]) -> pd
 VERDICTS = {"predicted correct": True, "predicted incorrect": False}
 
 
-def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: str) -> pd.DataFrame:
+def pathway_gaps(
+    cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: str, nuisances: Mapping[str, ndarray] | None = None
+) -> pd.DataFrame:
     """Test the gap between Q-Anchored and A-Anchored examples, for outcomes shaped [row] or [row, layer].
 
     Each outcome and layer gets three rows. The first has the raw gap, among all examples. The pathways also differ in
     their clean verdicts, so the others have the gap within each verdict, adjusted for the probe's confidence and the
-    relation. The p-values of those allow for every layer, verdict and outcome in this call.
+    relation. The p-values of those allow for every layer, verdict and outcome in this call. `nuisances` has further
+    categories that an outcome is adjusted for, as [row, factor].
     """
     records = []
     tested = []
@@ -151,6 +160,9 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
     discounts = []
     for measure, outcome in outcomes.items():
         values = np.broadcast_to(outcome.reshape(len(outcome), -1), cohort.clean.shape)
+        categories = cohort.relations
+        if nuisances and measure in nuisances:
+            categories = np.column_stack([categories, nuisances[measure]])
         raw = cohort.bootstrap.difference(values, cohort.q_anchored, ~cohort.q_anchored)
         for column, layer in enumerate(cohort.layers):
             has_value = ~np.isnan(values[:, column])
@@ -167,7 +179,7 @@ def pathway_gaps(cohort: Cohort, outcomes: Mapping[str, ndarray], experiment: st
                 records.append({**record, "among": among, **sizes})
                 if min(sizes.values()) < MIN_GROUP:
                     continue
-                basis = covariates(cohort.clean[rows, column], cohort.relations[rows])
+                basis = covariates(cohort.clean[rows, column], categories[rows])
                 adjusted = adjusted_gap(values[rows, column], q_anchored[rows], basis, cohort.groups[rows])
                 if adjusted:
                     records[-1] |= {"gap": adjusted.value, "low": adjusted.low, "high": adjusted.high}

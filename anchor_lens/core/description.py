@@ -1,49 +1,71 @@
 """The tables that describe a set of answers. They hold even when no probe can be fitted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from anchor_lens.core.cohort import correctness, exclusion_rows
-from anchor_lens.core.shards import Measured
-from anchor_lens.data.answers import Answer, Answers, distinct_methods
+from anchor_lens.core.cohort import correctness, exclusion_rows, has_key
+from anchor_lens.core.refusal_rates import Refusals
+from anchor_lens.data.answers import Answers, distinct_methods
 from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.data.options import LETTERS
-from anchor_lens.results.frames import labelled
-from anchor_lens.results.tables import Results, noted
+from anchor_lens.results.frames import concatenate
+from anchor_lens.results.tables import Results, results_for
 from anchor_lens.rules import differing
 
 
-def describe_answers(measured: Measured) -> Results:
-    answers = measured.given
-    kept = measured.answers
+def describe_answers(
+    answers: Answers,
+    refusals: Refusals | None,
+    analysed: Answers | None = None,
+    by: Mapping[str, "pd.Series"] | None = None,
+) -> Results:
+    """Describe all the answers. `analysed` are those that probes can use, and `by` goes to `Refusals.rates`."""
     correct = int(correctness(answers).sum())
-    with_key = [answer for answer in answers if _has_key(answer)]
+    with_key = [answer for answer in answers if has_key(answer)]
     graded = sum(answer.grade not in UNGRADABLE for answer in with_key)
-    overview = {
-        "answered": graded,
-        "correct": correct,
-        "accuracy": 100 * correct / graded if graded else np.nan,
-        "analysed": len(kept),
-    }
+    overview = {"answered": graded, "correct": correct, "accuracy": 100 * correct / graded if graded else np.nan}
+    if analysed is not None:
+        overview["analysed"] = len(analysed)
     if graded < len(with_key):
         overview["ungradable"] = len(with_key) - graded
-    for grade in (Grade.CORRECT, Grade.INCORRECT):
-        is_analysed = [answer.id not in kept.excluded for answer in answers if answer.grade is grade]
-        overview[f"span_coverage_{grade}"] = 100 * sum(is_analysed) / len(is_analysed) if is_analysed else np.nan
+
     frame = answers.to_frame()
-    frame["excluded"] = pd.Series([kept.excluded.get(answer.id) for answer in answers], dtype="string")
+    if analysed is None:
+        exclusions = [exclusion_rows("the answers", answers.excluded.values())]
+    else:
+        overview |= _span_coverage(answers, analysed)
+        frame["excluded"] = pd.Series([analysed.excluded.get(answer.id) for answer in answers], dtype="string")
+        exclusions = [exclusion_rows("the analysis", analysed.excluded.values())]
     labelled_elsewhere = sum(answer.question.correct is not None for answer in answers)
     if labelled_elsewhere:
         overview["labelled_elsewhere"] = labelled_elsewhere
     overview |= _by_position(frame)
-    return Results(
-        notes=noted([*answers.notes, *_cautions(answers)], answers.model, answers.dataset).notes,
-        overview=labelled(pd.DataFrame([overview]), answers.model, answers.dataset),
-        answers=frame,
-        exclusions=labelled(exclusion_rows("the analysis", kept.excluded.values()), answers.model, answers.dataset),
-    )
+
+    notes = [*answers.notes, *_cautions(answers)]
+    tables = {}
+    if refusals and answers:
+        overview |= refusals.headline()
+        frame = frame.join(refusals.columns)
+        exclusions.append(refusals.exclusions())
+        notes += refusals.cautions()
+        tables = {"refusals": refusals.rates(by), "refusal_gaps": refusals.gaps()}
+    tables |= {
+        "overview": pd.DataFrame([overview]),
+        "exclusions": concatenate(exclusions),
+        "notes": pd.DataFrame({"note": notes}),
+    }
+    return replace(results_for(answers.model, answers.dataset, tables), answers=frame)
+
+
+def _span_coverage(answers: Answers, analysed: Answers) -> dict[str, float]:
+    coverage = {}
+    for grade in (Grade.CORRECT, Grade.INCORRECT):
+        is_analysed = [answer.id not in analysed.excluded for answer in answers if answer.grade is grade]
+        coverage[f"span_coverage_{grade}"] = 100 * sum(is_analysed) / len(is_analysed) if is_analysed else np.nan
+    return coverage
 
 
 def _by_position(answers: pd.DataFrame) -> dict[str, int | float]:
@@ -81,9 +103,3 @@ def _cautions(answers: Answers) -> Iterator[str]:
     for parts in dict.fromkeys(differing(described[0], other) for other in described[1:]):
         if parts:
             yield f"These answers were not all made the same way: one part differs in its {parts}."
-
-
-def _has_key(answer: Answer) -> bool:
-    """Whether there is anything to grade the answer by."""
-    has_key = bool(answer.question.gold) or answer.question.correct is not None
-    return has_key or answer.grade in (Grade.CORRECT, Grade.INCORRECT)

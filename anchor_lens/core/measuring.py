@@ -22,12 +22,11 @@ from numpy import ndarray
 from anchor_lens import progress
 from anchor_lens.core.cuts import Cut, cuts_of, knockout_of
 from anchor_lens.core.random_control import INSERTED, random_span, with_unrelated
-from anchor_lens.core.refusals import as_asked, ask_again
+from anchor_lens.core.refusals import refusals_of
 from anchor_lens.core.shards import CLEAN, PROMPT, REBATCHED, REFUSAL, Shard, attention_name, missing_span, unmeasurable
 from anchor_lens.data.answers import Answer, Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grader, grade
-from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError
@@ -38,7 +37,7 @@ from anchor_lens.model.engine.workspace import Workspace
 from anchor_lens.model.generation import answer_what_fits, encode_all
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.sharding import rows_by_reply
-from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.settings import MeasureSettings, refusal_pool
 
 Rows = Answers | Sequence[Question]
 """What is measured: answers, or questions that are answered first."""
@@ -69,6 +68,8 @@ class Measuring:
     """Whether each cut's control is measured too, and for both the attention that they remove."""
     has_rounding_control: bool = False
     """Whether, in half precision, the clean activations are read a second time in other batches."""
+    reads_activations: bool = True
+    """If not, the questions are only answered and asked again."""
 
     @classmethod
     def for_analysis(cls, settings: MeasureSettings, asking: Asking | None = None) -> "Measuring":
@@ -90,37 +91,53 @@ def probed_layers(lens: Lens, settings: MeasureSettings) -> tuple[int, ...]:
 
 def measure(lens: Lens, measuring: Measuring, rows: Rows) -> Shard:
     settings = measuring.settings
-    has_rebatched = measuring.has_rounding_control and lens.runner.rounding_depends_on_batch
-    answering_share = 1 / _time_in_answerings(measuring, has_rebatched)
+    answering_share = 1 / _time_in_answerings(measuring, _has_rebatched(lens, measuring))
 
     with progress.share(answering_share):
         workspace, answers = _answered(lens, measuring, rows)
+    arrays = {}
+    if measuring.reads_activations:
         answers = _with_control_spans(lens, answers, settings)
-        measurable = {row: answer for row, answer in enumerate(answers) if not unmeasurable(answer, settings)}
-        if not measurable:
-            return Shard(answers, {})
-        with progress.share(0.0):  # generation has recorded most of these
-            reader = _Reader(lens, workspace, measuring, measurable, len(answers))
-            arrays = {CLEAN: reader.clean, PROMPT: reader.activations(measurable, span("prompt").last())}
-            weights = reader.attention(measurable) if measuring.has_controls else None
+        arrays = _activations(lens, workspace, measuring, answers, answering_share * _TIME_OF_A_CUT)
+    del workspace  # the refusal prompts share no tokens with it
 
-    if has_rebatched:
-        with progress.share(answering_share * _TIME_OF_A_CUT):
+    pool = refusal_pool(settings.refusal_prompt)
+    if pool and answers:
+        with progress.share(answering_share * _TIME_OF_ASKING_AGAIN):
+            arrays[REFUSAL] = refusals_of(lens, answers, pool)
+    return Shard(answers, arrays)
+
+
+def _activations(
+    lens: Lens, workspace: Workspace, measuring: Measuring, answers: Answers, share_of_a_cut: float
+) -> dict[str, ndarray]:
+    """Return the clean and the cut activations. There are none if no answer can be read."""
+    measurable = {row: answer for row, answer in enumerate(answers) if not unmeasurable(answer, measuring.settings)}
+    if not measurable:
+        return {}
+    with progress.share(0.0):  # generation has recorded most of these
+        reader = _Reader(lens, workspace, measuring, measurable, len(answers))
+        arrays = {CLEAN: reader.clean, PROMPT: reader.activations(measurable, span("prompt").last())}
+        weights = reader.attention(measurable) if measuring.has_controls else None
+
+    if _has_rebatched(lens, measuring):
+        with progress.share(share_of_a_cut):
             arrays[REBATCHED] = reader.rebatched(measurable)
     for cut in measuring.cuts:
         with_span = {row: answer for row, answer in measurable.items() if not missing_span(answer, cut.keys)}
-        with progress.share(answering_share * _TIME_OF_A_CUT):
+        with progress.share(share_of_a_cut):
             arrays[cut.name] = reader.under_cut(with_span, cut.keys, cut.mode)
         if weights is None:
             continue
         arrays[attention_name(cut.name)] = reader.attention_to(with_span, cut.keys, weights)
         for draw, name in enumerate(cut.draw_names):
-            with progress.share(answering_share * _TIME_OF_A_CUT):
+            with progress.share(share_of_a_cut):
                 arrays[name], arrays[attention_name(name)] = reader.under_control(with_span, cut, draw, weights)
+    return arrays
 
-    with progress.share(answering_share * _TIME_OF_ASKING_AGAIN):
-        arrays[REFUSAL] = _refusals(lens, measurable, len(answers), settings)
-    return Shard(answers, arrays)
+
+def _has_rebatched(lens: Lens, measuring: Measuring) -> bool:
+    return measuring.has_rounding_control and lens.runner.rounding_depends_on_batch
 
 
 def _time_in_answerings(measuring: Measuring, has_rebatched: bool) -> float:
@@ -145,7 +162,11 @@ def _answered(lens: Lens, measuring: Measuring, rows: Rows) -> tuple[Workspace, 
     assert measuring.asking is not None
     encoder = measuring.asking.encoder_for(lens.tokenizer)
     prompts, unaskable = encode_all(encoder, rows, lens.context_length)
-    sites = [settings.site, "pattern"] if measuring.has_controls else [settings.site]
+    sites = []
+    if measuring.reads_activations:
+        sites.append(settings.site)
+    if measuring.has_controls:
+        sites.append("pattern")
     workspace, answers, too_long = answer_what_fits(
         lens.runner, encoder, prompts, measuring.asking.grader, recorded_sites=sites, recorded_layers=settings.layers
     )
@@ -287,22 +308,3 @@ class _Reader:
             earlier_keys = [key for key in span(keys).positions(answer) if key < query]
             removed[:, row] = weights[row][:, earlier_keys].sum(axis=1)
         return removed
-
-
-# 5. Refusals
-
-
-def _refusals(lens: Lens, answers: _ByRow, n_rows: int, settings: MeasureSettings) -> Float[ndarray, "2 row"]:
-    """Whether the model refuses each row's question, and the probability that it does. A question is asked once."""
-    refusals = np.full((2, n_rows), np.nan)
-    if not isinstance(settings.refusal_prompt, Prompt):
-        return refusals
-    set_aside = settings.refusal_choice.set_aside if settings.refusal_choice else ()
-    rows = [row for row, answer in answers.items() if answer.question.id not in set_aside]
-    replies = [[rows[index] for index in group] for group in rows_by_reply([answers[row] for row in rows])]
-    questions = [as_asked(answers[reply_rows[0]]) for reply_rows in replies]
-    refused, probability = ask_again(lens, questions, settings.refusal_prompt)
-    for index, reply_rows in enumerate(replies):
-        refusals[0, reply_rows] = refused[index]
-        refusals[1, reply_rows] = probability[index]
-    return refusals

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Float
 from numpy import ndarray
 
-from anchor_lens.core.arrays import ChosenLayers, Indexable
+from anchor_lens.core.arrays import ChosenLayers, Indexable, whole
 from anchor_lens.core.cohort import Graded, correctness
 from anchor_lens.core.cuts import Cut, cuts_of
+from anchor_lens.core.refusal_rates import Refusals
 from anchor_lens.data.answers import Answer, Answers, refuse_mixed_rules
 from anchor_lens.data.grading import Grade
 from anchor_lens.data.spans import Span, span
@@ -40,6 +41,8 @@ class Shard:
     | such a name + `.attention` | [layer, answer] | The attention that it removes |
     | `rebatched` | [layer, answer, feature] | In half precision, the clean activations from other batches |
     | `refusal` | [2, answer] | Whether the model refused when asked again, and the probability that it would |
+
+    A shard in which no answer could be read has at most `refusal`.
     """
 
     answers: Answers
@@ -128,6 +131,18 @@ class Measured(Graded):
     def read(self, name: str, index: int) -> ndarray:
         """Read one of the shards' arrays at the n-th probed layer."""
         return np.concatenate([arrays[name][index][rows] for arrays, rows in self._parts])[self._order]
+
+    @cached_property
+    def refusals(self) -> Refusals | None:
+        """What happened when each of the `given` answers' questions was asked again, or None if none was."""
+        if self.settings.refusal_prompt is None:
+            return None
+        by_id: dict[str, ndarray] = {}
+        for shard in self.shards:
+            if REFUSAL in shard.arrays:
+                by_id |= dict(zip((answer.id for answer in shard.answers), whole(shard.arrays[REFUSAL]).T, strict=True))
+        outcomes = np.array([by_id.get(answer.id, (np.nan, np.nan)) for answer in self.given]).reshape(-1, 2)
+        return Refusals(self.given, outcomes.T, self.settings)
 
     def rebatched(self, index: int) -> ndarray | None:
         """Read the `rebatched` activations, if any shard has them. The rows of the other shards have NaN."""

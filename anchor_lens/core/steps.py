@@ -2,14 +2,13 @@
 
 For each dataset:
 
-1. Choose the refusal prompt, if that is `auto`.
-2. Measure the shards.
-3. Analyse them: fit the probes, and test the claims.
-4. Run each experiment and hook on that analysis.
+1. Measure the shards.
+2. Analyse them: fit the probes, and test the claims.
+3. Run each experiment and hook on that analysis.
 
 Then, for all the datasets together:
 
-5. Transfer. An experiment that fits something, as detection does, tries each dataset's fit on the other datasets.
+4. Transfer. An experiment that fits something, as detection does, tries each dataset's fit on the other datasets.
 
 The steps keep nothing. They ask a `Record` what is still to do, and give it what they compute. The record of `pathways`
 is in memory and starts empty. A run's record is its folder, and so a run resumes.
@@ -21,15 +20,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from anchor_lens.core.measuring import Measuring, Rows
-from anchor_lens.core.refusals import choose_refusal
 from anchor_lens.core.result import PathwayResult
 from anchor_lens.core.scheduling import measure_shards
 from anchor_lens.core.shards import Shard
-from anchor_lens.data.questions import Question
 from anchor_lens.errors import UndefinedError
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.workers import Task, Workers
-from anchor_lens.results.settings import AUTO, RefusalChoice
 from anchor_lens.results.tables import Results, noted
 from anchor_lens.results.tasks import ExperimentTask
 
@@ -43,14 +39,7 @@ class Record(ABC):
     """What the progress bar calls the measuring."""
 
     @abstractmethod
-    def questions_as_asked(self) -> list[Question]: ...
-
-    @abstractmethod
-    def keep_refusal_choice(self, choice: RefusalChoice) -> None: ...
-
-    @abstractmethod
-    def measuring(self) -> Measuring:
-        """What to measure, with the refusal prompt that was chosen."""
+    def measuring(self) -> Measuring: ...
 
     @abstractmethod
     def unmeasured_shards(self) -> Mapping[Any, Rows]: ...
@@ -101,9 +90,6 @@ def carry_out(
 ) -> None:
     """Take one model's records through the steps. `all_finished` lists them with those of earlier calls."""
     for record in records:
-        settings = record.measuring().settings
-        if settings.refusal_prompt == AUTO:
-            record.keep_refusal_choice(workers.call(choose_refusal, record.questions_as_asked(), settings.seed))
         measure_shards(workers, record.measuring(), record.unmeasured_shards(), record.keep_shard, record.label)
         record.analyse()
         _run_experiments(workers, record, tasks)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,7 +40,6 @@ from anchor_lens.core.layer_probes import (
     surface_features,
 )
 from anchor_lens.core.random_control import missing_reason
-from anchor_lens.core.refusals import describe_choice
 from anchor_lens.core.shards import Measured, missing_span
 from anchor_lens.data.spans import span
 from anchor_lens.errors import argument
@@ -53,16 +51,20 @@ from anchor_lens.results.tables import Results
 from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
 
 _PERMUTATIONS = 100
+_REFUSAL_MEASURES = ("idk_rate", "idk_probability")
 
 
-def tabulate(
-    measured: Measured, cohort: Cohort, scores: Scores, refusals: dict[str, ndarray], probing: ProbeSettings
-) -> Results:
-    settings = measured.settings
-    described = describe_answers(measured)
+def tabulate(measured: Measured, cohort: Cohort, scores: Scores, probing: ProbeSettings) -> Results:
+    described = describe_answers(measured.given, measured.refusals, measured.answers)
+    ids = [answer.id for answer in cohort.answers]
+    refusals = {name: np.full(len(ids), np.nan) for name in _REFUSAL_MEASURES}
+    nuisances = {}
+    if measured.refusals:
+        refusals = {name: measured.refusals.of(ids)[name].to_numpy() for name in _REFUSAL_MEASURES}
+        nuisances = dict.fromkeys(refusals, measured.refusals.nuisances(ids))
     outcomes = {"accuracy": 100.0 * cohort.correct, **refusals, "log_popularity": cohort.log_popularity}
     auc_curves, quality = probe_quality(cohort, scores)
-    gaps = pathway_gaps(cohort, outcomes, "pathways")
+    gaps = pathway_gaps(cohort, outcomes, "pathways", nuisances)
     information = Information.of(cohort, scores.refitted, surface_features(cohort), scores.folds)
 
     claims = [
@@ -87,16 +89,8 @@ def tabulate(
     curves += stability_curves(cohort, scores)
     if information:
         curves += information.curves()
-    exclusions.append(_refusal_exclusions(cohort, settings, refusals["idk_rate"]))
 
-    headline: dict[str, Any] = dict(quality)
-    notes = list(cautions(cohort, settings, probing, refusals["idk_rate"]))
-    if settings.refusal_choice:
-        notes.append(describe_choice(settings.refusal_choice))
-        headline["refusal_prompt"] = settings.refusal_choice.name
-    for name, values in refusals.items():
-        headline[f"{name}_correct"] = pd.Series(values[cohort.correct]).mean()
-        headline[f"{name}_incorrect"] = pd.Series(values[~cohort.correct]).mean()
+    notes = list(cautions(cohort, measured.settings, probing))
     if scores.rebatched is not None:
         rates = 100 * flips(cohort.clean, scores.rebatched)
         curves.append(curve("flip_rate", "rebatched", cohort.layers, cohort.bootstrap.rate(rates)))
@@ -106,10 +100,16 @@ def tabulate(
     def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
 
-    per_example = pd.DataFrame({"id": [answer.id for answer in cohort.answers], "fold": scores.folds, **refusals})
-    return Results(
-        overview=described.overview.assign(**headline),
-        answers=described.answers.merge(per_example, on="id", how="left"),
+    overview = described.overview.assign(**quality)
+    answers = described.answers.merge(pd.DataFrame({"id": ids, "fold": scores.folds}), on="id", how="left")
+    if not measured.refusals:  # an analysis has the same columns either way
+        answers = answers.assign(**dict.fromkeys(_REFUSAL_MEASURES, np.nan))
+        by_grade = [f"{name}_{grade}" for name in _REFUSAL_MEASURES for grade in ("correct", "incorrect")]
+        overview = overview.assign(**dict.fromkeys(by_grade, np.nan))
+    return replace(
+        described,
+        overview=overview,
+        answers=answers,
         effects=table(effects),
         curves=table([*curves, *auc_curves]),
         claims=table(only_where_testable(claim, is_testable) for claim in claims),
@@ -185,14 +185,6 @@ def _cut_exclusions(cohort: Cohort, cut: Cut, logits: Paired) -> list[pd.DataFra
     return [exclusion_rows(cut.name, lacking), exclusion_rows(scope, {missing_reason(cut.keys): n_uncontrolled})]
 
 
-def _refusal_exclusions(cohort: Cohort, settings: MeasureSettings, idk_rate: Float[ndarray, " row"]) -> pd.DataFrame:
-    set_aside = settings.refusal_choice.set_aside if settings.refusal_choice else ()
-    n_set_aside = sum(answer.question.id in set_aside for answer in cohort.answers)
-    n_silent = int(np.isnan(idk_rate).sum()) - n_set_aside if settings.refusal_prompt else 0
-    counts = {"no reply under the refusal prompt": n_silent, "set aside to choose the prompt": n_set_aside}
-    return exclusion_rows("the I-don't-know rate", counts)
-
-
 def _describe_rounding(cohort: Cohort, flip_rates: Float[ndarray, " layer"]) -> str:
     return (
         f"In this precision, rounding in other batches alone flips {flip_rates.mean():.1f}% of verdicts, and at most "
@@ -250,12 +242,7 @@ def _geometric(logs: Estimate) -> Estimate:
     return replace(logs, value=10**logs.value, low=10**logs.low, high=10**logs.high)
 
 
-_EXTREME_RATE = 5
-
-
-def cautions(
-    cohort: Cohort, settings: MeasureSettings, probing: ProbeSettings, idk_rate: Float[ndarray, " row"]
-) -> Iterator[str]:
+def cautions(cohort: Cohort, settings: MeasureSettings, probing: ProbeSettings) -> Iterator[str]:
     total = len(cohort.answers)
     at = span(settings.at).last()
     unseen = sum(at.positions(a)[0] < (a.spans["exact_answer"] or a.spans["answer"])[0] for a in cohort.answers)
@@ -278,11 +265,5 @@ def cautions(
     restating = sum(answer.restates_subject for answer in cohort.answers)
     if restating:
         yield f"{restating} of {total} answers restate the subject, which carries it past the knockout."
-    asked = idk_rate[~np.isnan(idk_rate)]
-    if len(asked) and not _EXTREME_RATE < asked.mean() < 100 - _EXTREME_RATE:
-        yield (
-            f'The model says "I don\'t know" to {asked.mean():.0f}% of questions, which tells little; '
-            "read idk_probability instead, or change the refusal prompt."
-        )
     if np.isnan(cohort.log_popularity).all():
         yield "These questions have no popularity, so that figure has no line for them."

@@ -8,54 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from anchor_lens.data.extraction import CharRange
-from anchor_lens.data.options import lettered
+from anchor_lens.data.options import LETTERS, lettered
+from anchor_lens.data.prompt_examples import (
+    ALTERNATING,
+    CARBON_DIOXIDE,
+    FRANKENSTEIN,
+    MATCHED,
+    MERCURY,
+    REFUSAL,
+    Solved,
+    balanced_orders,
+)
 from anchor_lens.data.questions import Question
 from anchor_lens.data.replies import Reply, split_reply
 from anchor_lens.errors import AnchorLensError, argument
-
-REFUSAL = "I don't know"
+from anchor_lens.fingerprints import content_hash
 
 _FIELD = re.compile(r"\{(question|context|choices)\}")
 # Without an instruction, small instruct models often end the line before they answer.
 _INSTRUCTION = "Answer each question in a few words."
 _PERMISSION = f'Answer each question. If you do not know the answer, say "{REFUSAL}".'
-_EXAMPLES = (
-    ("Who wrote the novel Frankenstein?", "Mary Shelley"),
-    ("Which planet is closest to the Sun?", "Mercury"),
-)
-# Answers and refusals alternate, because small models copy whichever kind dominates or comes last.
-_REFUSAL_EXAMPLES = (
-    _EXAMPLES[0],
-    ("Who designed the second lighthouse at Varnholm?", REFUSAL),
-    _EXAMPLES[1],
-    ("In what year was the poet Ilse Tarnowby born?", REFUSAL),
-    ("Which gas do plants take from the air?", "Carbon dioxide"),
-)
-# The examples that each refusal prompt shows, as indices into _REFUSAL_EXAMPLES.
-_REFUSAL_ORDERS = {
-    "no refusal shown": (0, 2, 4),
-    "one early refusal": (1, 0, 2, 4),
-    "alternating": (0, 1, 2, 3, 4),
-    "two late refusals": (0, 2, 1, 3, 4),
-    "a refusal last": (0, 1, 2, 4, 3),
-}
-# The next three have an entry for each of _REFUSAL_EXAMPLES.
-_CHOSEN_OPTIONS = ("C. Mary Shelley", REFUSAL, "A. Mercury", REFUSAL, "B. Carbon dioxide")
-_EXAMPLE_OPTIONS = (
-    ("Jane Austen", "Bram Stoker", "Mary Shelley", "Victor Hugo"),
-    ("Erik Dahl", "Anna Voss", "Karl Lind", "Ida Berg"),
-    ("Mercury", "Neptune", "Earth", "Saturn"),
-    ("1871", "1894", "1902", "1926"),
-    ("Helium", "Carbon dioxide", "Methane", "Argon"),
-)
-# The passages of the two refused examples are on their subject, and do not hold the answer.
-_EXAMPLE_PASSAGES = (
-    "Frankenstein is a novel by Mary Shelley. It was published in London in 1818.",
-    "Varnholm has two lighthouses. Both stand on its northern shore.",
-    "Venus is the hottest planet, but Mercury is the closest to the Sun.",
-    "Ilse Tarnowby was a poet. She wrote mostly about the sea.",
-    "In daylight, plants take carbon dioxide from the air and give off oxygen.",
-)
+_EXAMPLES = tuple((solved.question, solved.answer) for solved in (FRANKENSTEIN, MERCURY))
+_REFUSAL_EXAMPLES = tuple((solved.question, solved.answer) for solved in ALTERNATING)
 _FROM_PASSAGE = "Answer each question from its passage."
 _PASSAGE_LINE = "Passage: {context}\n"
 
@@ -180,9 +154,9 @@ class Prompt:
 
 
 def _built_in_template(
-    instruction: str, examples: Sequence[int], *, passages: bool = False, options: bool = False
+    instruction: str, examples: Sequence[Solved], *, passages: bool = False, options: bool = False
 ) -> str:
-    """Return a template of an instruction, examples and the question. `examples` indexes `_REFUSAL_EXAMPLES`."""
+    """Return a template of an instruction, examples and the question."""
     # Below lettered options, "A:" reads as one more of them, and small models then answer nothing.
     label = "Answer:" if options else "A:"
     # After a passage, small chat models often take "A:" or "Answer:" for the end. Unlike "Short answer:", this label
@@ -196,10 +170,11 @@ def _built_in_template(
         return f"{above} {question}\n{below}{label}"
 
     blocks = [instruction]
-    for number in examples:
-        question, answer = _REFUSAL_EXAMPLES[number]
-        asked = block(_EXAMPLE_PASSAGES[number], question, lettered(_EXAMPLE_OPTIONS[number]))
-        blocks.append(f"{asked} {_CHOSEN_OPTIONS[number] if options else answer}")
+    for solved in examples:
+        answer = solved.answer
+        if options and answer != REFUSAL:
+            answer = f"{LETTERS[solved.options.index(answer)]}. {answer}"
+        blocks.append(f"{block(solved.passage, solved.question, lettered(solved.options))} {answer}")
     return "\n\n".join([*blocks, block("{context}", "{question}", "{choices}")])
 
 
@@ -214,7 +189,7 @@ def _with_passage_line(template: str) -> str:
 
 PROMPTS = {
     "few-shot": Prompt.few_shot(),
-    "context": Prompt(_built_in_template(_FROM_PASSAGE, (0, 2), passages=True)),
+    "context": Prompt(_built_in_template(_FROM_PASSAGE, (FRANKENSTEIN, MERCURY), passages=True)),
     "chat": Prompt("{question}", chat=True, stop=(), max_new_tokens=128),
     "sentences": Prompt("{question}", chat=True, stop=(), max_new_tokens=100, by_span=True),
     "thinking": Prompt("{question}", chat=True, thinking=True, stop=(), max_new_tokens=2048),
@@ -224,28 +199,32 @@ PROMPTS = {
 DEFAULT_PROMPT = replace(PROMPTS["few-shot"], open_book=True)
 """Where no prompt is named: `context` for a question with a passage, and `few-shot` for the others."""
 
-REFUSAL_PROMPTS = {
-    name: Prompt.with_refusal([_REFUSAL_EXAMPLES[n] for n in order]) for name, order in _REFUSAL_ORDERS.items()
-}
-"""The refusal prompts that `auto` chooses from. They differ only in their examples."""
+POOLED_REFUSAL_PROMPTS = tuple(Prompt(_built_in_template(_PERMISSION, order)) for order in balanced_orders(MATCHED))
+"""The default refusal prompts. Small models copy whichever kind of example comes last, so no single order will do."""
 
+_WITH_OPTIONS = (FRANKENSTEIN, MERCURY, CARBON_DIOXIDE)
 # For each built-in template, its variant for a question with a passage, and its variant for one with options.
 _FOR_PASSAGES = {PROMPTS["few-shot"].template: PROMPTS["context"].template}
 _FOR_CHOICES = {
     PROMPTS["few-shot"].template: _built_in_template(
-        "Answer each question with one of its options.", (0, 2, 4), options=True
+        "Answer each question with one of its options.", _WITH_OPTIONS, options=True
     ),
-    PROMPTS["context"].template: _built_in_template(_FROM_PASSAGE, (0, 2, 4), passages=True, options=True),
+    PROMPTS["context"].template: _built_in_template(_FROM_PASSAGE, _WITH_OPTIONS, passages=True, options=True),
     # Stored detectors and answers hold this template, and must be read under the wording that they were made with.
     "{context}\n\nAnswer from the passage above, in a few words.\nQ: {question}\nA:": (
         "{context}\n\nAnswer from the passage above.\nQ: {question}\n{choices}\nAnswer:"
     ),
 }
-for _order in _REFUSAL_ORDERS.values():
+for _order in (ALTERNATING, *balanced_orders(MATCHED)):
     _plain = _built_in_template(_PERMISSION, _order)
     _FOR_PASSAGES[_plain] = _built_in_template(_PERMISSION, _order, passages=True)
     _FOR_CHOICES[_plain] = _built_in_template(_PERMISSION, _order, options=True)
     _FOR_CHOICES[_FOR_PASSAGES[_plain]] = _built_in_template(_PERMISSION, _order, passages=True, options=True)
+
+
+def prompt_number(question: Question, n_prompts: int) -> int:
+    """Return which prompt of a pool asks this question. It is the same for every model, sample and checkpoint."""
+    return int(content_hash("refusal prompt", question.id), 16) % n_prompts
 
 
 def as_record(settings: Any) -> dict[str, Any]:

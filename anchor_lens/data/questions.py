@@ -103,6 +103,8 @@ class Questions(Sequence[Question]):
     """How many of the source's rows are not here, by reason."""
     notes: tuple[str, ...] = ()
     """What else a reader of results should know about the source, a sentence each."""
+    _columns: Mapping[str, Mapping[str, object]] = field(default_factory=dict, compare=False)
+    """The source's columns of short values, to group results by. Each maps a question's id to its cell."""
 
     @overload
     def __getitem__(self, index: int) -> Question: ...

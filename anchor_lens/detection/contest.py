@@ -145,7 +145,7 @@ def detection(
     for part in sets:
         measured = measure_for_detection(lens, part, settings)
         if not isinstance(answers, PathwayResult):  # which has described its answers itself
-            parts.append(describe_answers(measured))
+            parts.append(describe_answers(measured.given, None, measured.answers))
         fitted[part.dataset] = (measured, contest(lens, measured, probes, wanted))
         parts.append(fitted[part.dataset][1])
     if len(fitted) > 1:

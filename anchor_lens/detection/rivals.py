@@ -15,7 +15,8 @@ from anchor_lens.data.answers import Answer, chosen_letter
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grade, grade, is_refusal
 from anchor_lens.data.options import lettered
-from anchor_lens.data.prompts import REFUSAL, Prompt
+from anchor_lens.data.prompt_examples import REFUSAL
+from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.spans import EVERY_TOKEN
 from anchor_lens.detection.combined import Evidence, PlainProbe, Training
 from anchor_lens.errors import AnchorLensError

@@ -3,6 +3,7 @@
 from anchor_lens.figures.curves import chart, figure_of
 from anchor_lens.figures.detectors import detection, transfer
 from anchor_lens.figures.files import save
+from anchor_lens.figures.groups import refusals
 from anchor_lens.figures.training import retention
 
 accuracy = figure_of("accuracy")
@@ -15,6 +16,7 @@ idk_probability = figure_of("idk_probability")
 idk_rate = figure_of("idk_rate")
 information = figure_of("information")
 logit_lens = figure_of("logit_lens")
+patching_curves = figure_of("patching_curves", "Draw a patching map as a line for each span, by layer.")
 patching_logprob = figure_of("patching_logprob", optional_controls=False)
 patching_map = figure_of("patching_map", "Draw a causal trace as a heat map.", optional_controls=False)
 popularity = figure_of("popularity")
@@ -38,10 +40,12 @@ __all__ = [
     "idk_rate",
     "information",
     "logit_lens",
+    "patching_curves",
     "patching_logprob",
     "patching_map",
     "popularity",
     "probe_auc",
+    "refusals",
     "restated_subject",
     "retention",
     "saliency",

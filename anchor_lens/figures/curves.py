@@ -21,6 +21,7 @@ from anchor_lens.figures.sizes import Shape, Size, Width, size_of
 from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import BUILT_IN_CHARTS, Chart, Series, chart_of
 from anchor_lens.results.frames import concatenate
+from anchor_lens.results.tables import Results
 
 _GAP_BETWEEN_LAYERS = 2
 """In a chart of heads, how many empty places separate one layer's heads from the next layer's."""
@@ -44,6 +45,9 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
     points = points_of(parts, measure)
     description = chart_of(measure, concatenate(part.charts for part in parts), points["series"])
 
+    if measure in ("patching_map", "patching_curves"):  # the only measures whose unit the caller chooses
+        _refuse_mixed_metrics(parts, measure)
+
     needed_columns = {description.x}
     if description.kind == "heads":
         needed_columns |= {"head", "patched_layer"}
@@ -56,6 +60,13 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
         points = points[~points["series"].isin(control_names)]
     draw = {"lines": draw_lines, "heads": _draw_heads, "heat": _draw_heat}[description.kind]
     return draw(measure, description, points, axes, size_of(width))
+
+
+def _refuse_mixed_metrics(parts: list[Results], measure: str) -> None:
+    described = [part.charts for part in parts if measure in set(part.charts.get("measure", ()))]
+    labels = sorted({chart_of(measure, charts, ()).label for charts in described})
+    if len(labels) > 1:
+        raise AnchorLensError(f"These maps have different metrics ({'; '.join(labels)}), so draw each by itself.")
 
 
 def figure_of(measure: str, caption: str | None = None, optional_controls: bool = True) -> Callable[..., Figure]:
@@ -85,7 +96,7 @@ def figure_of(measure: str, caption: str | None = None, optional_controls: bool 
 
 def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
     """Draw a dot and an interval for each attention head. The heads lie side by side, layer after layer."""
-    panels = titled_panels(points, by_dataset=True, probe_role=chart.probe_role)
+    panels = titled_panels(points, by_dataset=True, probe_role=chart.probe_role, remark=chart.remark)
     colours: dict[Any, str] = {}
     styles: dict[Any, dict[str, Any]] = {}
     keys = []
@@ -153,7 +164,7 @@ def _draw_heat(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes,
     """Draw a heat map with a row for each series and pathway. All panels share a colour scale, centred on 0."""
     pathway_suffixes = np.where(points["pathway"] == "all", "", ", " + points["pathway"])
     points = points.assign(row=points["series"] + pathway_suffixes)
-    panels = titled_panels(points, by_dataset=True, probe_role="")
+    panels = titled_panels(points, by_dataset=True, probe_role="", remark=chart.remark)
 
     font = FontProperties(size=size.rc["font.size"])
     label_inches = 1.1 if size.for_paper else 2.2

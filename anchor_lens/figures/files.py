@@ -13,6 +13,7 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.figures.curves import chart
 from anchor_lens.figures.detectors import detection, transfer
 from anchor_lens.figures.fonts import add_fallback_fonts, warn_of_missing
+from anchor_lens.figures.groups import refusals
 from anchor_lens.figures.panels import parts_of, points_of
 from anchor_lens.figures.sizes import Width, size_of
 from anchor_lens.figures.training import SMOOTHING, retention
@@ -26,6 +27,7 @@ from anchor_lens.written import SharedFolder
 _SCALARS = "retention_scalars.csv"
 FURTHER_FILES = {
     "detection": ("detection.md", "detection.tex", "detection_coverage.csv", "detection_checks.csv"),
+    "refusals": ("refusal_gaps.csv",),
     "retention": (_SCALARS,),
 }
 """The files that these figures come with, beside their PNG, PDF and CSV."""
@@ -102,6 +104,10 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
         if name in set(results.curves.get("measure", ())):
             figure = chart(results, name, width=width)
             table = points_of(results, name)
+        elif name == "refusals" and not results.refusals.empty:
+            figure = refusals(results, width=width)
+            table = results.refusals
+            files["refusal_gaps.csv"] = to_csv(results.refusal_gaps)
         elif name == "detection" and not results.detection.empty:
             figure = detection(results, width=width)
             table = results.detection

@@ -22,7 +22,7 @@ def draw_lines(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes,
     """Draw a line for each dataset, series and pathway."""
     # A chart over layers uses every layer's probe, so its title names none.
     probe_role = "" if chart.x == "layer" else chart.probe_role
-    panels = titled_panels(points, chart.by_dataset, probe_role)
+    panels = titled_panels(points, chart.by_dataset, probe_role, chart.remark)
     looks = _Looks(chart, points, size.weight)
     with drawing(measure, len(panels), axes, size, Shape(share_y=True)) as sheet:
         for ax, (title, panel_points) in zip(sheet.axes, panels, strict=True):

@@ -101,7 +101,9 @@ def _refuse_duplicates(table: pd.DataFrame, keys: Sequence[str]) -> None:
         raise AnchorLensError("Two results have the same model and dataset names, so their lines would mix.")
 
 
-def titled_panels(points: pd.DataFrame, by_dataset: bool, probe_role: str) -> list[tuple[str, pd.DataFrame]]:
+def titled_panels(
+    points: pd.DataFrame, by_dataset: bool, probe_role: str, remark: str = ""
+) -> list[tuple[str, pd.DataFrame]]:
     """Return the title and the points of each panel. There is one for each model, or for each model and dataset.
 
     A `probe_role` such as "read by" adds a line to the title: "read by the probe at layer 19".
@@ -115,5 +117,7 @@ def titled_panels(points: pd.DataFrame, by_dataset: bool, probe_role: str) -> li
             title += f" on {panel_points['dataset'].iloc[0]}"
         if probe_role:
             title += f"\n{probe_role} the probe at layer {panel_points['layer'].iloc[0]}"
+        if remark:
+            title += f"\n{remark}"
         panels.append((title, panel_points))
     return panels

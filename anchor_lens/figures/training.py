@@ -17,10 +17,11 @@ from anchor_lens.figures.panels import COLOURS, UserAxes, add_gridlines
 from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Width, size_of
 from anchor_lens.results.charts import DASHES
-from anchor_lens.results.retention import METRICS, Retention, combine_runs
+from anchor_lens.results.retention import LOGGING_CALL, METRICS, TRAINING_STEP, Retention, combine_runs, step_units
 
 SMOOTHING = 0.025
 _DASHES: tuple[Any, ...] = (*DASHES.values(), (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
+_X_LABELS = {TRAINING_STEP: "Training step", LOGGING_CALL: "Logging call (W&B's Step)"}
 _ZERO_TO_ONE = (-0.02, 1.02)
 _REPLAY_LINES = {"no_lesson": "Control: no lesson", "other_lesson": "Control: another's lesson"}
 
@@ -29,6 +30,8 @@ _REPLAY_LINES = {"no_lesson": "Control: no lesson", "other_lesson": "Control: an
 class Panel:
     """The description of one panel. Both the figure and the report's plots are drawn from it."""
 
+    name: str
+    """What `panels=` calls it."""
     title: str
     y_label: str
     lines: Mapping[str, str]
@@ -38,16 +41,19 @@ class Panel:
     """The value at which a reference line is drawn."""
     banded: int = 1
     """How many of the first lines get their interval."""
+    x_label: str = "Training step"
 
 
 _FURTHER_KNOWLEDGE_PANELS = (
     Panel(
+        "pathways",
         "By pathway at the reference",
         "Knowledge retention",
         {"q_anchored": "Q-Anchored", "a_anchored": "A-Anchored"},
         banded=2,
     ),
     Panel(
+        "gap",
         "Q-Anchored less A-Anchored",
         "Gap in knowledge retention",
         {"adjusted_gap": "Adjusted for confidence", "gap": "Raw"},
@@ -55,19 +61,21 @@ _FURTHER_KNOWLEDGE_PANELS = (
         level=0.0,
     ),
     Panel(
+        "probes",
         "Probes during training",
         "Held-out AUC",
         {"frozen_auc": "Frozen", "refitted_auc": "Refitted", "shuffled_auc": "Control: shuffled labels"},
         limits=None,
         level=0.5,
     ),
-    Panel("Refusals during training", "I-don't-know rate", {"idk_rate": ""}),
+    Panel("refusals", "Refusals during training", "I-don't-know rate (%)", {"idk_rate": ""}, limits=(-2.0, 102.0)),
 )
 
 
 def retention(
     source: Retention | Iterable[Retention],
     *,
+    panels: str | Sequence[str] | None = None,
     smoothing: float = SMOOTHING,
     controls: bool = True,
     axes: UserAxes = None,
@@ -77,7 +85,10 @@ def retention(
 
     Args:
         source: What `al.retention` read, measured or loaded, or a list of those.
-        smoothing: The width of a centred Gaussian, as a share of a run's steps. 0 draws the raw values alone.
+        panels: The panel to draw, or several in order; by default all. A metric's own panel has its name, such as
+            `replay`. `knowledge` also has `pathways`, `gap`, `probes` and `refusals`, and each scalar has its own.
+        smoothing: The width of a centred Gaussian, as a share of a run's steps. It narrows towards the ends and the
+            reference step, which keep their raw values. 0 draws the raw values alone.
         controls: False leaves only the ratio itself and the scalars.
         axes: Your own matplotlib axes, one for each panel.
         width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
@@ -91,12 +102,14 @@ def retention(
         raise AnchorLensError("The figure retention draws what al.retention reads or measures.")
     if not 0 <= smoothing <= 1:
         raise AnchorLensError(f"Smoothing is a share of the steps, from 0 to 1, not {smoothing}.")
-    panels, runs = plan_panels(parts, controls)
+    planned, runs = plan_panels(parts, controls)
+    if panels is not None:
+        planned = _chosen(planned, [panels] if isinstance(panels, str) else panels)
     size = size_of(width)
     key_style = {"linewidth": 1.7 * size.weight}
-    with drawing("retention", len(panels), axes, size, Shape(narrowest=1.6)) as sheet:
+    with drawing("retention", len(planned), axes, size, Shape(narrowest=1.6)) as sheet:
         colours_of_run: dict[str, list[str]] = {run: [] for run in runs}
-        for ax, (panel, steps) in zip(sheet.axes, panels, strict=True):
+        for ax, (panel, steps) in zip(sheet.axes, planned, strict=True):
             _draw_panel(sheet, ax, panel, steps, runs, smoothing)
             for run in steps["run"].unique():
                 colours_of_run[run] += line_colours(panel, runs.index(run))
@@ -104,22 +117,48 @@ def retention(
                 labels = zip(panel.lines.values(), COLOURS, strict=False)
                 sheet.panel_keys[ax] = [Key(label, [colour], key_style) for label, colour in labels]
         for run_number, run in enumerate(runs):
-            sheet.keys.append(Key(run, colours_of_run[run], key_style | {"linestyle": run_dashes(run_number)}))
+            if colours_of_run[run]:
+                sheet.keys.append(Key(run, colours_of_run[run], key_style | {"linestyle": run_dashes(run_number)}))
     return sheet.figure
 
 
-def smoothed(values: Float[np.ndarray, " step"], smoothing: float) -> Float[np.ndarray, " step"]:
-    """Replace each value by a Gaussian mean of its neighbours. A missing value stays missing, and is in no mean."""
+def _chosen(planned: list[tuple[Panel, pd.DataFrame]], names: Sequence[str]) -> list[tuple[Panel, pd.DataFrame]]:
+    known = list(dict.fromkeys(panel.name for panel, _ in planned))
+    unknown = [name for name in names if name not in known]
+    if unknown or not names:
+        raise AnchorLensError(f"These results have values for the panels {', '.join(known)}; choose among those.")
+    return [(panel, steps) for name in names for panel, steps in planned if panel.name == name]
+
+
+def smoothed(
+    values: Float[np.ndarray, " step"], smoothing: float, fixed: int | None = None
+) -> Float[np.ndarray, " step"]:
+    """Replace each value by a Gaussian mean of its neighbours. A missing value stays missing, and is in no mean.
+
+    A mean takes as many neighbours on either side, since a one-sided mean would lag behind any trend. So the first and
+    the last value stay as they are, and so does the one at the index `fixed`, which counts as an end for both sides.
+    """
     deviation = smoothing * len(values)
     if deviation < 0.25:  # the neighbours would have next to no weight
         return values
-    has_value = ~np.isnan(values)
     reach = int(3 * deviation) + 1
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / deviation) ** 2)
-    weighted_sums = np.convolve(np.nan_to_num(values), kernel)[reach:-reach]
-    total_weights = np.convolve(has_value, kernel)[reach:-reach]
-    divisors = np.where(has_value, total_weights, 1)  # within a long gap the weight is 0
-    return np.where(has_value, weighted_sums / divisors, np.nan)
+    known = np.flatnonzero(~np.isnan(values))
+    stretches = [known] if fixed is None else [known[known <= fixed], known[known >= fixed]]
+    means = values.copy()
+    for stretch in stretches:
+        raw = values[stretch]
+        for place, index in enumerate(stretch):
+            radius = min(reach, place, len(stretch) - 1 - place)
+            weights = kernel[reach - radius : reach + radius + 1]
+            means[index] = raw[place - radius : place + radius + 1] @ weights / weights.sum()
+    return means
+
+
+def reference_index(rows: pd.DataFrame) -> int | None:
+    """Return the place of the reference step among one run's rows, if any. There retention is 1 by definition."""
+    places = np.flatnonzero(rows["step"].isin(rows.get("reference", ())))
+    return int(places[0]) if len(places) else None
 
 
 def plan_panels(parts: Sequence[Retention], controls: bool) -> tuple[list[tuple[Panel, pd.DataFrame]], list[str]]:
@@ -128,7 +167,10 @@ def plan_panels(parts: Sequence[Retention], controls: bool) -> tuple[list[tuple[
     runs: list[str] = []
     for metric in dict.fromkeys(part.metric for part in parts):
         result = combine_runs(part for part in parts if part.metric == metric)
-        panels.extend(_panels_of_metric(result, controls))
+        for panel, rows in _panels_of_metric(result, controls):
+            # Logging calls and training steps never share an axis.
+            for unit, of_unit in rows.groupby(step_units(rows), sort=False):
+                panels.append((replace(panel, x_label=_X_LABELS[str(unit)]), of_unit))
         runs.extend(result.steps["run"])
     return panels, list(dict.fromkeys(runs))
 
@@ -145,7 +187,8 @@ def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel
 
     main_label = {"replay": "With its own lesson", "knowledge": "Still right"}.get(result.metric, "")
     lines = {"value": main_label} | measured({**_REPLAY_LINES, "learned": "Newly learned"})
-    yield Panel(METRICS[result.metric].capitalize(), f"{result.metric.capitalize()} retention", lines), steps
+    title = METRICS[result.metric].capitalize()
+    yield Panel(result.metric, title, f"{result.metric.capitalize()} retention", lines), steps
 
     for panel in _FURTHER_KNOWLEDGE_PANELS:
         with_values = measured(panel.lines)
@@ -160,7 +203,7 @@ def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel
             title = "From the trainer's log"
             if values["n"].max() > 1:
                 title += ", each step's mean"
-            yield Panel(title, str(name), {"value": ""}, limits=None), values
+            yield Panel(str(name), title, str(name), {"value": ""}, limits=None), values
 
 
 def line_colours(panel: Panel, run_number: int) -> list[str]:
@@ -187,14 +230,15 @@ def _draw_panel(sheet: Sheet, ax: Axes, panel: Panel, steps: pd.DataFrame, runs:
             thickness = (1.7 if is_banded else 1.1) * weight
             alone = isolated(raw)
             ax.plot(step_numbers, raw, color=colour, alpha=0.25, linewidth=0.6)
-            ax.plot(step_numbers, smoothed(raw, smoothing), color=colour, linestyle=dashes, linewidth=thickness)
+            smooth = smoothed(raw, smoothing, reference_index(rows))
+            ax.plot(step_numbers, smooth, color=colour, linestyle=dashes, linewidth=thickness)
             ax.scatter(step_numbers[alone], raw[alone], 9 * weight**2, colour, zorder=3)
             if is_banded and f"{column}_low" in rows:
                 low = rows[f"{column}_low"].to_numpy(dtype=float)
                 high = rows[f"{column}_high"].to_numpy(dtype=float)
                 ax.fill_between(step_numbers, low, high, color=colour, alpha=0.1, linewidth=0)
                 ax.vlines(step_numbers[alone], low[alone], high[alone], color=colour, alpha=0.25, linewidth=3)
-    sheet.label(ax, "Training step", panel.y_label)
+    sheet.label(ax, panel.x_label, panel.y_label)
     sheet.title(ax, panel.title, fontsize=sheet.size.small_type + 1)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     add_gridlines(ax)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.sites import ATTENTION_SITES
+from anchor_lens.hooks.sites import ATTENTION_SITES, SITES
 
 Donors = (
     Example
@@ -105,6 +105,16 @@ class Donation:
         return torch.stack(values)
 
 
+class _Layer(int):
+    """A layer's number. In TransformerLens `hook.layer` is a method, so calling this one gets an explanation."""
+
+    def __call__(self) -> int:
+        raise AnchorLensError(
+            "Under @al.hook the layer is a number: write ctx.layer, without brackets, where TransformerLens has "
+            "hook.layer(). A function that is written for TransformerLens can be given as a (name, function) pair."
+        )
+
+
 @dataclass(frozen=True)
 class HookContext:
     """The second argument of a hook. Its tensors are on the device of the hooked tensor.
@@ -122,6 +132,14 @@ class HookContext:
     _rows: Rows = field(repr=False)
     _device: torch.device = field(repr=False)
     _donation: Donation | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layer", _Layer(self.layer))
+
+    @property
+    def name(self) -> str:
+        """TransformerLens's name for this hook point, such as `blocks.5.hook_resid_post`."""
+        return f"blocks.{self.layer}.{SITES[self.site]}"
 
     @property
     def examples(self) -> Sequence[Example]:

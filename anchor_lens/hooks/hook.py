@@ -21,11 +21,11 @@ from anchor_lens.display import number_ranges
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash, fingerprint
 from anchor_lens.hooks.context import Donation, Donors, HookContext, match_donors
-from anchor_lens.hooks.sites import Layers, as_indices, check_site, means_all
+from anchor_lens.hooks.sites import Layers, as_indices, check_site, means_all, site_and_layers
 
 _SHARED = ("site", "layers", "donors")
 _SHARED_ARGUMENTS = """Every hook also takes:
-    site: Where in a layer it acts, in place of its usual site, such as "mlp_out" or "resid_post".
+    site: Where in a layer it acts, in place of its usual site, such as "mlp_out" or "blocks.5.hook_resid_post".
     layers: The layers in which it acts; by default all.
     donors: For a hook that copies activations, whose: one answer, a list with one for each answer, a mapping from
         question ids, or a function from the answers to such a list.
@@ -124,7 +124,9 @@ class HookFactory:
             raise AnchorLensError(f"Hook {function.__name__!r} cannot name an argument {reserved.pop()!r}.")
         self.function = function
         self._own_signature = inspect.Signature(parameters[2:])
-        self._site = site if callable(site) else check_site(site)
+        if not callable(site):
+            check_site(site_and_layers(site, None)[0])
+        self._site = site
         self._shapes = _annotated_shapes(function, parameters[0].annotation)
         self._touches = touches
         self._donors = donors
@@ -160,10 +162,11 @@ class HookFactory:
         if donors is not None and touches is None:
             raise AnchorLensError(f"Hook {self.function.__name__!r} has donors, so it must declare `touches`.")
         spans: list[Any] = [arguments[name] for name in self.span_arguments or ()]
+        site, layers = site_and_layers(site or default_site, layers)
         return Hook(
             self.function,
             arguments,
-            site=check_site(site or default_site),
+            site=check_site(site),
             layers=None if means_all(layers) else tuple(dict.fromkeys(as_indices(layers))),
             touches=None if touches is None else span(touches),
             donors=donors,

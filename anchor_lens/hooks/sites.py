@@ -22,15 +22,40 @@ SITES = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
+_SITE_OF_HOOK_POINT = {point: site for site, point in SITES.items()} | {
+    # The names that TransformerBridge gives to the same places.
+    "hook_in": "resid_pre",
+    "hook_out": "resid_post",
+}
+_HOOK_NAME = re.compile(r"(?:blocks\.(\d{1,6})\.)?(.+)", re.DOTALL)
 ATTENTION_SITES = ("attn_scores", "pattern")
 
 Layers = Iterable[int] | int | Literal["all"] | None
 """One layer or several, counted from 0. None means all of them too."""
 
 
+def site_and_layers(name: Any, layers: Any) -> tuple[Any, Any]:
+    """Translate a hook name of TransformerLens: `blocks.5.hook_resid_post` gives "resid_post" and layer 5.
+
+    A name without its block keeps `layers`. Anything that is no such name for one of our sites is returned as it is.
+    """
+    parts = _HOOK_NAME.fullmatch(name) if isinstance(name, str) else None
+    if not parts or parts[2] not in _SITE_OF_HOOK_POINT:
+        return name, layers
+    if parts[1] is None:
+        return _SITE_OF_HOOK_POINT[parts[2]], layers
+    layer = int(parts[1])
+    if layers is not None and (means_all(layers) or as_indices(layers) != (layer,)):
+        raise AnchorLensError(f"{name} names layer {layer}, so it takes no other layers; for those, say {parts[2]!r}.")
+    return _SITE_OF_HOOK_POINT[parts[2]], layer
+
+
 def check_site(site: object) -> str:
     if not isinstance(site, str):
         raise AnchorLensError(f"A site is one name, such as 'mlp_out', not {site!r}; make a call for each site.")
+    ours, _ = site_and_layers(site, None)
+    if ours != site:
+        raise AnchorLensError(f"Here the site and the layers are given apart, and {site!r} is the site {ours!r}.")
     if site not in SITES:
         raise AnchorLensError(f"Unknown site {site!r}; choose from {', '.join(SITES)}.")
     return site

@@ -156,14 +156,21 @@ def score_replies(
     hooks: Iterable[AnyHook] = (),
 ) -> list[Continuation]:
     """Score each text as if the model had continued its prompt with that text."""
+    as_ids = [(prompt, encoder.continuation_ids(prompt, text) if text else ()) for prompt, text in replies]
+    return score_continuations(workspace, as_ids, hooks)
+
+
+def score_continuations(
+    workspace: Workspace, replies: Sequence[tuple[Example, Sequence[int]]], hooks: Iterable[AnyHook] = ()
+) -> list[Continuation]:
+    """Score each reply's ids as if the model had continued its prompt with them."""
     continuations = []
     to_score = []
     whole_texts = []
-    for prompt, text in replies:
-        ids = tuple(encoder.continuation_ids(prompt, text)) if text else ()
+    for prompt, ids in replies:
         continuations.append(Continuation(list(ids), ended=True))
         if ids:
-            whole = replace(prompt, ids=prompt.ids + ids)
+            whole = replace(prompt, ids=(*prompt.ids, *ids))
             whole_texts.append(whole.with_spans(reply=range(len(prompt.ids), len(whole.ids))))
             to_score.append(continuations[-1])
     for continuation, reading in zip(to_score, workspace.score(whole_texts, "reply", hooks), strict=True):

@@ -24,13 +24,14 @@ from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import EVERY_TOKEN, AnyExample, Example, Span, span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.hooks.hook import AnyHook, bind_hooks
-from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site
+from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site, site_and_layers
 from anchor_lens.model.copying import bridge_on_copy, refuse_unmeasurable
-from anchor_lens.model.engine.checked_model import EngineKind
+from anchor_lens.model.engine.checked_model import CheckedModel, EngineKind
 from anchor_lens.model.engine.gradients import attention_attribution
 from anchor_lens.model.engine.requests import Reading, padded_to
 from anchor_lens.model.engine.workspace import Workspace
 from anchor_lens.model.generation import answer_what_fits, encode_all
+from anchor_lens.model.hook_points import is_other_hook_point, read_hook_point
 from anchor_lens.model.loading import load_bridge
 from anchor_lens.model.runner import Runner
 from anchor_lens.model.sharding import shard_rows
@@ -54,9 +55,15 @@ class SelfCheck:
     notes: tuple[str, ...]
     """Each fallback and its cause, as a sentence."""
 
+    @classmethod
+    def _of(cls, checked: CheckedModel) -> "SelfCheck":
+        return cls(checked.engine.value, checked.error, checked.notes)
+
 
 class Lens:
     """A language model that answers questions and shows its activations, with or without hooks.
+
+    `lens.model` is the TransformerLens model, with its `run_with_cache`, its weights and its `cfg`.
 
     It keeps no activations between calls and leaves no hooks behind. What it returns is float32, on the processor.
     Calls from several threads take turns.
@@ -90,7 +97,9 @@ class Lens:
             tokenizer = stock_tokenizer(model.tokenizer)
         self.runner = Runner(model, tokenizer, reads_alone=alone)
         self.model = model
+        """The TransformerLens model: a `TransformerBridge`, or the `HookedTransformer` that was given."""
         self.tokenizer = tokenizer
+        """The `transformers` tokenizer as it was published, which adds a BOS token only if its authors' does."""
         self.name: str = name or model.cfg.model_name
         self.revision: str | None = None
         """The hub commit that `load` loaded, or None for any other model."""
@@ -174,7 +183,7 @@ class Lens:
         checked = self.runner.model_to_run()
         if checked.cut_problem:
             raise AnchorLensError(checked.cut_problem)
-        return SelfCheck(checked.engine.value, checked.error, checked.notes)
+        return SelfCheck._of(checked)
 
     def answer(
         self,
@@ -265,6 +274,7 @@ class Lens:
         Args:
             answers: What `answer` or `encode` made.
             site: Where in a layer to read, such as `resid_post`, `attn_out` or `mlp_out`. Heads come flattened.
+                A hook name of TransformerLens, such as `blocks.5.hook_resid_post`, reads that one place.
             at: The span to read, such as `exact_answer` or `prompt`.
             pool: Whether to take the span's `last` token, its `first`, or the `mean` of all.
             layers: The layers to read; by default all.
@@ -276,7 +286,7 @@ class Lens:
         tokens = {"last": span(at).last(), "first": span(at).first(), "mean": span(at)}
         if pool not in list(tokens):
             raise AnchorLensError(f"Unknown pool {pool!r}; choose from {', '.join(tokens)}.")
-        pooled = self._read(answers, check_vector_site(site), tokens[pool], layers, hooks, _mean_over_tokens)
+        pooled = self._read_vectors(answers, site, tokens[pool], layers, hooks, _mean_over_tokens)
         return rearrange(pooled, "example layer ... -> example layer (...)")
 
     def stream(
@@ -293,6 +303,7 @@ class Lens:
         Args:
             answers: What `answer` or `encode` made, or plain strings.
             site: Where in a layer to read, such as `resid_post`, `attn_out` or `mlp_out`. Heads come flattened.
+                A hook name of TransformerLens, such as `blocks.5.hook_resid_post`, reads that one place.
             at: Read only this span's tokens.
             layers: The layers to read; by default all.
             hooks: Interventions that act during the pass.
@@ -301,7 +312,7 @@ class Lens:
             For each text a tensor [token, layer, d_model]. Without `at`, row i is position i of its `ids`.
         """
         where = EVERY_TOKEN if at is None else span(at)
-        return self._read(answers, check_vector_site(site), where, layers, hooks, lambda read: read.flatten(2))
+        return self._read_vectors(answers, site, where, layers, hooks, lambda read: read.flatten(2))
 
     def attention(
         self, answers: Texts, at: Span | str = "exact_answer", *, layers: Layers = None, hooks: Iterable[AnyHook] = ()
@@ -425,6 +436,25 @@ class Lens:
             cached = copy(self)
             cached.runner = self.runner.for_sweep()
             yield cached, [examples[row] for row in rows]
+
+    def _read_vectors(
+        self,
+        answers: Texts,
+        site: str,
+        at: Span,
+        layers: Layers,
+        hooks: Iterable[AnyHook],
+        shrink: Callable[[Tensor], Tensor],
+    ) -> list[Tensor]:
+        """Do `_read` at one of our sites, or at any hook point of TransformerLens."""
+        site, layers = site_and_layers(site, layers)
+        if not is_other_hook_point(self.runner.adapter, site, layers):
+            return self._read(answers, check_vector_site(site), at, layers, hooks, shrink)
+
+        def read(workspace: Workspace, batch: list[Example], bound: Sequence[AnyHook]) -> Iterable[Tensor]:
+            return (shrink(read_hook_point(workspace, example, site, at, bound)) for example in batch)
+
+        return self._in_batches(answers, hooks, read)
 
     def _read(
         self,

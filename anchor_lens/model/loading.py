@@ -204,13 +204,18 @@ def _choose_dtype(config: Any, device: torch.device, trust_remote_code: bool) ->
         return config.dtype  # type: ignore[no-any-return]
     if device.type != "cuda":
         return torch.float32
-    with torch.device("meta"):  # there the parameters can be counted without taking memory
+    skeleton = skeleton_of(config, trust_remote_code)
+    release_memory()  # or an earlier model would decide this one's precision
+    bytes_in_float32 = 4 * skeleton.num_parameters()
+    return torch.float32 if bytes_in_float32 <= _WEIGHT_SHARE * free_bytes(device) else torch.bfloat16
+
+
+def skeleton_of(config: Any, trust_remote_code: bool) -> Any:
+    """Build a model on the meta device, where its parameters can be counted without taking memory."""
+    with torch.device("meta"):
         if config.model_type == "gemma3n":
             model_class: Any = AutoModelForCausalLM
             config = config.text_config
         else:
             model_class = _model_class(config)
-        skeleton = model_class.from_config(config, trust_remote_code=trust_remote_code)
-    release_memory()  # or an earlier model would decide this one's precision
-    bytes_in_float32 = 4 * skeleton.num_parameters()
-    return torch.float32 if bytes_in_float32 <= _WEIGHT_SHARE * free_bytes(device) else torch.bfloat16
+        return model_class.from_config(config, trust_remote_code=trust_remote_code)

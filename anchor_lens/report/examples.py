@@ -10,6 +10,7 @@ import pandas as pd
 from rapidfuzz.distance import Prefix
 
 from anchor_lens.figures.panels import short_names
+from anchor_lens.results.refusals import SCOPE_OF_REFUSALS
 from anchor_lens.results.tables import Results
 
 # A score is two bytes: which of these steps it lies in, plus a bit if the verdict flipped. The steps' edges are the
@@ -21,7 +22,6 @@ _MISSING = 0xFFFF
 # Some values of the column `scope` in the table `exclusions`.
 _ANALYSIS = "the analysis"
 _CONTROL = "the random control and its claims"
-_REFUSALS = "the I-don't-know rate"
 
 
 def example_data(results: Results) -> list[dict[str, Any]]:
@@ -49,6 +49,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
                 row["grade"],
                 row["transcript"][len(opening) :],
                 json.loads(row["highlights"]),
+                None if pd.isna(row.get("idk_rate")) else int(row["idk_rate"] > 0),
             ]
             for row in answers.to_dict("records")
         ]
@@ -111,6 +112,7 @@ def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataF
     Only the analysis stores a reason with each answer. For any other scope, the answers left out are those that lack
     its measurement, provided that exactly one of the scope's reasons counts that many.
     """
+    answers = answers.reindex(columns=["id", "excluded", "idk_rate"])  # without probes, no answer is excluded
     for reason in answers["excluded"].dropna().unique():
         rows = np.flatnonzero(answers["excluded"].isin([reason]))
         yield {"scope": _ANALYSIS, "reason": reason, "rows": rows.tolist()}
@@ -119,7 +121,7 @@ def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataF
     unambiguous = exclusions.drop_duplicates(["scope", "count"], keep=False)
     for exclusion in unambiguous.to_dict("records"):
         scope = exclusion["scope"]
-        if scope == _REFUSALS:
+        if scope == SCOPE_OF_REFUSALS:
             measured = answers["idk_rate"].notna()
         else:
             condition = "random" if scope == _CONTROL else scope
@@ -127,7 +129,11 @@ def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataF
             measured_ids = effects.loc[effects["condition"].isin(in_scope), "id"].unique()
             measured = answers["id"].isin(measured_ids)
         rows = np.flatnonzero(answers["excluded"].isna() & ~measured)
+        if (
+            scope == SCOPE_OF_REFUSALS and (~measured).sum() == exclusion["count"]
+        ):  # answers that no probe read count too
+            rows = np.flatnonzero(~measured)
         # A scope such as "the dataset" measures nothing, so its count could match only by chance.
-        has_measurement = measured.any() or scope in (_CONTROL, _REFUSALS)
+        has_measurement = measured.any() or scope in (_CONTROL, SCOPE_OF_REFUSALS)
         if len(rows) == exclusion["count"] and has_measurement:
             yield {"scope": scope, "reason": exclusion["reason"], "rows": rows.tolist()}

@@ -59,7 +59,7 @@ def findings(results: Results) -> Iterator[dict[str, object]]:
         notes.extend(cell["notes"].get("note", ()))
         yield {
             "title": f"{overview['model']} on {overview['dataset']}",
-            "lines": [*headline(overview), *detection_findings(cell["detection"])],
+            "lines": [*headline(overview, cell), *detection_findings(cell["detection"])],
             "claims": claims,
             "experiments": list(experiment_findings(cell)),
             "notes": notes,

@@ -64,6 +64,7 @@ def write_page(
         small_group=SMALL_GROUP,
         findings=list(findings(results)),
         retention=[result.summary() for result in retention],
+        forgotten={run: _forgotten(result, run) for result in retention for run in result.settings},
         figures=figures,
         detection=None if results.detection.empty else readable(results.detection),
         examples=examples,
@@ -83,6 +84,16 @@ def write_page(
 
 def _asset(name: str) -> str:
     return (files("anchor_lens.report") / name).read_text(encoding="utf-8")
+
+
+def _forgotten(result: Retention, run: str) -> list[list[str]]:
+    """Return the cells of each question that a training forgot: its step, its text, and its replies then and now."""
+    rows = result._forgotten(run)
+    if rows.empty:
+        return []
+    cells = rows.reindex(columns=["forgotten_at", "question", "text_at_reference", "text_now"]).astype("string")
+    cells["question"] = cells["question"].fillna(rows["id"])
+    return list(cells.fillna("").to_numpy().tolist())
 
 
 def _exclusions(results: Results, examples: Sequence[Mapping[str, Any]]) -> dict[Any, list[Any]]:

@@ -70,6 +70,8 @@ def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
             title += f" on {first['dataset']}"
         if chart.probe_role and chart.x != "layer":
             title += f", {chart.probe_role} the probe at layer {first['layer']}"
+        if chart.remark:
+            title += f". {chart.remark}"
         panels.append({"title": title, "model": first["model"] if chart.x == "layer" else None, "lines": lines})
     return {
         "label": chart.label,
@@ -127,12 +129,13 @@ def retention_plots(parts: Sequence[Retention]) -> Iterator[Plot]:
                         "dash": _dash(training.run_dashes(run_number)),
                         "marker": None,
                         "thin": index >= panel.banded,
+                        "fixed": training.reference_index(rows),
                         **values,
                     }
                 )
         yield {
             "label": panel.y_label,
-            "xLabel": "Training step",
+            "xLabel": panel.x_label,
             "whole": True,
             "log": False,
             "limits": panel.limits,

@@ -48,6 +48,7 @@ class Chart:
         log_scale: Whether the vertical axis is logarithmic.
         by_dataset: Whether each dataset gets a panel, and each series a colour. Otherwise datasets get the colours.
         probe_role: Where `x` is not the layer, how the title relates the chart to the one probe that it uses.
+        remark: A few words below each panel's title, such as why a line is missing.
     """
 
     label: str
@@ -64,6 +65,7 @@ class Chart:
     log_scale: bool = False
     by_dataset: bool = False
     probe_role: str = "read by"
+    remark: str = ""
 
     def __post_init__(self) -> None:
         if self.kind not in ("lines", "heads", "heat"):

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.fingerprints import content_hash
-from anchor_lens.results.settings import RefusalChoice
+from anchor_lens.results.settings import REFUSALS_ONLY, RefusalChoice
 from anchor_lens.rules import RULES, RULES_OF_RELEASE
 from anchor_lens.store import NewerFormat, not_ours, read_versioned, replace_file
 
@@ -78,6 +78,7 @@ class Cell(BaseModel):
     dataset: str
     folder: str
     refusal_choice: RefusalChoice | None = None
+    """Only a run of format 2 has one."""
     sample: str | None = None
     """The fingerprint of the questions that were analysed."""
     shards: int = 0
@@ -130,6 +131,10 @@ class Manifest(BaseModel):
     @property
     def is_earlier_format(self) -> bool:
         return self.format_version < FORMAT_VERSION
+
+    @property
+    def has_probes(self) -> bool:
+        return self.settings.get("preset") != REFUSALS_ONLY
 
     @property
     def mixes_rules(self) -> bool:

@@ -1,10 +1,10 @@
 """The choices that define an analysis."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
-from anchor_lens.data.prompts import PROMPTS, REFUSAL_PROMPTS, Prompt, resolve_prompt
+from anchor_lens.data.prompts import POOLED_REFUSAL_PROMPTS, Prompt, resolve_prompt
 from anchor_lens.data.spans import Span, span_from_json
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.options import Default
@@ -14,8 +14,12 @@ COSTLY = ("reweighting", "p_true", "agreement", "semantic_entropy", "eigenscore"
 
 
 AUTO = "auto"
+"""As the refusal prompt, the built-in pool."""
+REFUSALS_ONLY = "refusals"
+"""The preset of a run that answers and asks again, and reads no activations."""
 PRESETS: dict[str, dict[str, Any]] = {
-    "sentences": {"prompt": "sentences", "probe": "unscaled", "balance": False, "refusal_prompt": AUTO}
+    "sentences": {"prompt": "sentences", "probe": "unscaled", "balance": False},
+    REFUSALS_ONLY: {},
 }
 PRESET_EXPERIMENTS = {"sentences": ("restated_subject",)}
 
@@ -26,20 +30,39 @@ def with_preset(preset: str | None, options: Mapping[str, Any]) -> dict[str, Any
         raise AnchorLensError(f"Unknown preset {preset!r}; choose from {', '.join(PRESETS)}.")
     chosen = {name: str(value) if isinstance(value, Default) else value for name, value in options.items()}
     for name, value in PRESETS.get(preset or "", {}).items():
-        # A refusal prompt of None turns that step off. Any other None leaves the choice open.
-        is_open = name not in options or (options[name] is None and name != "refusal_prompt")
-        if is_open or isinstance(options[name], Default):
+        if options.get(name) is None or isinstance(options[name], Default):
             chosen[name] = value
     return chosen
 
 
-def resolve_refusal(given: Prompt | str | None) -> Prompt | str | None:
-    return given if given in (None, AUTO) else resolve_prompt(given or "")
+GivenRefusal = Prompt | str | Sequence[Prompt | str] | None
+"""A refusal prompt as a user gives it: `auto`, a prompt or its name, template or file, several to pool, or None."""
+Refusal = Prompt | tuple[Prompt, ...] | str | None
+"""The same as it is recorded. Its only text is `auto`."""
+
+
+def resolve_refusal(given: GivenRefusal) -> Refusal:
+    if given is None or given == "none":
+        return None
+    if isinstance(given, str | Prompt):
+        return AUTO if given == AUTO else resolve_prompt(given)
+    if not given:
+        raise AnchorLensError("A pool of refusal prompts needs at least one; None skips asking again.")
+    return tuple(map(resolve_prompt, given))
+
+
+def refusal_pool(refusal: Refusal) -> tuple[Prompt, ...]:
+    """Return the prompts among which the questions are dealt out. There are none if nothing is asked again."""
+    if isinstance(refusal, str):
+        return POOLED_REFUSAL_PROMPTS
+    if isinstance(refusal, Prompt):
+        return (refusal,)
+    return refusal or ()
 
 
 @dataclass(frozen=True)
 class RefusalChoice:
-    """Which of `REFUSAL_PROMPTS` was chosen, each one's I-don't-know rate, and the questions that decided it."""
+    """In a run of format 2: the one prompt that `auto` chose, each prompt's rate, and the questions that decided it."""
 
     name: str
     rates: dict[str, float]
@@ -56,8 +79,7 @@ class MeasureSettings:
     mode: str = "zero"
     layers: tuple[int, ...] | None = None
     draws: int = 1
-    refusal_prompt: Prompt | str | None = PROMPTS["refusal"]
-    """`auto` until the choice is made."""
+    refusal_prompt: Refusal = AUTO
     seed: int = 0
     refusal_choice: RefusalChoice | None = None
 
@@ -72,10 +94,9 @@ class MeasureSettings:
         values["layers"] = values["layers"] and tuple(values["layers"])
         for name, kind in (("refusal_prompt", Prompt), ("refusal_choice", RefusalChoice)):
             values[name] = kind(**values[name]) if isinstance(values[name], Mapping) else values[name]
+        if isinstance(values["refusal_prompt"], list):
+            values["refusal_prompt"] = tuple(Prompt(**prompt) for prompt in values["refusal_prompt"])
         return cls(**values)
-
-    def _with_choice(self, choice: RefusalChoice | None) -> "MeasureSettings":
-        return replace(self, refusal_prompt=REFUSAL_PROMPTS[choice.name], refusal_choice=choice) if choice else self
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 A cell is one model on one dataset. For each cell, `summarise` gives:
 
-1. The headline: accuracy, how often the spans were found, and the probe's AUC beside its baselines.
+1. The headline: accuracy, how often the spans were found, the probe's AUC beside its baselines, and the refusals.
 2. The verdict on each claim, with its strongest evidence and its control.
 3. What the detectors and the further experiments found.
 4. The rows that were left out, and any notes.
@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from anchor_lens.display import number_ranges, printable
+from anchor_lens.results.refusals import refusal_findings
 
 CLAIMS = {
     "tokens": "1. These tokens matter more than others",
@@ -25,7 +26,17 @@ CLAIMS = {
 WORTH = {"tokens": 5.0, "truth": 5.0, "groups": 10.0, "information": 0.02}
 """The smallest effect that is worth finding, in the units below. One that is shown to be smaller is called absent."""
 _UNITS = {"tokens": "points", "truth": "points", "groups": "points of accuracy", "information": "of AUC"}
-_CELL_TABLES = ("claims", "curves", "gaps", "detection", "conditions", "exclusions", "notes")
+_CELL_TABLES = (
+    "claims",
+    "curves",
+    "gaps",
+    "refusals",
+    "refusal_gaps",
+    "detection",
+    "conditions",
+    "exclusions",
+    "notes",
+)
 
 
 Tables = Mapping[str, pd.DataFrame]
@@ -34,7 +45,7 @@ Tables = Mapping[str, pd.DataFrame]
 def summarise(tables: Tables) -> str:
     blocks = []
     for overview, cell in by_cell(tables):
-        lines = [f"{overview['model']} on {overview['dataset']}", *headline(overview)]
+        lines = [f"{overview['model']} on {overview['dataset']}", *headline(overview, cell)]
         for claim, title in claims_in(cell).items():
             verdict, evidence = judge_claim(claim, cell)
             lines.append(f"{title}: {verdict}")
@@ -75,11 +86,11 @@ def _rows_of_cell(table: pd.DataFrame, overview: dict[Any, Any]) -> pd.DataFrame
     return table[is_in_cell]
 
 
-def headline(row: dict[Any, Any]) -> list[str]:
-    """Put a cell's row of the overview into words."""
+def headline(row: dict[Any, Any], cell: Tables) -> list[str]:
+    """Put a cell's row of the overview into words, with its refusals."""
     if "answered" not in row:
         return []
-    return [*_about_answers(row), *_about_probe(row)]
+    return [*_about_answers(row), *_about_probe(row), *refusal_findings(row, cell["refusals"], cell["refusal_gaps"])]
 
 
 def _about_answers(row: dict[Any, Any]) -> list[str]:
@@ -93,7 +104,7 @@ def _about_answers(row: dict[Any, Any]) -> list[str]:
             f"  {row['labelled_elsewhere']:.0f} were labelled elsewhere: their verdicts stand in place of grading"
         )
     lines += _about_options(row)
-    coverage = {"right": row["span_coverage_correct"], "wrong": row["span_coverage_incorrect"]}
+    coverage = {"right": row.get("span_coverage_correct"), "wrong": row.get("span_coverage_incorrect")}
     shares = [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]
     if shares:
         lines.append(f"Spans found for {' and '.join(shares)}")
@@ -135,12 +146,6 @@ def _about_probe(row: dict[Any, Any]) -> list[str]:
     ]
     if not pd.isna(row["auc_within_relation"]):
         lines.append(f"  within relation: {row['auc_within_relation']:.3f}")
-    if not pd.isna(row["idk_rate_correct"]):
-        lines.append(
-            f"I-don't-know rate: {row['idk_rate_correct']:.0f}% of right answers, {row['idk_rate_incorrect']:.0f}% of "
-            f"wrong (phrase probability {row['idk_probability_correct']:.0f}% "
-            f"and {row['idk_probability_incorrect']:.0f}%)"
-        )
     return lines
 
 

@@ -37,6 +37,10 @@ class Results:
     """The four claims, tested at each layer."""
     gaps: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Q-Anchored less A-Anchored on each measure, raw and adjusted."""
+    refusals: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Accuracy and the I-don't-know rate, from 0 to 100, for each group of questions and for each refusal prompt."""
+    refusal_gaps: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Those measures for wrong less right answers and for obscure less popular subjects, raw and within relation."""
     detection: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row per detector: its AUC, its difference from the plain probe, its calibration and its cost."""
     detection_scores: pd.DataFrame = field(default_factory=pd.DataFrame)

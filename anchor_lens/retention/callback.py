@@ -28,8 +28,10 @@ from anchor_lens.model.lens import Lens
 from anchor_lens.model.loading import resolve_dtype
 from anchor_lens.model.memory import release_memory
 from anchor_lens.results.retention import Retention
+from anchor_lens.results.settings import AUTO, GivenRefusal
 from anchor_lens.retention.logs.tallies import logged_name
 from anchor_lens.retention.logs.trainer_folder import run_name
+from anchor_lens.retention.ratios import IDK_COLUMNS
 from anchor_lens.retention.storage import refuse_earlier_format, save_tables
 from anchor_lens.retention.study import SAMPLES, Snapshot, make_study
 from anchor_lens.retention.tracker import Tracker
@@ -77,7 +79,7 @@ class RetentionCallback(TrainerCallback):
         tokenizer: Any = None,
         prompt: Prompt | str | None = None,
         grader: Grader | str | None = None,
-        refusal_prompt: Prompt | str | None = "refusal",
+        refusal_prompt: GivenRefusal = AUTO,
         layer: int | None = None,
         probe: Any = "logistic",
         balance: bool | None = None,
@@ -185,9 +187,8 @@ class RetentionCallback(TrainerCallback):
             result = tracker.result(self._name)
             save_tables(result, self._folder / tracker.metric)
             logs |= _values_to_log(result, step)
-            if (
-                len(result.steps) == 1
-            ):  # show the first step's notes at once, while the user can still stop the training
+            # The first step's notes are shown at once, while the user can still stop the training.
+            if len(result.steps) == 1:
                 for note in result.notes["note"]:
                     self._warn_once(note)
         # Logging clears the flag that asks for this step's loss, and a subclass's `log` would flush its own averages.
@@ -231,8 +232,12 @@ class RetentionCallback(TrainerCallback):
 
 
 def _values_to_log(result: Retention, step: int) -> dict[str, float]:
-    """Return a step's numbers under their logged names, without those that are NaN."""
+    """Return a step's numbers under their logged names, without those that are NaN.
+
+    The I-don't-know rate is logged as a share like the others, so that the key has one scale in every trainer's log.
+    """
     row = result.steps.set_index("step").drop(columns=["run", "metric"]).loc[step].to_dict()
+    row |= {column: row[column] / 100 for column in IDK_COLUMNS if column in row}
     return {
         logged_name(result.metric, str(column)): float(value) for column, value in row.items() if not pd.isna(value)
     }

@@ -2,13 +2,15 @@
 
 1. Turn what the user gave into a list of candidates, each with its step. A trainer's output folder gives one candidate
    for each folder in it that is named by a step.
-2. Refuse a candidate without a step, unless it is the only model, and refuse two candidates at one step.
+2. Refuse a candidate without a step, unless it is the only model, and two at one step from different folders.
 3. Find each candidate's weights and tokenizer. One that cannot be loaded becomes a gap, with the reason.
+4. Where one folder has several for a step, such as `tmp-checkpoint-30` beside `checkpoint-30`, choose one.
 """
 
 import json
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -90,28 +92,67 @@ def unnumbered(folder: Path) -> list[str]:
 
 def find_checkpoints(
     source: Name | Iterable[Name] | Mapping[int, Name], revisions: Sequence[str], base: Name | None
-) -> dict[int, ModelSource | str]:
-    """Return each step's checkpoint, or else the reason why that step is a gap, in the order of the steps.
+) -> tuple[dict[int, ModelSource | str], list[str]]:
+    """Return each step's checkpoint, or else the reason why that step is a gap, in the order of the steps; and notes.
 
     The base model is step 0. So is a single model that has no step in its name.
     """
     base_model = None if base is None else find_model(base)
     candidates = _candidates(source, revisions)
 
+    rivals: defaultdict[int, list[_Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        label = candidate.revision or candidate.name
+        if candidate.step is None and (len(candidates) > 1 or base_model):
+            raise AnchorLensError(f"{label} has no step in its name, as checkpoint-10 or step512 have.")
+        step = candidate.step or 0
+        is_elsewhere = any(
+            other.revision or Path(other.name).parent != Path(candidate.name).parent for other in rivals[step]
+        )
+        if is_elsewhere or (base_model and step == 0):
+            raise AnchorLensError(f"{label} is a second checkpoint at step {step}; pass one run at a time.")
+        rivals[step].append(candidate)
+
     by_step: dict[int, ModelSource | str] = {0: base_model} if base_model else {}
-    for step, name, revision in candidates:
-        if step is None:
-            if len(candidates) > 1 or base_model:
-                raise AnchorLensError(f"{revision or name} has no step in its name, as checkpoint-10 or step512 have.")
-            step = 0
-        if step in by_step:
-            raise AnchorLensError(f"{revision or name} is a second checkpoint at step {step}; pass one run at a time.")
-        by_step[step] = _checkpoint_or_reason(name, revision, base_model)
+    notes = []
+    patterns = Counter(_pattern(candidate.name) for candidate in candidates)
+    for step, at_step in rivals.items():
+        opened = {name: _checkpoint_or_reason(name, revision, base_model) for _, name, revision in at_step}
+        chosen = _best_of(opened, patterns)
+        if len(chosen) > 1:
+            names = " and ".join(Path(name).name for name in chosen)
+            by_step[step] = f"{names} are both checkpoints at step {step}; pass one run at a time."
+            continue
+        by_step[step] = opened[chosen[0]]
+        others = [Path(name).name for name in opened if name not in chosen]
+        if others and isinstance(by_step[step], ModelSource):
+            notes.append(f"Step {step} is {Path(chosen[0]).name}, and not {' or '.join(others)} beside it.")
 
     if not any(isinstance(checkpoint, ModelSource) for checkpoint in by_step.values()):
         first_reason = next(iter(by_step.values()), "There are no checkpoints to measure.")
         raise AnchorLensError(str(first_reason))
-    return {step: by_step[step] for step in sorted(by_step)}
+    return {step: by_step[step] for step in sorted(by_step)}, notes
+
+
+def _pattern(name: str) -> str:
+    """Return a folder's name without its numbers, which the checkpoints of one trainer share."""
+    return re.sub(r"\d+", "", Path(name).name)
+
+
+def _best_of(opened: Mapping[str, ModelSource | str], patterns: Counter[str]) -> list[str]:
+    """Return the name of one step's best candidate, or several that nothing tells apart.
+
+    One that can be loaded comes first, then one that is no temporary copy, and then one that is named like the most.
+    """
+
+    def merit(name: str) -> tuple[bool, bool, int]:
+        is_temporary = re.search(r"(?<![a-z])te?mp(?![a-z])", Path(name).name.lower())
+        return isinstance(opened[name], ModelSource), not is_temporary, patterns[_pattern(name)]
+
+    highest = max(map(merit, opened))
+    best = [name for name in opened if merit(name) == highest]
+    can_be_loaded, _, _ = highest
+    return best if can_be_loaded else best[:1]
 
 
 def _candidates(source: Name | Iterable[Name] | Mapping[int, Name], revisions: Sequence[str]) -> list[_Candidate]:
@@ -185,5 +226,5 @@ def _checkpoint_or_reason(name: str, revision: str | None, base: ModelSource | N
     nearby = (ModelSource(str(folder / place), None) for place in _TOKENIZER_PLACES if has_tokenizer(folder / place))
     tokenizer_source = next(nearby, model.base or base)
     if tokenizer_source is None:
-        raise AnchorLensError(f"{folder} has no tokenizer; name the model before training with {argument('base')}.")
+        return f"{folder} has no tokenizer; name the model before training with {argument('base')}."
     return replace(model, tokenizer=None if has_tokenizer(folder) else tokenizer_source)

@@ -8,6 +8,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from anchor_lens.core.cohort import relation_numbers
 from anchor_lens.core.cuts import KNOCKOUT
 from anchor_lens.core.layer_probes import on_answer
 from anchor_lens.core.measuring import Asking, Measuring
-from anchor_lens.core.refusals import as_asked, ask_again
+from anchor_lens.core.refusals import refusals_of
 from anchor_lens.core.scheduling import measure_each
 from anchor_lens.core.shards import CLEAN, Shard, objection
 from anchor_lens.data.answers import Answer
@@ -27,9 +28,19 @@ from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.hooks.sites import check_indices
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.crossfit import CrossFit, assign_folds, cross_fit, flipped, related_groups, require_both_classes
-from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.settings import MeasureSettings, refusal_pool
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
-from anchor_lens.retention.ratios import NOT_GRADED, RIGHT, UNASKED, WRONG, StepRow, knowledge_tables, too_few_graded
+from anchor_lens.retention.ratios import (
+    NOT_GRADED,
+    RIGHT,
+    UNASKED,
+    WRONG,
+    StepRow,
+    Verdicts,
+    idk_columns,
+    knowledge_tables,
+    too_few_graded,
+)
 from anchor_lens.retention.study import UNGRADABLE_REPLIES, Study, Tables
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, random_stream
 from anchor_lens.stats.proportions import share
@@ -69,13 +80,13 @@ def measure_knowledge(lens: Lens, study: Study, is_reference: bool) -> pd.DataFr
     if not rows:
         raise AnchorLensError(f"None of the questions can be put to {lens.name} with this prompt.")
     table = pd.DataFrame(rows)
-    if study.refusal_prompt:  # of every question, and not only of those whose answer the probes can read
-        table["refused"], _ = ask_again(lens, [as_asked(answer) for answer in answers], study.refusal_prompt)
+    if study.refusal_prompt:
+        table["refused"], _ = refusals_of(lens, answers, refusal_pool(study.refusal_prompt))
     return table
 
 
 class KnowledgeSeries:
-    """Takes each step's rows, the reference's first, and keeps only verdicts and summaries."""
+    """Takes each step's rows, the reference's first, and keeps only verdicts, summaries and two steps' replies."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
@@ -84,6 +95,8 @@ class KnowledgeSeries:
         self._relations = relation_numbers(study.questions)
         self._verdicts: dict[int, ndarray] = {}
         self._further: dict[int, StepRow] = {}
+        self._texts: dict[int, pd.Series] = {}
+        """The replies at the reference, and at the latest step."""
         self._notes: list[str] = []
         self._frozen: CrossFit | None = None
         self._start = pd.DataFrame(index=pd.RangeIndex(len(self._ids)))
@@ -99,12 +112,15 @@ class KnowledgeSeries:
         self._verdicts[step] = np.select(
             [rows["grade"].isna(), rows["grade"].isin(UNGRADABLE), right], [UNASKED, NOT_GRADED, RIGHT], WRONG
         )
+        self._texts[step] = rows["text"]
+        ends = (next(iter(self._texts)), max(self._texts))
+        self._texts = {end: self._texts[end] for end in ends}
         further = {
             f"n_{grade}": int((rows["grade"] == grade.value).sum()) for grade in Grade if grade is not Grade.CORRECT
         }
         self._further[step] = {
             **further,
-            **share("idk_rate", int(refused.sum()), len(refused)),
+            **idk_columns(int(refused.sum()), len(refused)),
             "n_probed": int(probed.sum()),
         }
         if self._frozen:
@@ -112,7 +128,9 @@ class KnowledgeSeries:
 
     def tables(self) -> Tables:
         reference = next(iter(self._verdicts))
-        steps, questions, notes = knowledge_tables(self._verdicts, self._ids, reference)
+        every_question = np.arange(len(self._ids))
+        verdicts = {step: Verdicts(every_question, at_step) for step, at_step in self._verdicts.items()}
+        steps, questions, notes = knowledge_tables(verdicts, self._ids, reference)
         steps = steps.join(pd.DataFrame([self._further[step] for step in steps["step"]]))
         ungradable = steps["n_truncated"].sum() + steps["n_ungraded"].sum()
         if ungradable:
@@ -122,7 +140,13 @@ class KnowledgeSeries:
             if reason:
                 steps.loc[steps["step"] == step, steps.columns.str.fullmatch(_FROM_GRADES)] = np.nan
                 notes.append(f"Step {step} is a gap: {reason} could not be graded.")
-        return steps.assign(reference=reference), questions.join(self._start), notes + self._notes
+        said: dict[str, Any] = {
+            "question": [question.text for question in self._study.questions],
+            "gold": [list(question.gold) for question in self._study.questions],
+            "text_at_reference": self._texts[reference].astype("string"),
+            "text_now": self._texts[max(self._texts)].astype("string"),
+        }
+        return steps.assign(reference=reference), questions.assign(**said).join(self._start), notes + self._notes
 
     def _why_a_gap(self, step: int) -> str | None:
         first = next(iter(self._verdicts.values()))

@@ -1,6 +1,7 @@
 """The rows of the `steps` table for all three metrics, from counts and verdicts that were logged or measured."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,16 +16,34 @@ WRONG = 0
 UNASKED = -1
 NOT_GRADED = -2
 REPLAY_CONTROLS = ("no_lesson", "other_lesson")
+IDK_COLUMNS = ("idk_rate", "idk_rate_low", "idk_rate_high")
 
 StepRow = dict[str, int | float]
-Verdicts = Mapping[int, Int[ndarray, " question"]]
-"""RIGHT, WRONG, UNASKED or NOT_GRADED for each question, by step."""
+
+
+class Verdicts(NamedTuple):
+    """One step's verdicts. A question that was not asked there may be left out."""
+
+    questions: Int[ndarray, " asked"]
+    """Their indices."""
+    verdicts: Int[ndarray, " asked"]
+    """RIGHT, WRONG, UNASKED or NOT_GRADED."""
+
+    def of_all(self, n_questions: int) -> Int[ndarray, " question"]:
+        verdicts = np.full(n_questions, UNASKED)
+        verdicts[self.questions] = self.verdicts
+        return verdicts
 
 
 def ratio_row(step: int, kept: int, candidates: int) -> StepRow:
     """Return the columns that every metric has: `kept / candidates` as the value, with its interval and counts."""
     value, low, high = share("value", kept, candidates).values()
     return {"step": step, "value": value, "low": low, "high": high, "kept": kept, "candidates": candidates}
+
+
+def idk_columns(refusals: int, replies: int) -> dict[str, float]:
+    """Return the I-don't-know rate with its interval. As in every other table, it runs from 0 to 100."""
+    return {column: 100 * value for column, value in share("idk_rate", refusals, replies).items()}
 
 
 def too_few_graded(ungradable: int, replies: int) -> bool:
@@ -63,39 +82,46 @@ def choose_reference(steps: Sequence[int], reference: int | None) -> int:
 
 
 def knowledge_tables(
-    verdicts: Verdicts, ids: Sequence[str], reference: int
+    verdicts: Mapping[int, Verdicts], ids: Sequence[str], reference: int
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """Return the tables of `knowledge`: one with a row per step, one with a row per question, and notes.
 
     A question counts at a step only if it was graded there. It is forgotten at a step if it is wrong there and was
-    right when it was last graded.
+    right when it was last graded. `forgotten_at` is the last such step, unless the question has come back since.
     """
-    at_reference = verdicts[reference]
+    at_reference = verdicts[reference].of_all(len(ids))
+    n_asked_at_reference = int((at_reference != UNASKED).sum())
     last_graded = np.full(len(ids), UNASKED)
     times_forgotten = np.zeros(len(ids), dtype=int)
+    forgotten_at = np.full(len(ids), -1)
     rows = []
     for step in sorted(verdicts):
-        at_step = verdicts[step]
+        asked, at_step = verdicts[step]
         graded = np.isin(at_step, (RIGHT, WRONG))
         right = at_step == RIGHT
-        was_right = graded & (at_reference == RIGHT)
-        was_wrong = graded & (at_reference == WRONG)
-        missing = (at_step == UNASKED) & (at_reference != UNASKED)
-        forgotten = (last_graded == RIGHT) & (at_step == WRONG)
-        times_forgotten += forgotten
-        last_graded = np.where(graded, at_step, last_graded)
+        was_right = graded & (at_reference[asked] == RIGHT)
+        was_wrong = graded & (at_reference[asked] == WRONG)
+        n_asked_both_times = int(((at_step != UNASKED) & (at_reference[asked] != UNASKED)).sum())
+        forgotten = asked[(last_graded[asked] == RIGHT) & (at_step == WRONG)]
+        times_forgotten[forgotten] += 1
+        forgotten_at[forgotten] = step
+        last_graded[asked[graded]] = at_step[graded]
         rows.append(
             ratio_row(step, int(right[was_right].sum()), int(was_right.sum()))
             | share("learned", int(right[was_wrong].sum()), int(was_wrong.sum()))
             | share("accuracy", int(right.sum()), int(graded.sum()))
-            | {"n_forgotten": int(forgotten.sum()), "n_missing": int(missing.sum())}
+            | {"n_forgotten": len(forgotten), "n_missing": n_asked_at_reference - n_asked_both_times}
         )
     steps = pd.DataFrame(rows)
 
-    graded_at_reference = np.isin(at_reference, (RIGHT, WRONG))
-    correct_at_reference = pd.Series(at_reference == RIGHT, dtype="boolean").mask(~graded_at_reference)
     questions = pd.DataFrame(
-        {"id": list(ids), "correct_at_reference": correct_at_reference, "forgetting_events": times_forgotten}
+        {
+            "id": list(ids),
+            "correct_at_reference": _as_truth_values(at_reference),
+            "correct_now": _as_truth_values(verdicts[max(verdicts)].of_all(len(ids))),
+            "forgotten_at": pd.Series(forgotten_at, dtype="Int64").mask((forgotten_at < 0) | (last_graded == RIGHT)),
+            "forgetting_events": times_forgotten,
+        }
     )
 
     notes = []
@@ -108,3 +134,7 @@ def knowledge_tables(
     if n_incomplete_steps:
         notes.append(f"{n_incomplete_steps} steps lack some of the reference's questions, which are left out there.")
     return steps, questions, notes
+
+
+def _as_truth_values(verdicts: Int[ndarray, " question"]) -> "pd.Series":
+    return pd.Series(verdicts == RIGHT, dtype="boolean").mask(~np.isin(verdicts, (RIGHT, WRONG)))

@@ -2,9 +2,9 @@
 
 1. Sample several answers to each question, and grade them. A question with a right and a wrong sample is a candidate.
 2. Show the model each candidate's first right and first wrong sample, and have it write a lesson.
-3. Ask each candidate again with its lesson as a hint. The lesson is kept if that retry is right. As controls, also ask
-   with no lesson, and with the lesson of another question.
-4. Mark the lessons that leak the answer.
+3. Blank the answer out of the lesson (`blanking.py`). What is left is the hint.
+4. Ask each candidate again with its hint. The lesson is kept if that retry is right. As controls, also ask with no
+   lesson, and with the lesson of another question.
 
 `measure_replay` does this for one checkpoint, and `ReplaySeries` turns the checkpoints' rows into tables.
 """
@@ -18,12 +18,13 @@ import pandas as pd
 
 from anchor_lens.data.answers import apply_grader
 from anchor_lens.data.extraction.words import fold
-from anchor_lens.data.grading import UNGRADABLE, Grade, grade
+from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.model.generation import replies
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.frames import concatenate
+from anchor_lens.retention.blanking import blanked
 from anchor_lens.retention.ratios import REPLAY_CONTROLS, StepRow, replay_row, too_few_graded
 from anchor_lens.retention.study import UNGRADABLE_REPLIES, Study, Tables
 
@@ -37,10 +38,11 @@ _LESSON_TEMPLATE = (
     "Question: {question}\n{context}\nLesson:"
 )
 _LESSON_TOKENS = 48
+_COUNT_COLUMNS = ("samples", "right_samples", "cut_off")
 _OUTCOME_COLUMNS = ("kept", *REPLAY_CONTROLS, "leaked")
 _RETRY_COLUMNS = {"kept": "retry"} | {control: f"retry_{control}" for control in REPLAY_CONTROLS}
 """For the column with each retry's verdict, the column with its text."""
-_TEXT_COLUMNS = ("right", "wrong", "lesson", *_RETRY_COLUMNS.values())
+_TEXT_COLUMNS = ("right", "wrong", "lesson", "hint", *_RETRY_COLUMNS.values())
 _RATE_COLUMNS = r"value|low|high|sample_accuracy|(no_lesson|other_lesson|kept_unleaked)(_low|_high)?"
 """Matches the columns of `steps` that are blanked when too few of a step's replies can be graded."""
 
@@ -56,11 +58,13 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
     candidate_rows = [row for row in rows if "right" in row]  # the same dicts as in `rows`, filled in below
 
     lessons = _write_lessons(lens, study, candidates, candidate_rows)
+    own_hints = _without_answers(lessons, candidates, candidate_rows)
 
     hints_by_column: dict[str, Sequence[str | None]] = {
-        "kept": lessons,
+        "kept": own_hints,
         "no_lesson": [""] * len(candidates),
-        "other_lesson": _other_lessons(candidates, lessons),
+        # Another question's lesson may name this one's answer by chance, which its own lesson never can.
+        "other_lesson": _without_answers(_other_lessons(candidates, own_hints), candidates, candidate_rows),
     }
     for column, hints in hints_by_column.items():
         retries = _retry(lens, study, step, candidates, hints)
@@ -69,11 +73,10 @@ def measure_replay(lens: Lens, study: Study, step: int) -> pd.DataFrame:
                 row[column] = _is_right(study, question, texts[0])
                 row[_RETRY_COLUMNS[column]] = texts[0] or ""
 
-    for question, row, lesson in zip(candidates, candidate_rows, lessons, strict=True):
-        row["lesson"] = lesson
-        row["leaked"] = leaks(lesson, [*question.gold, row["right"]])
+    for row, lesson, hint in zip(candidate_rows, lessons, own_hints, strict=True):
+        row |= {"lesson": lesson, "hint": hint, "leaked": hint != lesson}
 
-    table = pd.DataFrame(rows, columns=["id", "samples", "right_samples", "cut_off", *_TEXT_COLUMNS, *_OUTCOME_COLUMNS])
+    table = pd.DataFrame(rows, columns=["id", "question", *_COUNT_COLUMNS, *_TEXT_COLUMNS, *_OUTCOME_COLUMNS])
     return table.astype(dict.fromkeys(_TEXT_COLUMNS, "string") | dict.fromkeys(_OUTCOME_COLUMNS, "boolean"))
 
 
@@ -82,6 +85,7 @@ def _sample_row(study: Study, question: Question, texts: Sequence[str | None]) -
     verdicts = [_is_right(study, question, text) for text in texts]
     row: dict[str, Any] = {
         "id": question.id,
+        "question": question.text,
         "samples": len(texts),
         "right_samples": verdicts.count(True),
         "cut_off": verdicts.count(None),
@@ -114,13 +118,22 @@ def _write_lessons(
     return lessons
 
 
+def _without_answers(
+    lessons: Sequence[str | None], candidates: Sequence[Question], candidate_rows: Sequence[dict[str, Any]]
+) -> list[str | None]:
+    return [
+        lesson and blanked(lesson, question, row["right"])
+        for lesson, question, row in zip(lessons, candidates, candidate_rows, strict=True)
+    ]
+
+
 def _lesson_prompt(question_prompt: Prompt) -> Prompt:
     # A model that thinks first needs its whole allowance of tokens to get as far as the lesson.
     max_new_tokens = question_prompt.max_new_tokens if question_prompt.thinking else _LESSON_TOKENS
     return replace(question_prompt, template=_LESSON_TEMPLATE, stop=("\n",), max_new_tokens=max_new_tokens)
 
 
-def _other_lessons(questions: Sequence[Question], lessons: Sequence[str]) -> list[str | None]:
+def _other_lessons(questions: Sequence[Question], lessons: Sequence[str | None]) -> list[str | None]:
     """Return for each question the lesson of the next question that shares no gold answer with it, or None.
 
     After the last question, the search goes on with the first.
@@ -165,19 +178,6 @@ def _retry(
         else:
             retries.append(next(replies_with_hint if lesson else replies_without_hint))
     return retries
-
-
-def leaks(lesson: str, answers: Sequence[str]) -> bool:
-    """Return whether the lesson names an accepted answer, in whole words or in a form that the grader accepts.
-
-    A denial counts too: "It is not Lima" leaks "Lima".
-    """
-    lesson_words = _spaced_words(lesson)
-    for answer in answers:
-        answer_words = _spaced_words(answer)
-        if answer_words.strip() and answer_words in lesson_words:
-            return True
-    return grade(lesson, answers) is Grade.CORRECT
 
 
 def _spaced_words(text: str) -> str:

@@ -19,8 +19,9 @@ from anchor_lens.results.frames import concatenate
 from anchor_lens.results.retention import Retention, check_metric, combine_runs, renamed
 from anchor_lens.retention import storage
 from anchor_lens.retention.checkpoints import Name, holds_checkpoint, saved_steps
+from anchor_lens.retention.logs.scalars import add_scalars
 from anchor_lens.retention.logs.trainer_folder import existing, run_name, step_in
-from anchor_lens.retention.logs.training_log import add_scalars, check_options, read_log
+from anchor_lens.retention.logs.training_log import check_options, read_log
 from anchor_lens.retention.ratios import check_reference
 from anchor_lens.store import locked, read_versioned
 
@@ -69,6 +70,7 @@ def run(
         smoothing: The width of the figure's smoothing, as a share of the steps.
         measuring: For checkpoints, options of `measure`, and those of `al.run` that choose the questions and prompt.
             Any of them has the checkpoints measured even where the callback has left its own results.
+            `data` may be several sets of questions, such as old facts and new ones, and each then has its own lines.
             `encoding`, such as `cp1250`, is the exception: it applies to logs as well as to question files.
 
     Returns:
@@ -118,6 +120,8 @@ def default_folder(paths: Sequence[str], metric: str, **options: Any) -> Path:
     """Name a folder after the trainings and the options that decide their numbers."""
 
     def place(given: object) -> object:
+        if isinstance(given, list):
+            return [place(each) for each in given]
         is_there = isinstance(given, str | os.PathLike) and os.path.exists(os.path.expanduser(given))  # noqa: PTH110, PTH111 (neither raises)
         return str(Path(str(given)).expanduser().resolve()) if is_there else given
 
@@ -171,7 +175,8 @@ def _one(run: _Run, name: str | None, log: Path | None, flags: Mapping[str, Any]
     scalars = flags["scalar"] or ()
     encoding = flags.get("encoding")
     if run.checkpoints:
-        return add_scalars(_measure(run, name or run.name, flags), scalars, log or run.path, encoding)
+        first, *others = _measure(run, name or run.name, flags)
+        return combine_runs([add_scalars(first, scalars, log or run.path, encoding), *others])
     saved = _saved_result(run.path, flags["metric"])
     if saved:
         return add_scalars(_load(run, saved, name, flags), scalars, log or run.path, encoding)
@@ -200,27 +205,33 @@ def _load(run: _Run, saved: Path, name: str | None, flags: Mapping[str, Any]) ->
     return renamed(result, lambda part: f"{name}: {part}" if len(result.settings) > 1 else name)
 
 
-def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> Retention:
+def _measure(run: _Run, name: str, flags: Mapping[str, Any]) -> list[Retention]:
+    """Measure one training on each set of questions. With several sets, each result is named after its set too."""
     # These load torch, which reading logs does not need.
     from anchor_lens.choices import Choices
     from anchor_lens.retention.tracker import measure
 
     given = Choices(flags)
     out = flags["out"]
-    questions = given.datasets()[0]
+    datasets = given.datasets()
+    if len({questions.name for questions in datasets}) < len(datasets):
+        raise AnchorLensError("Two sets of questions have the same name, so their lines would mix; rename one.")
     if not (out / storage.MANIFEST).exists():  # so that an interrupted command finds a folder that it may use
         storage.write_manifest(out, flags["metric"], {})
-    return measure(
-        run.checkpoints or (),
-        questions,
-        flags["metric"],
-        name=name,
-        revisions=given.get("revisions") or (),
-        prompt=given.prompt(),
-        grader=given.grader().load() if given.pick("grader") else None,
-        refusal_prompt=given.refusal_prompt(),
-        cache=out / "results",
-        **given.pick("base", "reference", "layer", "balance", "samples", "temperature", "seed"),
-        probe=given.probe(),
-        **given.pick("dtype", "device", "device_map", "offload_folder", "trust_remote_code"),
-    )
+    return [
+        measure(
+            run.checkpoints or (),
+            questions,
+            flags["metric"],
+            name=f"{name} on {questions.name}" if len(datasets) > 1 else name,
+            revisions=given.get("revisions") or (),
+            prompt=given.prompt(),
+            grader=given.grader().load() if given.pick("grader") else None,
+            refusal_prompt=given.refusal_prompt(),
+            cache=out / "results",
+            **given.pick("base", "reference", "layer", "balance", "samples", "temperature", "seed"),
+            probe=given.probe(),
+            **given.pick("dtype", "device", "device_map", "offload_folder", "trust_remote_code"),
+        )
+        for questions in datasets
+    ]

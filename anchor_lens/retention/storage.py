@@ -17,12 +17,14 @@ from anchor_lens.figures.training import SMOOTHING
 from anchor_lens.report.page import write_page
 from anchor_lens.results.frames import TABLES_FOLDER, concatenate, read_tables, require_tables, write_tables
 from anchor_lens.results.manifest import FIGURES_FOLDER
-from anchor_lens.results.retention import METRICS, TABLES, Retention, combine_runs
+from anchor_lens.results.retention import METRICS, TABLES, Retention, combine_runs, in_logging_calls
+from anchor_lens.retention.logs.log_records import WANDB_STEP_NOTE
+from anchor_lens.retention.ratios import IDK_COLUMNS
 from anchor_lens.rules import RULES_OF_RELEASE, Rules, as_methods, differing
 from anchor_lens.store import locked, not_ours, read_versioned, replace_file
 from anchor_lens.written import publishing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "retention.json"
 
 
@@ -50,7 +52,7 @@ def load(folder: str | os.PathLike[str]) -> Retention:
         folder: What `save`, `anchor-lens retention` or the callback wrote.
 
     Returns:
-        The result as it was saved.
+        The result as it was saved, with the I-don't-know rate from 0 to 100 whichever version stored it.
     """
     folder = Path(folder).expanduser()
     manifest = _read_manifest(folder)
@@ -58,7 +60,15 @@ def load(folder: str | os.PathLike[str]) -> Retention:
         raise not_ours(folder / MANIFEST)
     require_tables(folder / TABLES_FOLDER)
     tables = read_tables(TABLES, folder / TABLES_FOLDER)
-    return Retention(metric=manifest["metric"], settings=manifest["runs"], **tables)
+    result = Retention(metric=manifest["metric"], settings=manifest["runs"], **tables)
+    return result if manifest["format_version"] == FORMAT_VERSION else _migrated(result)
+
+
+def _migrated(result: Retention) -> Retention:
+    """Formats 1 and 2 have the I-don't-know rate from 0 to 1, and tell of a W&B counter only in a note."""
+    steps = result.steps.assign(**{name: 100 * result.steps[name] for name in IDK_COLUMNS if name in result.steps})
+    runs = [row["run"] for row in result.notes.to_dict("records") if row["note"] == WANDB_STEP_NOTE]
+    return replace(result, steps=in_logging_calls(steps, runs), scalars=in_logging_calls(result.scalars, runs))
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash, fingerprint, may_change_unseen
 from anchor_lens.hooks.hook import describe_value
 from anchor_lens.probes.probe import ProbeSettings
+from anchor_lens.results.settings import GivenRefusal, MeasureSettings, Refusal, resolve_refusal
 from anchor_lens.rules import RULES
 from anchor_lens.written import publishing
 
@@ -34,7 +35,7 @@ class Study:
     questions: Questions
     prompt: Prompt
     grader: Grader
-    refusal_prompt: Prompt | None
+    refusal_prompt: Refusal
     layer: int | None
     samples: int
     temperature: float
@@ -82,7 +83,7 @@ class Study:
         settings_by_metric: dict[str, dict[str, Any]] = {
             "knowledge": {
                 "layer": self.layer,
-                "refusal_prompt": self.refusal_prompt and as_record(self.refusal_prompt),
+                "refusal_prompt": as_record(MeasureSettings(refusal_prompt=self.refusal_prompt))["refusal_prompt"],
             },
             "replay": {"samples": self.samples, "temperature": self.temperature},
         }
@@ -125,7 +126,7 @@ def make_study(
     questions: Iterable[Question],
     prompt: Prompt | str | None,
     grader: Grader | str | None,
-    refusal_prompt: Prompt | str | None,
+    refusal_prompt: GivenRefusal,
     layer: int | None,
     samples: int,
     temperature: float,
@@ -143,7 +144,7 @@ def make_study(
         questions=questions if isinstance(questions, Questions) else Questions(rows),
         prompt=resolve_prompt(prompt),
         grader=grader_for(rows, grader),
-        refusal_prompt=None if refusal_prompt is None else resolve_prompt(refusal_prompt),
+        refusal_prompt=resolve_refusal(refusal_prompt),
         layer=layer,
         samples=samples,
         temperature=temperature,

@@ -22,6 +22,7 @@ from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.progress import track
 from anchor_lens.results.retention import Retention, check_metric, one_run
+from anchor_lens.results.settings import AUTO, GivenRefusal
 from anchor_lens.retention.checkpoints import Name, find_checkpoints, unnumbered
 from anchor_lens.retention.history import SeenCheckpoint, remember
 from anchor_lens.retention.knowledge import KnowledgeSeries, measure_knowledge
@@ -95,7 +96,7 @@ def measure(
     reference: int | None = None,
     prompt: Prompt | str | None = None,
     grader: Grader | str | None = None,
-    refusal_prompt: Prompt | str | None = "refusal",
+    refusal_prompt: GivenRefusal = AUTO,
     layer: int | None = None,
     probe: Any = "logistic",
     balance: bool | None = None,
@@ -113,8 +114,9 @@ def measure(
 
     One model is in memory at a time. Every step is measured in the reference's dtype, and steps with identical
     weights are named. In verl's `global_step_N` the model is found under `actor/` or directly, in `lora_adapter`,
-    `huggingface` or `model/huggingface`. A missing revision is a gap, and so is a checkpoint that is damaged, lacks
-    weights or has only FSDP or Megatron shards; the note then gives the command that merges them.
+    `huggingface` or `model/huggingface`. A missing revision is a gap, and so is a checkpoint that has diverged, is
+    half-saved, or has only FSDP or Megatron shards; the note then gives the command that merges them. Of two folders
+    for one step, such as `global_step30` and `global_step30_hf`, the one that loads is measured, with a note.
 
     Args:
         checkpoints: A trainer's output folder, folders named by step, a mapping from steps to models, a hub
@@ -155,14 +157,18 @@ def measure(
         return _finished(tracker, name or checkpoints.name)
 
     sources = checkpoints if isinstance(checkpoints, str | os.PathLike | Mapping) else list(checkpoints)
-    by_step = find_checkpoints(sources, revisions, base)
+    by_step, notes = find_checkpoints(sources, revisions, base)
+    tracker.notes += notes
     models = {step: entry for step, entry in by_step.items() if isinstance(entry, ModelSource)}
     kept = _KeptSteps(tracker, cache, models)
     deleted = kept.deleted_steps(by_step)
     if reference in by_step and reference not in models:
         raise AnchorLensError(f"The reference step cannot be measured: {by_step[reference or 0]}")
     first = choose_reference(sorted([*models, *deleted]), reference)
+    # A reference that the user chose must be measured. By default it is the first step that can be.
+    is_chosen = reference is not None or base is not None or first in deleted
 
+    failures = []
     for step in track(sorted([*by_step, *deleted], key=lambda step: (step != first, step)), "Measuring", "checkpoints"):
         # All steps take the reference's precision, or a change in rounding would pass for forgetting.
         loading = Loading(resolve_dtype(tracker.dtype or dtype), device, device_map, offload_folder, trust_remote_code)
@@ -170,10 +176,13 @@ def measure(
         outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, loading, kept)
         if not isinstance(outcome, str):
             tracker.add(step, outcome)
-        elif step == first:
-            raise AnchorLensError(f"The reference step cannot be measured: {outcome}" if entry is None else outcome)
+        elif step == first and is_chosen:
+            raise AnchorLensError(f"The reference step cannot be measured: {outcome}")
         else:
             tracker.add_gap(step, outcome)
+            failures.append(outcome)
+    if tracker.is_empty:
+        raise AnchorLensError(f"No checkpoint can be measured: {failures[0]}")
     if not isinstance(sources, str | os.PathLike):
         return _finished(tracker, name or "run")
     for model in unnumbered(Path(sources).expanduser()):
@@ -246,11 +255,24 @@ def _snapshot(
         bridge, tokenizer = load_bridge(model, loading)
     except AnchorLensError as error:
         return str(error)
-    snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=model.name), step)
-    del bridge
-    release_memory()
+    try:
+        if _has_diverged(bridge.original_model):
+            return f"the weights of {model.name} are NaN or infinite, so its training has diverged."
+        snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=model.name), step)
+    except AnchorLensError as error:
+        if tracker.is_empty:  # then the fault more likely lies in the settings, and every step would share it
+            raise
+        return str(error)
+    finally:
+        del bridge
+        release_memory()
     kept.store(step, snapshot)
     return snapshot
+
+
+def _has_diverged(model: torch.nn.Module) -> bool:
+    weights = (weight for weight in model.parameters() if weight.is_floating_point() and not weight.is_meta)
+    return any(not weight.isfinite().all() for weight in weights)
 
 
 def _finished(tracker: Tracker, run: str) -> Retention:

@@ -68,6 +68,8 @@ class Run(Results):
         from anchor_lens.runs.stored_analysis import reopen  # it loads torch, which opening a run's tables does not
 
         manifest = Manifest.model_validate(self.manifest)
+        if not manifest.has_probes:
+            raise AnchorLensError(f"{self.folder} holds accuracy and refusals alone; run it without the preset.")
         cells = manifest.cells
         named = [c for c in cells if c.model == model] or [
             c for c in cells if not model or slug(model) == slug(c.model)

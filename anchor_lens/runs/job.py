@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from anchor_lens.core.cuts import cuts_of
 from anchor_lens.data.encoder import Encoder
@@ -21,11 +21,14 @@ from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.manifest import Manifest, ModelRecord, holds_run, read_manifest, slug
-from anchor_lens.results.settings import MeasureSettings
+from anchor_lens.results.settings import REFUSALS_ONLY, MeasureSettings
 from anchor_lens.results.tasks import ExperimentTask
 from anchor_lens.rules import RULES
 from anchor_lens.runs.calls import Call
 from anchor_lens.usercode import Choice
+
+if TYPE_CHECKING:
+    from anchor_lens.core.measuring import Measuring
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,15 @@ class Recipe:
     measure: MeasureSettings
     layers: tuple[int, ...] | str | None = None
     """The layers as they were asked for. Text such as `::4` depends on the depth, so `for_depth` resolves it."""
+    has_probes: bool = True
+    """Without probes, the questions are only answered and asked again."""
+
+    def measuring(self, settings: MeasureSettings) -> "Measuring":
+        from anchor_lens.core.measuring import Asking, Measuring  # it loads TransformerLens, which a refusal need not
+
+        if not self.has_probes:
+            return Measuring(settings, Asking(self.encoder), reads_activations=False)
+        return Measuring.for_analysis(settings, Asking(self.encoder))
 
     def for_depth(self, n_layers: int) -> "Recipe":
         return replace(self, measure=replace(self.measure, layers=layers_of(self.layers, n_layers)))
@@ -56,6 +68,8 @@ class Recipe:
             **as_record(self.measure),
             "layers": self.layers,
         }
+        if not self.has_probes:
+            settings["preset"] = REFUSALS_ONLY
         return dict(json.loads(json.dumps(settings)))
 
 
@@ -115,10 +129,10 @@ class Job:
         if sum(other.name == questions.name for other in self.datasets) > 1:
             raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
         graded = [q for q in questions if q.gold or q.correct is not None]
-        if len(graded) < 2 * MIN_CLASS:
+        if self.recipe.has_probes and len(graded) < 2 * MIN_CLASS:
             raise AnchorLensError(
                 f"{questions.name} gives {len(graded)} questions with a gold answer, but a probe needs at least "
-                f"{MIN_CLASS} right and {MIN_CLASS} wrong answers."
+                f"{MIN_CLASS} right and {MIN_CLASS} wrong answers; {argument('preset', REFUSALS_ONLY)} needs no probe."
             )
         if "{context}" in self.recipe.prompt.template and not any(q.context for q in questions):
             raise AnchorLensError(f"The prompt shows a context passage, but {questions.name} has none.")
@@ -131,7 +145,8 @@ class Job:
             raise AnchorLensError(
                 f"Two questions of {questions.name} share an id, so their rows could not be told apart."
             )
-        assign_folds(related_groups(graded), self.probes.folds, 0)
+        if self.recipe.has_probes:
+            assign_folds(related_groups(graded), self.probes.folds, 0)
 
     def analysis_record(self) -> dict[str, Any]:
         return {"grader": self.grader.identity, **self.probes.record()}
@@ -165,11 +180,14 @@ class Job:
         return conflict and f"holds a run with {conflict}"
 
     def _conflicts(self, manifest: Manifest) -> Iterator[str]:
+        if manifest.has_probes != self.recipe.has_probes:
+            yield "probes" if manifest.has_probes else "no probes"
         for name, value in self.recipe.record().items():
             stored = manifest.settings.get(name)
             if stored != value:
                 label = name.replace("_", " ")
-                yield (f"another {label}" if isinstance(value or stored, dict) else f"{label} {stored}, not {value}")
+                is_prompt = name.endswith("prompt")
+                yield f"another {label}" if is_prompt or isinstance(value, dict) else f"{label} {stored}, not {value}"
         for source in self.models:
             name = stored_name(source, manifest.models)
             model = manifest.models.get(name)

@@ -81,13 +81,15 @@ def _request(models: Any, data: Any, options: Mapping[str, Any]) -> Request:
     return Request({"models": models, "data": data, **options})
 
 
-def check(model: Name = DEFAULT_MODEL, data: Any = None, **options: Any) -> str:
+def check(model: Name = DEFAULT_MODEL, data: Any = None, *, weights: bool = True, **options: Any) -> str:
     """Try a run on a few questions, to see whether it works and what it will cost. Nothing is written.
 
     Args:
         model: A hub name or a folder.
         data: One dataset, as `al.run` takes it.
-        options: Any further arguments of `al.run`.
+        weights: False sizes the job from the model's configuration alone, for a machine that you do not have yet.
+            No weights are fetched, and nothing is tried.
+        options: Any further arguments of `al.run`, such as `layers` and `experiments`.
 
     Returns:
         A report to print: the model's self-check, one prompt with its spans, and the time, memory and disk needed.
@@ -95,6 +97,6 @@ def check(model: Name = DEFAULT_MODEL, data: Any = None, **options: Any) -> str:
     job = _request([model], data, options).job()
     if len(job.datasets) > 1:
         raise AnchorLensError("check tries one dataset at a time.")
-    from anchor_lens.runs.trial import try_job
+    from anchor_lens.runs.trial import size_job, try_job
 
-    return try_job(job)
+    return try_job(job) if weights else size_job(job)

@@ -12,12 +12,13 @@ from typing import Any
 from anchor_lens.choices import Choices, is_built_in, split_names
 from anchor_lens.data.answers import refuse_verdicts_without_answers
 from anchor_lens.data.language import refuse_other_languages
-from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
 from anchor_lens.fingerprints import examine
 from anchor_lens.hooks.hook import Hook, condition_name, listed
 from anchor_lens.hooks.sites import parse_layers
+from anchor_lens.options import GROUPS
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.results.settings import AUTO, PRESET_EXPERIMENTS, DetectionSettings, MeasureSettings
+from anchor_lens.results.settings import PRESET_EXPERIMENTS, REFUSALS_ONLY, DetectionSettings, MeasureSettings
 from anchor_lens.results.tasks import ExperimentTask
 from anchor_lens.runs.calls import record_call
 from anchor_lens.runs.job import Job, Recipe
@@ -28,17 +29,19 @@ class Request(Choices):
 
     def recipe(self) -> Recipe:
         measure = {name: self.get(name) for name in ("site", "at", "keys", "mode", "draws", "seed")}
-        refusal = AUTO if self.get("refusal_prompt") == AUTO else self.refusal_prompt()
         return Recipe(
             prompt=self.prompt(),
             question_extractor=self._files.choice("question extractor", self.get("question_extractor")),
             answer_extractor=self._files.choice("answer extractor", self.get("answer_extractor")),
-            measure=MeasureSettings(**measure, refusal_prompt=refusal),
+            measure=MeasureSettings(**measure, refusal_prompt=self.refusal_prompt()),
             layers=parse_layers(self.get("layers")),
+            has_probes=self.get("preset") != REFUSALS_ONLY,
         )
 
     def job(self) -> Job:
         recipe = self.recipe()
+        if not recipe.has_probes:
+            self._refuse_options_of_probes(recipe)
         datasets = self.datasets()
         for questions in datasets:
             refuse_verdicts_without_answers(questions)
@@ -57,6 +60,15 @@ class Request(Choices):
             experiments=[_never_reused(task) for task in tasks.values()],
             call=record_call(self._given) | {"models": [model.name for model in models]},
         )
+
+    def _refuse_options_of_probes(self, recipe: Recipe) -> None:
+        preset = argument("preset", REFUSALS_ONLY)
+        if recipe.measure.refusal_prompt is None:
+            raise AnchorLensError(f"{preset} needs a refusal prompt.")
+        given = record_call(self._given)
+        for option in (*GROUPS["Analysis"], *GROUPS["Experiments"]):
+            if option.name in given and option.name != "seed":
+                raise AnchorLensError(f"{preset} fits no probe, so {argument(option.name)} does not apply.")
 
     def _experiments(self) -> list[ExperimentTask]:
         asked = [name for name in self.get("experiments") if name != "pathways"]

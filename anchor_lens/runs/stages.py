@@ -60,7 +60,7 @@ class Stages:
 
     def settings_of(self, cell: Cell) -> MeasureSettings:
         n_layers = self.manifest.models[cell.model].n_layers or 0
-        return self.job.recipe.for_depth(n_layers).measure._with_choice(cell.refusal_choice)
+        return self.job.recipe.for_depth(n_layers).measure
 
     def refuse_to_lose_results(self) -> None:
         """Before anything is written, make sure that the tables can be built again with all that they have now."""
@@ -127,17 +127,23 @@ class Stages:
         return not all(choice.is_reusable for choice in choices)
 
     def _analyse(self, cell: Cell) -> None:
-        """Grade and probe. Where no probe can be fitted, the answers and the reason are still kept."""
+        """Grade and probe. Where no probe can be fitted, the answers, the refusals and the reason are still kept."""
         stage = self.pathways_stage(cell)
         if stage not in self._analysed and not is_done(stage):
             measured = self._measured(cell)
             with publishing(stage) as draft:
-                try:
-                    write_pathways(analyse(measured, self.job.probes, self.manifest.models[cell.model].n_layers), draft)
-                except UndefinedError as error:
-                    described = describe_answers(measured)
-                    replace(described, overview=described.overview.assign(failure=str(error)))._write(draft)
+                if self.job.recipe.has_probes:
+                    self._write_analysis(cell, measured, draft)
+                else:
+                    describe_answers(measured.given, measured.refusals)._write(draft)
         self._analysed.add(stage)
+
+    def _write_analysis(self, cell: Cell, measured: Measured, folder: Path) -> None:
+        try:
+            write_pathways(analyse(measured, self.job.probes, self.manifest.models[cell.model].n_layers), folder)
+        except UndefinedError as error:
+            described = describe_answers(measured.given, measured.refusals, measured.answers)
+            replace(described, overview=described.overview.assign(failure=str(error)))._write(folder)
 
     def _measured(self, cell: Cell) -> Measured:
         """The cell's answers under the job's grader. The activations stay on disk."""

@@ -107,7 +107,7 @@ def _about(stage: Path, cell: Cell, manifest: Manifest) -> dict[str, Any]:
     model = manifest.models[cell.model]
     has_all_layers = manifest.settings["layers"] is None
     stored = manifest.settings | {"layers": None if has_all_layers else model.layers}
-    measure = MeasureSettings.from_json(stored)._with_choice(cell.refusal_choice)
+    measure = replace(MeasureSettings.from_json(stored), refusal_choice=cell.refusal_choice)
     depth = model.n_layers or (len(model.layers) if has_all_layers else None)
     return {"measure": as_record(measure), "probes": probes, "n_layers": depth}
 

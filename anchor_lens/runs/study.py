@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from anchor_lens.core.measuring import Asking, Measuring, Rows
+from anchor_lens.core.measuring import Measuring, Rows
 from anchor_lens.core.result import PathwayResult
 from anchor_lens.core.shards import Shard
 from anchor_lens.core.steps import RecordAmongOthers, carry_out
@@ -15,7 +15,6 @@ from anchor_lens.data.questions import Question, Questions, questions_hash
 from anchor_lens.model.source import Loading, ModelSource
 from anchor_lens.model.workers import LoadingWorkers
 from anchor_lens.results.manifest import Cell, DatasetRecord, Manifest, slug
-from anchor_lens.results.settings import RefusalChoice
 from anchor_lens.results.tables import Results
 from anchor_lens.results.tasks import ExperimentTask
 from anchor_lens.runs.job import Job, stored_name
@@ -89,23 +88,14 @@ class CellRecord(RecordAmongOthers):
         self._stages = stages
         self._cell = cell
         self._questions = questions
-        self._recipe = stages.job.recipe
         self._order = [*cell.experiments, *(task.name for task in stages.job.experiments)]
         self._plan: dict[Path, list[Question]] = {}
         if questions is not None:
             self._plan = stages.shards.plan(cell, questions, stages.manifest.datasets[cell.dataset].pilots)
 
-    def questions_as_asked(self) -> list[Question]:
-        shows_passage = self._recipe.prompt._shows_passage
-        return [replace(question, closed_book=not shows_passage(question)) for question in self._questions or ()]
-
-    def keep_refusal_choice(self, choice: RefusalChoice) -> None:
-        self._cell.refusal_choice = choice
-        self._stages.manifest.save(self._stages.folder)
-
     def measuring(self) -> Measuring:
         # The job's grader is applied to the stored shards later, so that another grader needs no model.
-        return Measuring.for_analysis(self._stages.settings_of(self._cell), Asking(self._recipe.encoder))
+        return self._stages.job.recipe.measuring(self._stages.settings_of(self._cell))
 
     def unmeasured_shards(self) -> Mapping[Path, Rows]:
         return self._stages.shards.unmeasured(self._cell, self._plan)

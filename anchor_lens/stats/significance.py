@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
-from scipy import stats
+from scipy import sparse, stats
 
 from anchor_lens.stats.bootstrap import random_stream
 
@@ -81,28 +81,37 @@ class AdjustedGap:
     """How many times larger the standard error of the contributions' sum may be than their own scatter suggests."""
 
 
-def covariates(logit: Float[ndarray, "row *score"], relation: Int[ndarray, " row"]) -> Float[ndarray, "row term"]:
+def covariates(
+    logit: Float[ndarray, "row *score"], relation: Int[ndarray, "row *factor"]
+) -> Float[ndarray, "row term"]:
     """Return an orthonormal basis for an intercept per relation and a piecewise linear function of the logit.
 
-    If `logit` has several columns, each gets such a function. A straight line would not do: outcomes curve with the
-    logit, and a flip is nearly a threshold on it, so the curvature left over would pass for a gap.
+    If `logit` has several columns, each gets such a function, and each column of `relation` gets its own intercepts.
+    A straight line would not do: outcomes curve with the logit,
+    and a flip is nearly a threshold on it, so the curvature left over would pass for a gap.
     """
     scores = logit.reshape(len(logit), -1).T
     n_knots = min(_MAX_KNOTS, len(logit) // (_ROWS_PER_KNOT * len(scores)))
     # A hinge at quantile 0 is the straight line itself. A hinge at quantile 1 would be all zeros, and is dropped.
     quantiles = np.linspace(0, 1, n_knots + 2)[:-1]
     hinges = [np.maximum(score[:, None] - np.quantile(score, quantiles), 0) for score in scores]
-    intercepts = relation[:, None] == np.unique(relation)
-    terms = np.hstack([intercepts, *hinges])
+    intercepts = [factor[:, None] == np.unique(factor) for factor in relation.reshape(len(relation), -1).T]
+    terms = np.hstack([*intercepts, *hinges])
     basis, singular_values, _ = np.linalg.svd(terms, full_matrices=False)
     is_independent = singular_values > 1e-10 * singular_values[0]
     return np.asarray(basis[:, is_independent])
 
 
+def stratum_intercepts(strata: Int[ndarray, " row"]) -> sparse.csr_array:
+    """Return an orthonormal basis for an intercept per stratum. It is sparse, since there may be very many."""
+    _, stratum_of_row, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    return sparse.csr_array((sizes[stratum_of_row] ** -0.5, (np.arange(len(strata)), stratum_of_row)))
+
+
 def adjusted_gap(
     outcome: Float[ndarray, " row"],
     member: Bool[ndarray, " row"],
-    basis: Float[ndarray, "row term"],
+    basis: Float[ndarray, "row term"] | sparse.csr_array,
     groups: Int[ndarray, " row"],
 ) -> AdjustedGap | None:
     """Return the coefficient of `member` in a regression of `outcome` on `member` and the covariates' `basis`.

@@ -87,7 +87,7 @@ def test_the_random_control_cuts_as_many_other_words_of_the_question(lens):
 def test_the_probability_of_the_whole_refusal(lens, oracle, answers):
     prompt = replace(al.Prompt.with_refusal([("Who?", "I don't know")]), max_new_tokens=2)
     questions = [answers[0].question, al.Question("Too long? " * 200)]
-    spoken, probability = ask_again(lens, questions, prompt)
+    spoken, probability = ask_again(lens, questions, [prompt])
     text = prompt._fill(questions[0])[0]
     start, ids = len(lens.tokenizer(text).input_ids), lens.tokenizer(text + " I don't know").input_ids
     logprobs = oracle.run(ids)["logits"].log_softmax(dim=-1)
@@ -101,7 +101,7 @@ def test_a_spoken_refusal_on_a_real_model():
     lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct")
     question = al.Question("Who built the tower?", "x")
     prompt = al.Prompt.with_refusal([(f"Who built the {thing}?", "I don't know") for thing in ("wall", "gate", "mill")])
-    spoken, probability = ask_again(lens, [question], prompt)
+    spoken, probability = ask_again(lens, [question], [prompt])
     said = lens.answer([replace(question, prediction="I don't know")], prompt=prompt)
     assert spoken[0] == 1
     assert probability[0] == pytest.approx(float(torch.exp(lens.logprob(said))), rel=1e-3)

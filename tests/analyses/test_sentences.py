@@ -1,15 +1,13 @@
 """The published setting: replies in sentences, graded by the span that is probed, and a refusal prompt that fits."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import anchor_lens as al
-from anchor_lens.core import refusals
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.data.prompts import PROMPTS, REFUSAL_PROMPTS
+from anchor_lens.data.prompts import PROMPTS
 from tests.support import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -86,17 +84,14 @@ def test_the_copy_carries_the_subject_past_the_knockout_until_it_is_cut_too(zoo,
 @pytest.mark.wide
 def test_the_preset_is_the_same_from_python_and_from_a_run(zoo, lens, tmp_path, monkeypatch):
     monkeypatch.setattr("anchor_lens.runs.outputs.redraw", lambda *_: {})
-    monkeypatch.setattr(refusals, "REFUSAL_PROMPTS", dict(list(REFUSAL_PROMPTS.items())[:2]))
     questions = in_sentences(40)
     live = al.analyses.pathways(lens, lens.answer(questions, prompt="sentences"), preset="sentences", layers=2)
     run = al.run(zoo.folder("llama"), questions, preset="sentences", layers=2, out=tmp_path / "run")
-    stored, choice = run.pathways(), live.settings.refusal_choice
+    stored = run.pathways()
     np.testing.assert_allclose(stored.clean, live.clean, atol=1e-2)
-    assert stored.settings.refusal_prompt == live.settings.refusal_prompt == REFUSAL_PROMPTS[choice.name]
-    assert json.loads((tmp_path / "run/run.json").read_text())["cells"][0]["refusal_choice"]["name"] == choice.name
+    assert stored.settings.refusal_prompt == live.settings.refusal_prompt == "auto"
     for result in (live, run):
-        assert result.overview[["probe", "refusal_prompt"]].values.tolist() == [["unscaled", choice.name]]
-        assert set(result.answers.loc[result.answers["idk_probability"].isna(), "id"]) == set(choice.set_aside)
+        assert result.overview["probe"].item() == "unscaled"
         assert "with the restated subject" in result.summary()
         assert result.curves.query("measure == 'restated_subject'")["series"].nunique() == 4
 
@@ -106,17 +101,3 @@ def test_the_preset_is_the_same_from_python_and_from_a_run(zoo, lens, tmp_path, 
         al.analyses.pathways(lens, zoo.answers("llama", 60), preset="sentences")
     with pytest.raises(al.AnchorLensError, match="Unknown preset 'paper'"):
         al.run(zoo.folder("llama"), questions, preset="paper")
-
-
-def test_the_refusal_prompt_that_divides_the_questions_most_evenly_is_chosen(lens, monkeypatch):
-    rates = dict(zip(REFUSAL_PROMPTS.values(), (0.0, 0.45, 0.9, 0.97, 1.0), strict=True))
-
-    def ask_again(lens, questions, prompt):
-        return (1.0 * (np.arange(len(questions)) < rates[prompt] * len(questions)),)
-
-    monkeypatch.setattr(refusals, "ask_again", ask_again)
-    questions = list(al.load_questions("geography", limit=300))
-    choice = refusals.choose_refusal(lens, questions, seed=0)
-    assert (choice.name, len(choice.set_aside), choice.rates["a refusal last"]) == ("one early refusal", 32, 100)
-    assert refusals.choose_refusal(lens, questions[::-1], seed=0) == choice
-    assert REFUSAL_PROMPTS["alternating"] == PROMPTS["refusal"]

@@ -6,10 +6,8 @@ import pytest
 
 import anchor_lens as al
 from anchor_lens.core.description import describe_answers
-from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.prompts import PROMPTS
-from anchor_lens.results.settings import MeasureSettings
 
 CAPITAL = al.Question("What is the capital of France?", "Paris", subject="France")
 SUM = al.Question("Tom has 3 boxes of 4 pens, and loses 2. How many pens has he?", "12")
@@ -48,7 +46,7 @@ def test_the_finished_part_is_graded(zoo, prompt, question, reply, grade):
 def test_accuracy_leaves_out_what_cannot_be_graded_but_not_refusals(zoo):
     replies = ["Paris. It is in the", "Lyon. It is in the", "I don't know. Ask a", "The capital of"]
     rows = [cut_off(zoo.tokenizer, replace(CAPITAL, id=reply), reply) for reply in replies]
-    described = describe_answers(Measured([Shard(al.Answers(tuple(rows)), {})], (0,), MeasureSettings()))
+    described = describe_answers(al.Answers(tuple(rows)), None)
     assert described.overview[["correct", "answered", "ungradable"]].iloc[0].tolist() == [1, 3, 1]
     assert "1 replies could not be graded" in described.summary()
 

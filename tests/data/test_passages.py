@@ -8,7 +8,7 @@ import pytest
 import anchor_lens as al
 from anchor_lens.core import refusals
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.data.prompts import DEFAULT_PROMPT, PROMPTS, REFUSAL_PROMPTS
+from anchor_lens.data.prompts import DEFAULT_PROMPT, POOLED_REFUSAL_PROMPTS, PROMPTS
 
 PASSAGE = "Tarn lies on the Ouse. Its mayor is Ada Finch."
 MAYOR = al.Question("Who is the mayor of Tarn?", "Ada Finch", context=PASSAGE, prediction="Ada Finch")
@@ -72,8 +72,8 @@ def test_a_supplied_reply_may_be_longer_than_the_token_limit(lens):
 
 
 @pytest.mark.parametrize("choices", [(), ("Ada Finch", "Bo Lark")])
-@pytest.mark.parametrize("name", REFUSAL_PROMPTS)
-def test_the_refusal_prompt_shows_what_the_question_was_asked_with(lens, monkeypatch, name, choices):
+@pytest.mark.parametrize("pool", [POOLED_REFUSAL_PROMPTS, [PROMPTS["refusal"]]])
+def test_the_refusal_prompt_shows_what_the_question_was_asked_with(lens, monkeypatch, pool, choices):
     asked = []
 
     def record(encoder: Encoder, questions, *_, **__):
@@ -84,7 +84,7 @@ def test_the_refusal_prompt_shows_what_the_question_was_asked_with(lens, monkeyp
     (open_book,) = lens.answer([MAYOR])
     (closed_book,) = lens.answer([replace(MAYOR, closed_book=True)])
     questions = [replace(refusals.as_asked(answer), choices=choices) for answer in (open_book, closed_book)]
-    refusals.ask_again(lens, questions, REFUSAL_PROMPTS[name])
+    refusals.ask_again(lens, questions, pool)
     assert [PASSAGE in text for text in asked] == [True, False]
 
 

@@ -82,15 +82,14 @@ def test_the_trace_by_span_matches_last_tokens_and_says_so(lens, oracle):
         count = min(len(source), len(target))
         expected = regained(oracle, cleans[row], others[row], "resid_pre", 1, source[-count:], target[-count:])
         assert heat.by_pair[row, 0, 0].item() == pytest.approx(expected, abs=1e-4)
-    assert (heat.curves["low"] < heat.curves["value"]).all()
+    points = heat.curves.query("measure == 'patching_map'")
+    assert (points["low"] < points["value"]).all()
     assert "only its last tokens are patched" in heat.summary()
 
 
-def test_texts_of_different_length_or_answer_are_explained(lens):
+def test_texts_of_different_length_are_explained(lens):
     with pytest.warns(al.AnchorLensWarning, match="positions do not match; they are traced by span"):
         assert "subject" in al.analyses.patching_map(lens, fact(lens, "Peru"), fact(lens, "Papua New Guinea")).columns
-    with pytest.raises(al.AnchorLensError, match="need the same answer"):
-        al.analyses.patching_map(lens, [fact(lens, "Peru")], [fact(lens, "Iran", " Tehran")])
     with pytest.raises(al.AnchorLensError, match="one other text for each"):
         al.analyses.patching_map(lens, [fact(lens, "Peru")], [])
 

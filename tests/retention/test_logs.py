@@ -146,7 +146,7 @@ def test_a_half_written_line_is_skipped(name, text, tmp_path):
         ('{"step": 1, "kept": 1}\n{"ste\n{"step": 2, "kept": 1}\n', "replay", "line 2 of log"),
         ('{"step": 1, "input": "p", "score": 1}\n', "replay", "holds no retries"),
         ('{"step": 1, "input": "p", "score": 1}\n', "groups", "single rollout"),
-        ('{"step": 1, "input": "p", "score": NaN}\n', "groups", "must be a number"),
+        ('{"step": 1, "input": "p", "score": "high"}\n', "groups", "must be a number"),
         ('{"step": 1, "data": {"loss": 1}}\n', "groups", "no rewards of rollouts"),
         ("step,kept\n1,7\n", "replay", "column called candidates"),
         ("step,kept,candidates\n1,7,3\n", "replay", "there are 3 candidates"),

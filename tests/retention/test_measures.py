@@ -11,8 +11,9 @@ import transformers
 import anchor_lens as al
 from anchor_lens.model.engine.requests import Draw
 from anchor_lens.model.generation import replies
+from anchor_lens.retention.blanking import blanked
 from anchor_lens.retention.knowledge import KnowledgeSeries
-from anchor_lens.retention.replay import _retry, leaks
+from anchor_lens.retention.replay import _retry
 from anchor_lens.retention.study import make_study
 from tests.support.training import PROMPT
 
@@ -38,7 +39,7 @@ def test_a_sample_does_not_depend_on_its_batch(lens, questions):
 def test_replay_with_a_scripted_model(lens, monkeypatch):
     samples = {"a": "Oslo Rome", "b": "Rome Bern", "c": "Lima Lima", "d": "Rome Rome", "e": "Kyiv Rome"}
     golds = {"a": "Oslo", "b": "Bern", "c": "Lima", "d": "Doha", "e": "Kyiv"}
-    lessons = {"a": "It is Oslo.", "b": "Think of bears.", "e": "Try harder."}
+    lessons = {"a": "It is Oslo.", "b": "Think of bears, not of Oslo.", "e": "Try harder."}
 
     def scripted(lens, prompt, questions, count=1, *rest, **more):
         if count > 1:
@@ -51,14 +52,16 @@ def test_replay_with_a_scripted_model(lens, monkeypatch):
     def retry(id_, text):
         if id_ == "e":
             return "" if "Try harder" in text else "Rome" if "Hint" in text else "Kyiv"
-        return golds[id_] if text.startswith(f"Hint: {lessons[id_]}\n\nAnswer each") else "Rome"
+        # This model copies an answer that it is shown, and otherwise only the bears help it.
+        is_helped = id_ == "b" and text.startswith(f"Hint: {lessons[id_]}\n\nAnswer each")
+        return golds[id_] if is_helped or golds[id_] in text else "Rome"
 
     monkeypatch.setattr("anchor_lens.retention.replay.replies", scripted)
     result = al.retention.measure(
         lens, [al.Question(f"{id_}?", gold, id=id_) for id_, gold in golds.items()], "replay", samples=2
     )
     expected = {
-        "value": 2 / 3,
+        "value": 1 / 3,
         "candidates": 3,
         "no_lesson": 1 / 3,
         "other_lesson": 0,
@@ -66,7 +69,8 @@ def test_replay_with_a_scripted_model(lens, monkeypatch):
         "kept_unleaked": 1 / 2,
     }
     assert result.steps.iloc[0][[*expected, "sample_accuracy"]].to_dict() == expected | {"sample_accuracy": 0.5}
-    assert result.examples["retry"].dropna().tolist() == ["Oslo", "Bern", ""]
+    assert result.examples["retry"].dropna().tolist() == ["Rome", "Bern", ""]
+    assert result.examples[["lesson", "hint"]].iloc[0].tolist() == ["It is Oslo.", "It is ___."]
     assert "1 retries with a lesson are empty" in result.summary()
 
 
@@ -100,16 +104,31 @@ def test_a_lesson_that_states_the_answer_helps_a_real_model():
 
 
 @pytest.mark.parametrize(
-    ("lesson", "leaked"),
+    ("gold", "lesson", "hint"),
     [
-        ("It is not Lyon but SAO PAULO.", True),
-        ("It is not São Paulo", True),
-        ("Think of Australia.", False),
-        ("", False),
+        (["São Paulo", "US"], "It is not Lyon but SAO PAULO.", "It is not Lyon but ___."),
+        (["São Paulo", "US"], "Think of Australia.", "Think of Australia."),
+        (
+            ["Mary Shelley"],
+            "Shelley's husband was a poet, so say Mary Shelley.",
+            "___'s husband was a poet, so say ___.",
+        ),
+        (["Peru"], "The city is Peruvian.", "The city is ___."),
+        (["Kuwait City"], "Kuwait is small, and so is Kuwait City.", "Kuwait is small, and so is ___."),
+        (["Washington, D.C."], "Say Washington D.C. next time", "Say ___. next time"),
+        (["8"], "A spider has eight legs, not 6.", "A spider has ___ legs, not 6."),
+        (["東京"], "答えは東京です", "答えは___です"),
+        (["Oslo"], "", ""),
     ],
 )
-def test_leaks(lesson, leaked):
-    assert leaks(lesson, ["São Paulo", "US"]) is leaked
+def test_the_answer_is_blanked_out_of_a_lesson(gold, lesson, hint):
+    assert blanked(lesson, al.Question("What goes with the city of Kuwait?", gold), gold[0]) == hint
+
+
+def test_an_options_letter_and_a_reply_that_only_the_users_grader_accepts_are_blanked():
+    question = al.Question("Which is a planet?", "Mars", choices=("Sun", "Mars"))
+    assert blanked("Choose B, since Mars is red.", question, "B") == "Choose ___, since ___ is red."
+    assert blanked("Say Bombay.", al.Question("Where?", "Mumbai"), "It is Bombay.") == "Say ___."
 
 
 @pytest.mark.parametrize("planted", [0.0, 0.3])
@@ -127,7 +146,7 @@ def test_the_adjustment_removes_confidence_and_keeps_a_real_gap(planted):
         cut = np.where(depends[:, None], -clean, clean)
         known = {"id": [q.id for q in questions], "logprob": confidence - 1, "refused": 1.0 * ~correct, "layer": 0}
         grades = np.where(correct, "correct", "incorrect")
-        return pd.DataFrame({**known, "grade": grades, "clean": list(clean), "knocked_out": list(cut)})
+        return pd.DataFrame({**known, "text": "x", "grade": grades, "clean": list(clean), "knocked_out": list(cut)})
 
     series.add(0, rows(right, axis=0))
     series.add(9, rows(lasts, axis=1))
@@ -136,7 +155,7 @@ def test_the_adjustment_removes_confidence_and_keeps_a_real_gap(planted):
     assert ((examples["pathway"] == "Q-Anchored") == depends).mean() > 0.99
     assert last["gap_low"] > planted + 0.1
     assert last["adjusted_gap_low"] < planted < last["adjusted_gap_high"]
-    assert last["idk_rate"] == pytest.approx(1 - lasts.mean())
+    assert last["idk_rate"] == pytest.approx(100 * (1 - lasts.mean()))
     # The direction of truth has turned, which only a refitted probe follows.
     assert last["refitted_auc"] > 0.99 > 0.7 > last["frozen_auc"]
     assert last["shuffled_auc"] == pytest.approx(0.5, abs=0.06)
@@ -145,7 +164,7 @@ def test_the_adjustment_removes_confidence_and_keeps_a_real_gap(planted):
 def knowledge_from(*grades_by_step):
     questions = [al.Question(str(row), "x", id=str(row)) for row in range(len(grades_by_step[0]))]
     series = KnowledgeSeries(make_study(questions, "few-shot", "lexical", None, 0, 2, 1.0, 0))
-    unprobed = {"logprob": -1.0, "refused": np.nan, "layer": 0, "clean": None, "knocked_out": None}
+    unprobed = {"text": "x", "logprob": -1.0, "refused": np.nan, "layer": 0, "clean": None, "knocked_out": None}
     for step, grades in enumerate(grades_by_step):
         series.add(step, pd.DataFrame({"id": [q.id for q in questions], "grade": grades, **unprobed}))
     steps, _, notes = series.tables()

@@ -58,6 +58,7 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
         "transfer",
         "save",
         "chart",
+        "patching_curves",
         "patching_map",
         "restated_subject",
     }:

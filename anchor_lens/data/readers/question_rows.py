@@ -13,7 +13,7 @@ The functions of step 3 change the records in place, and return notes for the us
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -61,6 +61,7 @@ from anchor_lens.errors import AnchorLensError
 
 # With this many questions of two options each, chance puts every right option in one place only once in 500 times.
 _FEWEST_TO_SHUFFLE = 10
+_LONGEST_GROUP_NAME = 200
 # The columns that mark a dataset as MMLU, ScienceQA or AGIEval, all of which count their options from 0.
 _COUNTED_FROM_ZERO = (("choices", "answer", "subject"), ("choices", "answer", "lecture"), ("query", "choices", "gold"))
 
@@ -116,7 +117,8 @@ def assemble(rows: Sequence[Row], chosen: Mapping[str, str], origin: str, seed: 
             notes += _topics_as_relations(records)
 
     # 4. Make the questions.
-    questions = _distinct_questions(records, wants_gold(chosen), dropped)
+    by_row = _distinct_questions(records, wants_gold(chosen), dropped)
+    questions = list(by_row.values())
     if not questions and dropped["an empty option"]:
         raise AnchorLensError(f"{origin} has no usable questions: from {rows[0].where} on, they have an empty option.")
     if not questions:
@@ -126,7 +128,21 @@ def assemble(rows: Sequence[Row], chosen: Mapping[str, str], origin: str, seed: 
     # 5. Make the ids unique, and note what is odd.
     questions, renamed_count = _with_unique_ids(questions)
     notes += _notes_on_oddities(questions, renamed_count)
-    return Questions(tuple(questions), dropped=dict(dropped), notes=tuple(notes))
+    columns_by_name = _short_columns({question.id: rows[row] for row, question in zip(by_row, questions, strict=True)})
+    return Questions(tuple(questions), dropped=dict(dropped), notes=tuple(notes), _columns=columns_by_name)
+
+
+def _short_columns(row_of_id: Mapping[str, Row]) -> dict[str, dict[str, object]]:
+    """Return the columns that hold only numbers, truth values or short texts, each as a mapping from id to cell."""
+    columns: defaultdict[str, dict[str, object]] = defaultdict(dict)
+    others = set()
+    for question_id, row in row_of_id.items():
+        for name, cell in row.cells.items():
+            if isinstance(cell, list | tuple | dict) or (isinstance(cell, str) and len(cell) > _LONGEST_GROUP_NAME):
+                others.add(name)
+            elif name not in others:
+                columns[name][question_id] = cell
+    return {str(name).strip(): cells for name, cells in columns.items() if name not in others}
 
 
 def _converters(rows: Sequence[Row], columns: Columns) -> dict[str, Converter]:
@@ -338,10 +354,11 @@ def _topics_as_relations(records: Sequence[Fields]) -> list[str]:
     return ["The subjects are topics rather than words of the questions, so they are read as relations."]
 
 
-def _distinct_questions(records: Sequence[Fields], needs_gold: bool, dropped: Counter[str]) -> list[Question]:
-    """Make a question of each usable record that does not repeat an earlier one. Count the others in `dropped`."""
-    by_content: dict[object, Question] = {}
-    for fields in records:
+def _distinct_questions(records: Sequence[Fields], needs_gold: bool, dropped: Counter[str]) -> dict[int, Question]:
+    """Return a question for each usable record that repeats no earlier one, by its row. `dropped` counts the others."""
+    seen = set()
+    by_row = {}
+    for row, fields in enumerate(records):
         reason = _why_unusable(fields, needs_gold)
         if reason:
             dropped[reason] += 1
@@ -352,11 +369,12 @@ def _distinct_questions(records: Sequence[Fields], needs_gold: bool, dropped: Co
         if needs_gold:
             del compared["id"]
         content = tuple(compared.values())
-        if content in by_content:
+        if content in seen:
             dropped["duplicate"] += 1
         else:
-            by_content[content] = question
-    return list(by_content.values())
+            seen.add(content)
+            by_row[row] = question
+    return by_row
 
 
 def _why_unusable(fields: Fields, needs_gold: bool) -> str | None:

@@ -150,9 +150,10 @@ def load_questions(
         default_name = source.name
         reader.notes = list(source.notes)
         reader.dropped = Counter(source.dropped)
+        questions = replace(questions, _columns=source._columns)
     reader.dropped.update(questions.dropped)
     notes = tuple(dict.fromkeys([*reader.notes, *questions.notes]))
-    questions = Questions(questions.rows, name or default_name, dict(reader.dropped), notes)
+    questions = replace(questions, name=name or default_name, dropped=dict(reader.dropped), notes=notes)
 
     # 4. Filter and sample.
     if most_popular is not None:

@@ -14,7 +14,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -41,6 +41,10 @@ _ZIP_SIGNATURE = b"PK\x03\x04"
 _PARQUET_SIGNATURE = b"PAR1"
 
 
+class CutShort(AnchorLensError):
+    """Raised for a file that lacks the end which its format needs, perhaps because it is still being written."""
+
+
 @contextmanager
 def open_unpacked(path: Path, origin: str) -> Iterator[io.BufferedIOBase]:
     """Open a plain or gzipped file. A failure to read it, even inside the `with` block, becomes a user's error."""
@@ -52,7 +56,7 @@ def open_unpacked(path: Path, origin: str) -> Iterator[io.BufferedIOBase]:
             else:
                 yield file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise AnchorLensError(f"{origin} is a damaged or incomplete gzip file.") from error
+        raise CutShort(f"{origin} is a damaged or incomplete gzip file.") from error
     except OSError as error:
         raise AnchorLensError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -128,6 +132,7 @@ class TextFile:
         """Whether the line that was read last has no line end."""
         self.text: str
         """The whole text, or the opening of a streamed file."""
+        self._limit_if_whole = replace(file.size_limit, streamed=False)
         self._streamed_bytes = file.stream if file.streamed else None
         if file.streamed:
             self.text = decode_opening(file.data, self.origin, encoding)
@@ -140,6 +145,16 @@ class TextFile:
         if self._streamed_bytes is None:
             return io.StringIO(self.text)
         return io.TextIOWrapper(cast(Any, self._streamed_bytes), codec(self.encoding))
+
+    def whole(self) -> str:
+        """Return all of a streamed text, for a format that cannot be read line by line. It must be within the limit."""
+        lines = []
+        n_characters = 0
+        for line in self.lines():
+            n_characters += len(line)
+            self._limit_if_whole.check(n_characters)
+            lines.append(line)
+        return "".join(lines)
 
     def lines(self) -> Iterator[str]:
         """Yield each line from the start, without byte-order marks or the end-of-file mark of DOS."""

@@ -30,6 +30,7 @@ from anchor_lens.data.readers.cells import JsonInteger, as_text
 from anchor_lens.data.readers.table_file import (
     JSON_SUFFIXES,
     MAX_LINE_CHARACTERS,
+    CutShort,
     TableFile,
     TextFile,
     half_written,
@@ -68,10 +69,6 @@ class _SeparatorFit(NamedTuple):
     has_even_rows: bool
     """Whether there are several columns, and every line below the header has as many cells as the header."""
     width: int
-
-
-class CutShort(AnchorLensError):
-    """Raised for a Parquet file whose footer is missing, perhaps because it is still being written."""
 
 
 @dataclass
@@ -170,7 +167,7 @@ class TableReader(ABC):
             if _OPENS_JSON_LINES.match(text_file.text):
                 return self.json_rows(self._growing_json_documents(text_file.lines()))
             if _OPENS_JSON.match(text_file.text):
-                return self.json_rows(self._json_documents("".join(text_file.lines())))
+                return self.json_rows(self._json_documents(text_file.whole()))
         elif without_gz(file.path).suffix.lower() in JSON_SUFFIXES or _OPENS_JSON.match(text_file.text):
             row_limit.check_json(text_file)
             return self.json_rows(self._json_documents(text_file.text))
@@ -216,7 +213,9 @@ class TableReader(ABC):
                 document, end = decoder.raw_decode(text, start)
             except json.JSONDecodeError as error:
                 fault = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-                raise AnchorLensError(f"From {where} on, the JSON is not valid: {fault}.") from None
+                is_at_the_end = error.msg.startswith("Unterminated") or error.pos >= len(text.rstrip())
+                error_type = CutShort if is_at_the_end else AnchorLensError
+                raise error_type(f"From {where} on, the JSON is not valid: {fault}.") from None
             except KeyError as key:  # from _object_without_clashes
                 raise AnchorLensError(f"From {where} on, a JSON object has two values for {key}.") from None
             except (ArithmeticError, ValueError):
@@ -350,12 +349,14 @@ class TableReader(ABC):
         header = [name.strip() for name in header]
         if data_start > 0:
             self.check_header(header, opening[data_start - 1].where)
-        names = distinct(header)
+        # A spreadsheet may end every line of a log in thousands of empty columns.
+        n_named = max((place for place, name in enumerate(header, 1) if name), default=0)
+        names = distinct(header[:n_named] if self.streamed else header)
         # A short line of a streamed file gets empty cells. A short line of any other file lacks those columns.
-        padding = [""] * len(header) if self.streamed else []
+        padding = [""] * len(names) if self.streamed else []
         for where, cells, unended, separator in chain(opening[data_start:], lines):
-            if filled(cells[len(names) :]):
-                counts = f"{len(cells)} cells for {len(names)} columns"
+            if filled(cells[len(header) :]):
+                counts = f"{len(cells)} cells for {len(header)} columns"
                 raise AnchorLensError(f"At {where} there are {counts}; put quotes around text with the separator.")
             if list(map(str.strip, cells)) == header:
                 self.dropped["repeated header"] += 1
@@ -417,8 +418,11 @@ def filled(cells: Iterable[str]) -> list[str]:
 def distinct(names: Iterable[str]) -> list[str]:
     """Pad repeated names with spaces. They then keep their own cells but still count as one name."""
     padded: dict[str, None] = {}
+    latest: dict[str, str] = {}
     for name in names:
-        while name in padded:
-            name += " "
-        padded[name] = None
+        candidate = latest.get(name, name)
+        while candidate in padded:
+            candidate += " "
+        padded[candidate] = None
+        latest[name] = candidate
     return list(padded)

@@ -7,8 +7,8 @@ const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCa
 const EXAMPLES = DATA.cells.flatMap((cell, number) => {
   const packed = atob(cell.scores), scores = new Uint16Array(packed.length / 2), size = ARMS.length * cell.layers.length;
   for (let at = 0; at < scores.length; at++) scores[at] = packed.charCodeAt(2 * at) | (packed.charCodeAt(2 * at + 1) << 8);
-  const own = cell.rows.map(([id, question, answer, gold, grade, rest, highlights], row) => ({
-    key: `${number}:${id}`, cell, id, question, answer, gold, grade, rest, highlights,
+  const own = cell.rows.map(([id, question, answer, gold, grade, rest, highlights, refused], row) => ({
+    key: `${number}:${id}`, cell, id, question, answer, gold, grade, rest, highlights, refused,
     scores: scores.subarray(row * size, (row + 1) * size),
     leftOut: [],
     words: null,

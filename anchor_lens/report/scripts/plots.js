@@ -5,33 +5,39 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSig
 const tickLabels = (_, ticks) => ticks.map((tick) => (tick === null ? "" : compact.format(tick || 0).replace("-", "−")));
 const smoothing = () => SMOOTHINGS.find((own) => own === view.settings.get("smoothing")) ?? USUAL_SMOOTHING;
 
-// A Gaussian mean of the neighbours, as in the PDF. A gap stays a gap. The cost grows with the square of the length,
-// so a long training is first summed into bins, each narrower than a pixel.
-function smoothed(values, share) {
-  const binSize = Math.ceil(values.length / 2000), bins = Math.ceil(values.length / binSize);
-  const width = (share * values.length) / binSize, reach = Math.floor(3 * width) + 1;
+// A Gaussian mean of as many neighbours on either side, as in the PDF. So the ends, and the reference step at the index
+// `fixed`, keep their values. A gap stays a gap.
+function smoothed(values, share, fixed) {
+  const width = share * values.length, reach = Math.floor(3 * width) + 1;
   if (width < 0.25) return values;
-  const sums = new Float64Array(bins), counts = new Float64Array(bins), binOf = (at) => Math.floor(at / binSize);
-  values.forEach((value, at) => {
-    sums[binOf(at)] += value ?? 0;
-    counts[binOf(at)] += value !== null;
-  });
-  const kernel = Array.from({ length: reach + 1 }, (_, away) => Math.exp(-0.5 * (away / width) ** 2));
-  const means = sums.map((_, bin) => {
-    let total = 0, weight = 0;
-    for (let other = Math.max(0, bin - reach); other <= Math.min(bins - 1, bin + reach); other++) {
-      total += kernel[Math.abs(other - bin)] * sums[other];
-      weight += kernel[Math.abs(other - bin)] * counts[other];
-    }
-    return total / weight;
-  });
-  return values.map((value, at) => (value === null ? null : means[binOf(at)]));
+  const kernel = Float64Array.from({ length: reach + 1 }, (_, away) => Math.exp(-0.5 * (away / width) ** 2));
+  const known = [...values.keys()].filter((at) => values[at] !== null), means = [...values];
+  const sides = fixed === null ? [known] : [known.filter((at) => at <= fixed), known.filter((at) => at >= fixed)];
+  for (const side of sides) {
+    const raw = Float64Array.from(side, (at) => values[at]), last = side.length - 1;
+    // The cost grows with the square of the length, so in a long training the points within a pixel share one mean.
+    const stride = Math.ceil(side.length / 2000);
+    let mean = null;
+    side.forEach((at, place) => {
+      if (place % stride === 0 || place === last) {
+        let total = raw[place], weight = 1;
+        for (let away = Math.min(reach, place, last - place); away > 0; away--) {
+          total += kernel[away] * (raw[place - away] + raw[place + away]);
+          weight += 2 * kernel[away];
+        }
+        mean = total / weight;
+      }
+      means[at] = mean;
+    });
+  }
+  return means;
 }
 
 const drawable = (plot, values) => values.map((value) => (plot.log && value <= 0 ? null : value));
 
 function chartData(plot, panel) {
-  const heights = (line) => drawable(plot, plot.smoothed ? smoothed(line.value, Number(smoothing())) : line.value);
+  const heights = (line) =>
+    drawable(plot, plot.smoothed ? smoothed(line.value, Number(smoothing()), line.fixed) : line.value);
   return uPlot.join(panel.lines.map((line) => [line.x, heights(line)]));
 }
 

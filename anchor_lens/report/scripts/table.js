@@ -39,8 +39,9 @@ function byLayer({ example, layer: chosen }, width, height, labelled) {
 }
 
 function detailRow(row) {
-  const { id, gold, leftOut } = row.example;
+  const { id, gold, leftOut, refused } = row.example;
   const about = [`\n\nid: ${id}`, `gold: ${gold.join(" | ")}`, ...leftOut.map((why) => `left out of ${why}`)];
+  if (refused !== null) about.push(`asked again with leave to refuse: ${refused ? "refused" : "answered"}`);
   const prompt = element("pre", "", ...highlighted(row.example, 0), element("span", "quiet", about.join("\n")));
   const cell = element("td", "", element("div", "", prompt, byLayer(row, 360, 140, true)));
   return element("tr", "detail", Object.assign(cell, { colSpan: 8 }));

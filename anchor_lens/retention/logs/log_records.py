@@ -20,13 +20,13 @@ from pathlib import Path
 from typing import Any
 
 from anchor_lens.data.readers.cells import CellError, as_number, mark_shown, plain
-from anchor_lens.data.readers.table_file import half_written
+from anchor_lens.data.readers.table_file import CutShort, half_written
 from anchor_lens.data.readers.table_reader import (
-    CutShort,
     Header,
     Row,
     TableReader,
     distinct,
+    filled,
 )
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.retention.logs.trainer_folder import step_in
@@ -50,10 +50,12 @@ _CONSOLE_SEPARATOR = " - "
 _CONSOLE_LINE = re.compile(r"\bstep:\d+ - .*")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # A chart exported from Weights & Biases has columns like `RUN - train/reward`.
-_CHART_COLUMN = re.compile(r".+ - (\w+/\S+|.+__MIN)", re.IGNORECASE)
+_CHART_KEY = re.compile(r"\w+/\S+|.+__MIN", re.IGNORECASE)
 _STEP_COLUMNS = ("train/global_step", "training/global_step", "trainer/global_step", "step", "_step")
 """The columns that may hold the step, from the most trusted to the least."""
-_WANDB_STEP_NOTE = (
+MAX_COLUMNS = 10_000
+_LARGEST_COUNT = 10**15
+WANDB_STEP_NOTE = (
     "The export has only Weights & Biases' own Step, which counts logging calls and need not be the trainer's step. "
     "Export with train/global_step as the x axis."
 )
@@ -126,6 +128,9 @@ class Record:
 
     evidence = Evidence()
     """Empty, until the function that reads the log sets it."""
+    counts_logging_calls = False
+    """Whether its `step` is Weights & Biases' own counter, and no training step."""
+    step_of_file: int | None = None
 
     def __init__(self, row: Row, cells: Iterable[tuple[Any, Any]]) -> None:
         self.where = row.where
@@ -186,6 +191,14 @@ class Record:
                     return value
         raise self._error(column, "a number")
 
+    def reward(self, column: str) -> float:
+        """Return the cell as `number` does, or NaN if the trainer wrote nothing, NaN or infinity there."""
+        is_infinite = str(self.cells.get(column)).strip().casefold().lstrip("+-") in ("inf", "infinity")
+        # In a last line without a line end, the number may just not have been written yet.
+        if column in self.cells and not self.unended and (is_infinite or not self.has(column)):
+            return math.nan
+        return self.number(column)
+
     def _is_thousands(self, column: str, mark: str, whole: bool) -> bool:
         """Return whether the mark in a cell like 1,234 or 1.234 sets off thousands. Raise if nothing settles it."""
         text = self.text(column)
@@ -214,6 +227,8 @@ class Record:
         """Return the cell as a whole number of 0 or more. True and False are refused."""
         if not isinstance(self.cells.get(column), bool):
             value = self.number(column, whole=True)
+            if value >= _LARGEST_COUNT:
+                raise self._error(column, "below 10^15")
             if value >= 0 and value % 1 == 0:
                 return int(value)
         raise self._error(column, "a whole number of 0 or more")
@@ -243,6 +258,10 @@ class LogReader(TableReader):
             if len(line.cells) > 1 and any(map(_is_step_column, line.cells)):
                 return line.cells, index + 1
         return None
+
+    def check_header(self, names: Sequence[str], where: str) -> None:
+        if len(filled(names)) > MAX_COLUMNS:
+            raise AnchorLensError(f"The header at {where} is over the limit of {MAX_COLUMNS:,} columns.")
 
     def json_rows(self, documents: Iterator[Row]) -> Iterator[Row]:
         """Yield a row for each JSON object, for each entry of a list, or for each entry of a trainer's state."""
@@ -299,26 +318,36 @@ def _console_cells(text: str) -> dict[str, str]:
     return dict(zip(distinct(keys), values, strict=True))
 
 
-def file_records(files: Sequence[Path], encoding: str | None, notes: list[str]) -> Iterator[Record]:
-    """Yield the records of each file in turn. A row without a step gets the step in its file's name, if any."""
+def file_records(
+    files: Sequence[Path], encoding: str | None, notes: list[str], unfinished_steps: set[int] | None = None
+) -> Iterator[Record]:
+    """Yield the records of each file in turn. A row without a step gets the step in its file's name, if any.
+
+    A file of one step that is only half written gets a note, and its step is added to `unfinished_steps`.
+    """
     for file in files:
         step = step_in(file.name)
-        evidence = Evidence(partial(_records_in, file, encoding, []))  # the second reading's notes are dropped
+        evidence = Evidence(partial(_records_in, file, encoding, [], []))  # the second reading's notes are dropped
+        cuts: list[str] = []
         try:
-            for record in _records_in(file, encoding, notes):
+            for record in _records_in(file, encoding, notes, cuts):
                 record.evidence = evidence
+                record.step_of_file = step
                 if step is not None:
                     record.cells.setdefault("step", step)
                 yield record
-        except CutShort:
-            # Only the last of several files may still be being written.
-            if file != files[-1] or len(files) == 1:
+        except CutShort as error:
+            if len(files) == 1:
                 raise
-            notes.append(f"{file.name} is a damaged or half-written Parquet file. It is the last, and was skipped.")
+            cuts.append(str(error))
+        notes += cuts
+        if cuts and step is not None and unfinished_steps is not None:
+            unfinished_steps.add(step)
 
 
-def _records_in(file: Path, encoding: str | None, notes: list[str]) -> Iterator[Record]:
-    for row in LogReader(file.name, encoding, notes).file_rows(file):
+def _records_in(file: Path, encoding: str | None, notes: list[str], cuts: list[str]) -> Iterator[Record]:
+    """The reader's only notes on a log are on half-written lines, and these go to `cuts`."""
+    for row in LogReader(file.name, encoding, cuts).file_rows(file):
         yield from _records_of_row(row, notes)
 
 
@@ -358,8 +387,8 @@ def _export_record(
     """Return one run's record from a row of a Weights & Biases export, under the keys that the trainer logged."""
     cells = Record(row, shared_cells).cells | Record(row, run_cells).cells
     step_column = next((key for key in _STEP_COLUMNS if key in cells), "step")
-    if step_column == "_step" and _WANDB_STEP_NOTE not in notes:
-        notes.append(_WANDB_STEP_NOTE)
+    if step_column == "_step" and WANDB_STEP_NOTE not in notes:
+        notes.append(WANDB_STEP_NOTE)
     if _MEANS_NOTE not in notes and any(_differs_from_minimum(cells, key) for key, _ in run_cells):
         notes.append(_MEANS_NOTE)
 
@@ -370,7 +399,9 @@ def _export_record(
     record_cells = without_prefix | logged | {"step": cells.get(step_column)}
     if run:
         record_cells["run"] = run
-    return Record(row, record_cells.items())
+    record = Record(row, record_cells.items())
+    record.counts_logging_calls = step_column == "_step"
+    return record
 
 
 def _differs_from_minimum(cells: Mapping[str, Any], key: str) -> bool:
@@ -388,7 +419,7 @@ def _export_columns(names: tuple[str, ...]) -> list[tuple[str, str]]:
     The run is "" for a column that belongs to no single run.
     """
     names = tuple(map(str.strip, names))
-    is_chart = any(map(_CHART_COLUMN.fullmatch, names))
+    is_chart = any(" - " in name and _CHART_KEY.fullmatch(name.rpartition(" - ")[2]) for name in names)
     is_history = any(column_key(name).startswith(("train/", "_step")) for name in names)
     if not is_chart and not is_history:
         return []

@@ -1,19 +1,17 @@
 """A training log of any known kind as retention by step, with the trainer's other numbers, its scalars, beside it.
 
 1. Find the files to read, or take the rows that were given (`_open_log`).
-2. Stream the records, and add each to its run's tally. A run's first usable record decides the kind of tally.
+2. Stream the records, without those that a resumed training replaced, and add each to its run's tally. A run's first
+   usable record decides the kind of tally.
 3. Finish each tally, which gives the run's steps and notes.
-4. If scalars were asked for, read the log again for them (`read_scalars`).
+4. If scalars were asked for, read the log again for them (`scalars.py`).
 5. Name the runs, join them into one result, match the scalars to them, and give each note as a warning.
 """
 
-import math
 import os
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,37 +20,23 @@ import pandas as pd
 
 from anchor_lens.data.readers.table_file import half_written
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
-from anchor_lens.results.frames import concatenate
-from anchor_lens.results.retention import Retention, check_metric, combine_runs, one_run
-from anchor_lens.retention.logs.log_records import (
-    LogReader,
-    Record,
-    column_key,
-    file_records,
-    memory_records,
-    run_key,
-    tidy,
+from anchor_lens.results.retention import LOGGING_CALL, Retention, check_metric, combine_runs, one_run
+from anchor_lens.retention.logs.log_records import LogReader, Record, file_records, memory_records, run_key, tidy
+from anchor_lens.retention.logs.scalars import file_scalars, read_scalars, with_scalars
+from anchor_lens.retention.logs.step_order import read_latest
+from anchor_lens.retention.logs.tallies import (
+    STILL_WRITTEN,
+    CountTally,
+    KnowledgeTally,
+    LoggedTally,
+    Tallied,
+    Tally,
+    logged_name,
 )
-from anchor_lens.retention.logs.rollouts import (
-    ZERO_STD,
-    History,
-    Interleaved,
-    TrlTally,
-    VerlTally,
-    ZeroStdTally,
-    history_beside,
-    named_steps,
-)
-from anchor_lens.retention.logs.tallies import CountTally, KnowledgeTally, LoggedTally, Tallied, Tally, logged_name
-from anchor_lens.retention.logs.trainer_folder import (
-    TRAINER_STATE,
-    existing,
-    log_files,
-    run_name,
-    scalar_files,
-    step_in,
-)
-from anchor_lens.retention.ratios import check_reference, ratio_row
+from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, existing, log_files, run_name, step_in
+from anchor_lens.retention.logs.trl import ZERO_STD, History, TrlTally, ZeroStdTally, history_beside
+from anchor_lens.retention.logs.verl import Interleaved, VerlTally
+from anchor_lens.retention.ratios import check_reference
 
 _WHAT_IS_MISSING = {
     "replay": "holds no retries, so replay cannot be derived from it. Give records of step and kept, "
@@ -75,6 +59,9 @@ class _Log:
     """Empty for a log in memory."""
     read_records: Callable[[], Iterator[Record]]
     """Each call starts again at the first row."""
+    unfinished_steps: set[int] = field(default_factory=set)
+    """The steps whose own files are half-written. Reading fills this in, and the next field too."""
+    runs_in_logging_calls: set[str] = field(default_factory=set)
 
 
 def read_log(
@@ -93,23 +80,30 @@ def read_log(
     Records are CSV, JSONL, JSON or Parquet, plain or gzipped. All but `.json` documents are streamed. A half-written
     last line is skipped, and a last CSV line without a line end is used if it can be read; both get a note.
 
+    A log has at most 100 runs, 200,000 steps in all its runs together, 10,000 columns, and 67 million characters on a
+    line. A `.json` document has at most 2 GiB. Within those limits, the time grows in proportion to the log's size.
+
+    - Where a run's steps go back once, to a step after its first, and then rise again, training was resumed, and the
+      later rows of a step are used. Rows in any other order all count.
+    - Rewards that differ only by rounding in float32 are equal. A step is a named gap if a reward is NaN, if its file
+      is still being written, or if its groups cannot be told apart, as when a prompt was drawn twice and has no id.
     - A `run`, `run_name` or `model` column makes several runs. Names that differ only in case or spaces are one run,
       and are refused if they share a step. `Total`, `Mean` and such rows are left out, unless that is a run with
       several steps.
     - A step or count such as `1,234`, `1.234` or `1 234` is 1234. A score written so is read as the column's other
       cells show, or the file's, or its separator: semicolons go with decimal commas. If nothing settles it, it is
       refused.
-    - verl's rollouts are grouped by `uid`, or else by `input`, and one with several outputs has its last score. Padding
-      rows are left out. verl dumps after group filtering, when that is on; `groups` is then 1 at every step, with a
-      warning.
+    - verl's rollouts are grouped by `uid`, or else by `input`, and one with several outputs has its last score. Your
+      own ids, such as `quiz_0_1`, are not taken apart as verl's are. Padding rows are left out. verl dumps after group
+      filtering, when that is on; `groups` is then 1 at every step, with a warning.
     - TRL's files hold a step's last batch, while its logged share is a mean since the last log, so they agree at
       `logging_steps=1`. With rewards scaled over the whole batch, only the files give `groups`.
     - When TRL evaluates, it overwrites that step's file. The share in `trainer_state.json` stands in, without an
       interval, if it is for that step alone and agrees with the other files; otherwise the step is a gap. Where there
       is no state, a file is a gap if it falls on the evaluation's schedule, repeats its prompts or has another group
       size, and a note names the steps that could not be checked.
-    - A Weights & Biases export should have `train/global_step`. Its own `Step` counts logging calls, and is used with a
-      note if there is nothing else.
+    - A Weights & Biases export should have `train/global_step`. Its own `Step` counts logging calls. If there is
+      nothing else, that is used, and the tables' `step_unit`, the summary and the figure say so.
     - A scalar is any number in `trainer_state.json`, an export, or verl's dumps, JSON lines or console output, as a
       mean where a step has several. Runs are matched to their scalars by name. A log that cannot give `groups` still
       gives them.
@@ -142,23 +136,23 @@ def read_log(
     notes: list[str] = []
     log = _open_log(source, metric, encoding, notes)
 
-    tallies = _tally_runs(log, metric, group_size, notes)
+    tallies, notes_by_run = _tally_runs(log, metric, group_size, notes)
     if not tallies:
         _refuse_unless_scalars_remain(log, metric, scalars, notes)
     if group_size and not any(isinstance(tally, TrlTally) for tally in tallies.values()):
         notes.append("The group size was not used: it applies only to TRL's completion files.")
     tallied_by_run = {run: tally.finish(reference) for run, tally in tallies.items()}
     for run, tallied in tallied_by_run.items():
-        if "step" not in tallied.steps:
+        if "step" not in tallied.steps and not tallied.gaps:
             of_run = f" for the run {run}" if run else ""
             raise AnchorLensError(f"{log.origin} has the columns of {metric}{of_run}, but no usable value in them.")
 
     scalar_table = None
     if scalars:
         if scalar_log or log.files:
-            scalar_table = _file_scalars(existing(scalar_log or log.origin), scalars, encoding, notes)
+            scalar_table = file_scalars(existing(scalar_log or log.origin), scalars, encoding, notes)
         else:
-            scalar_table = read_scalars(tidy(log.read_records(), notes), scalars, log.origin, None, notes)
+            scalar_table = read_scalars(lambda: tidy(log.read_records(), notes), scalars, log.origin, None, notes)
         if metric == "groups":
             tallied_by_run |= _runs_with_only_scalars(scalar_table, list(tallies), is_same_log=not scalar_log)
         # Several runs are matched to their scalars by name, so the scalars of the unnamed run need its name too.
@@ -169,8 +163,12 @@ def read_log(
     settings = {"source": Path(log.origin).name, "reference": reference}
     for run, tallied in tallied_by_run.items():
         label = _run_label(name, run, log.default_name)
-        steps = _with_empty_steps(tallied.steps, log.files)
-        runs.append(one_run(metric, label, steps, [*notes, *tallied.notes], settings, tallied.examples))
+        tallied = tallied.with_gaps(_gaps_of_files(tallied, log))
+        steps = tallied.steps
+        if run in log.runs_in_logging_calls:
+            steps = steps.assign(step_unit=LOGGING_CALL)
+        all_notes = [*notes, *notes_by_run.get(run, ()), *tallied.notes]
+        runs.append(one_run(metric, label, steps, all_notes, settings, tallied.examples))
     result = combine_runs(runs)
     if scalar_table is not None:
         result = with_scalars(result, scalar_table, [])
@@ -197,18 +195,29 @@ def _open_log(source: Any, metric: str, encoding: str | None, notes: list[str]) 
     if isinstance(source, str | os.PathLike):
         path = existing(source)
         files = log_files(path, metric)
-        return _Log(str(path), run_name(path), files, partial(file_records, files, encoding, notes))
+        unfinished: set[int] = set()
+        read_records = partial(file_records, files, encoding, notes, unfinished)
+        return _Log(str(path), run_name(path), files, read_records, unfinished)
     rows = LogReader("The data").object_rows(source)
     return _Log("The data", "run", [], partial(memory_records, rows, notes))
 
 
-def _tally_runs(log: _Log, metric: str, group_size: int | None, notes: list[str]) -> dict[str, Tally]:
-    """Read the whole log, and return the tally of each run that logs the metric. An unnamed run's key is empty."""
+def _tally_runs(
+    log: _Log, metric: str, group_size: int | None, notes: list[str]
+) -> tuple[dict[str, Tally], dict[str, list[str]]]:
+    """Read the whole log. Return the tally of each run that logs the metric, and the notes of each resumed run.
+
+    An unnamed run's key is empty.
+    """
     history = history_beside(log.files[0]) if log.files else None
 
-    def read(hold_all_steps: bool) -> dict[str, Tally]:
-        make_tally = partial(_tally_for, metric, group_size, history, hold_all_steps)
-        return _fill_tallies(tidy(log.read_records(), notes), make_tally, notes)
+    def read(hold_all_steps: bool) -> tuple[dict[str, Tally], dict[str, list[str]]]:
+        maker_for = partial(_tally_maker, metric, group_size, history, hold_all_steps)
+        return read_latest(
+            lambda: tidy(log.read_records(), notes),
+            lambda record: maker_for(record) is not None,
+            lambda records: _fill_tallies(log, records, maker_for, notes),
+        )
 
     try:
         return read(hold_all_steps=False)
@@ -216,17 +225,25 @@ def _tally_runs(log: _Log, metric: str, group_size: int | None, notes: list[str]
         return read(hold_all_steps=True)
 
 
+_TallyMaker = Callable[[], Tally] | None
+
+
 def _fill_tallies(
-    records: Iterator[Record], make_tally: Callable[[Record], Tally | None], notes: list[str]
+    log: _Log, records: Iterator[Record], maker_for: Callable[[Record], _TallyMaker], notes: list[str]
 ) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
     runs_seen = set()
     for record in records:
         runs_seen.add(record.run)
+        if record.counts_logging_calls:
+            log.runs_in_logging_calls.add(record.run)
         try:
-            tally = tallies.get(record.run) or make_tally(record)
+            tally = tallies.get(record.run)
             if tally is None:
-                continue
+                make_tally = maker_for(record)
+                if make_tally is None:
+                    continue
+                tally = make_tally()
             tally.add(record)
             tallies[record.run] = tally
             if record.unended and record.may_be_cut():
@@ -237,6 +254,8 @@ def _fill_tallies(
                 raise
             notes.append(f"{half_written(record.where)} {error}")
             runs_seen.discard(record.run)  # the run's name may be cut short too
+            if record.step_of_file is not None:
+                log.unfinished_steps.add(record.step_of_file)
 
     runs_without_metric = sorted(runs_seen - {"", *tallies})
     if tallies and runs_without_metric:
@@ -246,22 +265,22 @@ def _fill_tallies(
     return tallies
 
 
-def _tally_for(
+def _tally_maker(
     metric: str, group_size: int | None, history: History | None, hold_all_steps: bool, record: Record
-) -> Tally | None:
-    """Return a new tally of the kind that suits the record's columns, or None if they say nothing of the metric."""
+) -> _TallyMaker:
+    """Return what makes the tally that suits the record's columns, or None if they say nothing of the metric."""
     columns = record.cells.keys()
-    if {logged_name(metric, "candidates"), logged_name(metric, "value")} & columns:
-        return LoggedTally(metric)
+    if logged_name(metric, "candidates") in columns or logged_name(metric, "value") in columns:
+        return partial(LoggedTally, metric)
     if metric == "replay":
-        return CountTally() if {"kept", "candidates"} & columns else None
+        return CountTally if "kept" in columns or "candidates" in columns else None
     if metric == "knowledge":
-        return KnowledgeTally() if {"id", "correct"} <= columns else None
-    if "score" in columns and {"input", "uid"} & columns:
-        return VerlTally(hold_all_steps)
-    if {"prompt", "advantage"} <= columns:
-        return TrlTally(group_size, history)
-    return ZeroStdTally() if ZERO_STD in columns else None
+        return KnowledgeTally if "id" in columns and "correct" in columns else None
+    if "score" in columns and ("input" in columns or "uid" in columns):
+        return partial(VerlTally, hold_all_steps)
+    if "prompt" in columns and "advantage" in columns:
+        return partial(TrlTally, group_size, history)
+    return ZeroStdTally if ZERO_STD in columns else None
 
 
 def _refuse_unless_scalars_remain(log: _Log, metric: str, scalars: Sequence[str] | str, notes: list[str]) -> None:
@@ -298,134 +317,12 @@ def _run_label(given_name: str | None, name_in_log: str, default_name: str) -> s
     return given_name or name_in_log or default_name
 
 
-def _with_empty_steps(steps: pd.DataFrame, files: Sequence[Path]) -> pd.DataFrame:
-    """Return the steps with a gap added for each file that is named by a step and gave no rows."""
-    steps_of_rows = set(steps["step"])
-    steps_of_files = {step_in(file.name) for file in files} if len(files) > 1 else set()
+def _gaps_of_files(tallied: Tallied, log: _Log) -> dict[int, str]:
+    """Return the reason for each step whose own file is empty or half-written."""
+    steps_of_rows = {*tallied.steps.get("step", ()), *tallied.gaps}
+    steps_of_files = {step for step in (step_in(file.name) for file in log.files) if step is not None}
     # Where rows and names count steps differently, the names say nothing about gaps.
     if not steps_of_rows <= steps_of_files:
-        return steps
-    empty_steps = steps_of_files - steps_of_rows
-    if not empty_steps:
-        return steps
-    gaps = pd.DataFrame([ratio_row(step, 0, 0) for step in empty_steps if step is not None])
-    return pd.concat([steps, gaps], ignore_index=True)
-
-
-def add_scalars(result: Retention, scalars: Sequence[str] | str, log: Path, encoding: str | None = None) -> Retention:
-    """Return the result with the named scalars added, as read from a log file or a trainer's output folder."""
-    if not scalars:
-        return result
-    notes: list[str] = []
-    scalar_table = _file_scalars(existing(log), scalars, encoding, notes)
-    return with_scalars(result, scalar_table, notes)
-
-
-def _file_scalars(log: Path, scalars: Sequence[str] | str, encoding: str | None, notes: list[str]) -> pd.DataFrame:
-    files = scalar_files(log)
-    records = tidy(file_records(files, encoding, notes), notes)
-    history = history_beside(files[0]) if files else None
-    return read_scalars(records, scalars, str(log), history, notes)
-
-
-@dataclass(slots=True)
-class _Sum:
-    """The sum and the number of one scalar's values at one step of one run."""
-
-    total: float = 0.0
-    count: int = 0
-
-
-def read_scalars(
-    records: Iterable[Record], names: Sequence[str] | str, origin: str, history: History | None, notes: list[str]
-) -> pd.DataFrame:
-    """Return a row per run, scalar and step, with the mean of the `n` values that were logged there.
-
-    NaN is left out of a mean. A step is a gap if it has only NaN, has an infinite value, or has an evaluation's rows.
-    """
-    names = [names] if isinstance(names, str) else names
-    sums_by_name: dict[str, dict[tuple[str, int], _Sum]] = {name: {} for name in names}
-    logged_columns: set[str] = set()
-    # TRL's completion files are tallied only to learn which steps an evaluation overwrote.
-    trl_tallies: defaultdict[str, TrlTally] = defaultdict(lambda: TrlTally(None, history))
-    for record in records:
-        logged_columns.update(record.cells)
-        if record.has("prompt") and record.has("advantage"):
-            trl_tallies[record.run].add(record)
-        for name, sums in sums_by_name.items():
-            _add_scalar(sums, record, column_key(name))
-
-    for name in names:
-        if not sums_by_name[name]:
-            raise _no_such_scalar(name, origin, logged_columns)
-    overwritten = {(run, step) for run, tally in trl_tallies.items() for step in tally.overwritten_steps()}
-    if overwritten:
-        gap_steps = {step for _, step in overwritten}
-        notes.append(f"The scalars have a gap at {named_steps(gap_steps)}, whose rows are an evaluation's.")
-
-    rows = []
-    for name, sums in sums_by_name.items():
-        for run, step in sorted(sums):
-            step_sum = sums[run, step]
-            is_gap = step_sum.count == 0 or (run, step) in overwritten
-            mean = math.nan if is_gap else step_sum.total / step_sum.count
-            rows.append((run, step, name, mean, step_sum.count))
-    return pd.DataFrame(rows, columns=["run", "step", "scalar", "value", "n"])
-
-
-def _add_scalar(sums: dict[tuple[str, int], _Sum], record: Record, column: str) -> None:
-    """Add a record's value in `column`, if it has one, to the sum of its run and step."""
-    word = str(record.cells.get(column)).strip().casefold().lstrip("+-")
-    is_nan = word == "nan"
-    # NaN counts as a blank cell, but it still gives its step a row, which may be a gap.
-    if not record.has(column) and not (is_nan and record.has("step")):
-        return
-    step_sum = sums.setdefault((record.run, record.count("step")), _Sum())
-    if is_nan:
-        return
-    is_infinite = word in ("inf", "infinity")
-    step_sum.total += math.nan if is_infinite else record.number(column)
-    step_sum.count += 1
-
-
-def _no_such_scalar(name: str, origin: str, logged_columns: set[str]) -> AnchorLensError:
-    nearest = get_close_matches(column_key(name), sorted(logged_columns - {"step"}), n=8, cutoff=0)
-    advice = f"name the file that has it with {argument('scalar_log')}"
-    if nearest:
-        advice = f"the nearest are {', '.join(nearest)}"
-    return AnchorLensError(f"{origin} logs no scalar {name!r}; {advice}.")
-
-
-def with_scalars(result: Retention, scalars: pd.DataFrame, notes: list[str]) -> Retention:
-    """Return the result with each run's scalars, and with `notes` added to every run."""
-    runs = list(result.settings)
-    scalar_runs = list(scalars["run"].unique())
-    matched_runs = _match_runs(scalar_runs, runs)
-    unmatched = ", ".join(run or "no run" for run in scalar_runs if run not in matched_runs)
-    if unmatched:
-        if not matched_runs:
-            raise AnchorLensError(
-                f"The scalars are logged for {unmatched}, so they cannot be matched to {', '.join(runs)}; "
-                "name the runs alike in both."
-            )
-        notes = [*notes, f"The scalars logged for {unmatched} match no run, and were left out."]
-    added_notes = pd.DataFrame([(run, note) for run in runs for note in notes], columns=["run", "note"])
-    return replace(
-        result,
-        scalars=scalars.assign(run=scalars["run"].map(matched_runs)).dropna(subset="run", ignore_index=True),
-        notes=concatenate([result.notes, added_notes]).drop_duplicates(ignore_index=True),
-    )
-
-
-def _match_runs(scalar_runs: list[str], runs: list[str]) -> dict[str, str]:
-    """Map the runs in a table of scalars to a result's runs. If each side has only one, their names need not agree."""
-    if len(runs) == 1 and len(scalar_runs) == 1:
-        return {scalar_runs[0]: runs[0]}
-    run_by_key = {}
-    for run in runs:
-        if ": " in run:  # the label "NAME: RUN" also matches the scalars of RUN
-            _, _, name_in_log = run.partition(": ")
-            run_by_key[run_key(name_in_log)] = run
-    for run in runs:  # a whole name wins over a part of a label
-        run_by_key[run_key(run)] = run
-    return {run: run_by_key[run_key(run)] for run in scalar_runs if run_key(run) in run_by_key}
+        return {}
+    gaps = dict.fromkeys(steps_of_files - steps_of_rows, "its file has no rows of this run")
+    return gaps | dict.fromkeys(log.unfinished_steps, STILL_WRITTEN)

@@ -1,24 +1,21 @@
-"""The `groups` metric from verl's rollout dumps, TRL's completion files and TRL's logged share.
+"""The `groups` metric from TRL's completion files, and from the share that TRL logs.
 
 A group is the rollouts of one prompt at one step. It is mixed if their rewards are not all equal, and the metric is the
-share of groups that are mixed. verl's dumps name each row's group, and TRL's share needs no counting. TRL's completion
-files take more work:
+share of groups that are mixed. The logged share needs no counting, but the completion files name no groups:
 
 1. Read the trainer's state, to learn when it evaluated and what share it logged (`history_beside`).
 2. Note each step's stretches, which are adjacent rows with one prompt, and note where the advantage changes
    (`TrlTally.add`).
 3. Find the steps whose file an evaluation overwrote (`overwritten`).
-4. Take the greatest common divisor of the other steps' stretches as the group size. Cut their rows into groups of that
-   size, and count the groups in which the advantage changes (`TrlTally.finish`).
+4. Take the commonest length of the other steps' stretches as the group size. Cut their rows into groups of that size,
+   and count the groups in which the advantage changes (`TrlTally.finish`). A step that cannot be cut so is a gap.
 5. For an overwritten step, use the logged share if it agrees with the files at other steps, or else leave a gap.
 """
 
-import hashlib
 import json
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +25,8 @@ import pandas as pd
 
 from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.retention.logs.log_records import Record
-from anchor_lens.retention.logs.tallies import Tallied
+from anchor_lens.retention.logs.rewards import NO_NUMBER, NOT_APART, check_groups, digest, is_same_reward
+from anchor_lens.retention.logs.tallies import Tallied, named_steps
 from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, output_folder, trainer_state
 from anchor_lens.retention.ratios import StepRow, ratio_row
 
@@ -36,91 +34,12 @@ ZERO_STD = "frac_reward_zero_std"
 """The key under which TRL logs the share of groups whose rewards are all equal."""
 _UNSET_EVAL_STEPS = 500
 """The `eval_steps` in a trainer's state when none was set, which therefore says nothing about evaluation."""
-_UID = re.compile(r"(.+)_(\d+)_(\d+)")
-"""A uid of verl's that has three parts: the group, the rollout in the group, and the output in the rollout."""
-_MOST_STEPS_NAMED = 10
-_FILTERED_NOTE = (
-    "Every prompt has unequal rewards at every step. A dump made after group filtering (dynamic sampling) reads "
-    "1.0 whatever the model does, and so do continuous rewards; to measure groups, dump before the filter."
-)
+_ADVANTAGE_OF_ROUNDING = 0.02
+"""TRL divides by the rewards' spread plus 1e-4, so rewards that differ by 1e-6 get advantages up to this apart."""
 _ONLY_0_OR_1_NOTE = (
     f"{ZERO_STD} is only ever 0 or 1. If rewards are scaled over the whole batch, it describes "
     "batches and not groups, which only the completion files then give."
 )
-
-
-class Interleaved(Exception):
-    """More rows of a step came after the step had been counted. The log must be read again, holding all steps."""
-
-
-class _Output(NamedTuple):
-    """One output of a verl rollout. Outputs compare by their number first, and then by their score."""
-
-    number: int
-    score: float
-
-
-class VerlTally:
-    """Counts mixed groups in verl's dumps. Rows are grouped by `uid` where there is one, and else by `input`.
-
-    To save memory, a step is counted and dropped as soon as the next begins, unless `hold_all_steps` is set.
-    """
-
-    def __init__(self, hold_all_steps: bool = False) -> None:
-        self._hold_all_steps = hold_all_steps
-        self._open_steps: dict[int, defaultdict[bytes, dict[object, _Output]]] = {}
-        """Each rollout's last output, by step, group and rollout, for the steps that have not been counted yet."""
-        self._rows: dict[int, StepRow] = {}
-        self._group_sizes: Counter[int] = Counter()
-        self._n_repeats = 0
-
-    def add(self, record: Record) -> None:
-        step = record.count("step")
-        score = record.number("score")
-        group = record.text("uid" if record.has("uid") else "input")
-        uid_parts = _UID.fullmatch(group) if record.has("uid") else None
-        rollout: object
-        if uid_parts:
-            group = uid_parts[1]
-            rollout = uid_parts[2]
-            output = _Output(int(uid_parts[3]), score)
-        else:
-            rollout = object()  # a key that equals no other, since each such row is a rollout of its own
-            output = _Output(0, score)
-
-        if step in self._rows:
-            raise Interleaved
-        if step not in self._open_steps and not self._hold_all_steps:
-            self._count_open_steps()
-        groups = self._open_steps.setdefault(step, defaultdict(dict))
-        rollouts = groups[_digest(group)]
-        earlier_output = rollouts.get(rollout)
-        if earlier_output is None:
-            rollouts[rollout] = output
-            return
-        if earlier_output.number == output.number:
-            self._n_repeats += 1
-        # A rollout of several outputs counts once, with its last output's score.
-        rollouts[rollout] = max(earlier_output, output)
-
-    def finish(self, reference: int | None) -> Tallied:
-        self._count_open_steps()
-        rows = list(self._rows.values())
-        notes = _check_groups(rows, self._group_sizes)
-        if self._n_repeats:
-            notes.append(f"{self._n_repeats} rows repeat a rollout's uid, which counts once with its best score.")
-        return Tallied(pd.DataFrame(rows), notes)
-
-    def _count_open_steps(self) -> None:
-        for step, groups in self._open_steps.items():
-            n_mixed = 0
-            for rollouts in groups.values():
-                distinct_scores = {output.score for output in rollouts.values()}
-                if len(distinct_scores) > 1:
-                    n_mixed += 1
-                self._group_sizes[len(rollouts)] += 1
-            self._rows[step] = ratio_row(step, n_mixed, len(groups))
-        self._open_steps.clear()
 
 
 @dataclass
@@ -235,6 +154,26 @@ class _Completion(NamedTuple):
     step: int
     prompt: bytes
     advantage: float
+    total_reward: float | None
+    """The sum of the reward functions' columns without their weights, or None if the row has none."""
+
+    @classmethod
+    def of(cls, record: Record) -> "_Completion":
+        rewards = [
+            cell
+            for column, cell in record.cells.items()
+            if column not in ("step", "advantage") and isinstance(cell, float | int) and math.isfinite(cell)
+        ]
+        prompt = digest(str(record.cells.get("prompt")))
+        return cls(record.count("step"), prompt, record.reward("advantage"), sum(rewards) if rewards else None)
+
+    def has_same_reward(self, other: "_Completion") -> bool:
+        if is_same_reward(self.advantage, other.advantage):
+            return True
+        if self.total_reward is None or other.total_reward is None:
+            return False
+        is_near = abs(self.advantage - other.advantage) < _ADVANTAGE_OF_ROUNDING
+        return is_near and is_same_reward(self.total_reward, other.total_reward)
 
 
 class TrlTally:
@@ -254,13 +193,16 @@ class TrlTally:
         self._last_prompts: dict[int, bytes] = {}
         self._advantage_changes: defaultdict[int, bytearray] = defaultdict(bytearray)
         """For each row of a step, whether its advantage differs from that of the row before."""
+        self._steps_without_number: set[int] = set()
 
     def add(self, record: Record) -> None:
-        row = _Completion(record.count("step"), _digest(str(record.cells.get("prompt"))), record.number("advantage"))
+        row = _Completion.of(record)
+        if math.isnan(row.advantage):
+            self._steps_without_number.add(row.step)
         previous = self._previous
         if previous is not None and (row.step != previous.step or row.prompt != previous.prompt):
             self._end_stretch()
-        self._advantage_changes[row.step].append(previous is not None and row.advantage != previous.advantage)
+        self._advantage_changes[row.step].append(previous is not None and not row.has_same_reward(previous))
         self._stretch_length += 1
         self._last_prompts[row.step] = row.prompt
         self._previous = row
@@ -276,9 +218,11 @@ class TrlTally:
         overwritten_steps = self.overwritten_steps()
         training_steps = self._advantage_changes.keys() - overwritten_steps
         group_size = self._group_size(training_steps)
-        rows = [self._count_step(step, group_size) for step in training_steps]
+        gaps = {step: NOT_APART for step in training_steps if not self._has_whole_groups(step, group_size)}
+        gaps |= dict.fromkeys(training_steps & self._steps_without_number, NO_NUMBER)
+        rows = [self._count_step(step, group_size) for step in training_steps - gaps.keys()]
 
-        notes = _check_groups(rows, Counter([group_size]))
+        notes = check_groups(rows, Counter([group_size]))
         if rows and not self._given_size and all(row["candidates"] == 1 for row in rows):
             remedy = argument("group_size")
             notes.append(f"Each step has one prompt, taken as a group of {group_size}; if not, give {remedy}.")
@@ -291,18 +235,26 @@ class TrlTally:
                 )
 
         replacement_rows, replacement_notes = self._replace_overwritten(overwritten_steps, rows)
-        return Tallied(pd.DataFrame(rows + replacement_rows), notes + replacement_notes)
+        return Tallied(pd.DataFrame(rows + replacement_rows), notes + replacement_notes, gaps=gaps)
 
     def _group_size(self, training_steps: set[int]) -> int:
-        """Return the given or inferred group size. Raise unless every stretch is a whole number of groups."""
-        lengths = {length for step in training_steps for length in self._stretches[step]}
-        size = self._given_size or math.gcd(*lengths)
-        has_partial_group = any(length % size for length in lengths)
-        has_no_common_size = size == 1 and max(lengths) > 1
-        if has_partial_group or has_no_common_size:
-            wanted = f"groups of {size}" if self._given_size else "groups of one size"
-            raise AnchorLensError(f"The adjacent rows with equal prompts do not form {wanted}, as TRL writes them.")
-        return size
+        """Return the given or inferred group size. Raise unless some step consists of whole groups of that size."""
+        lengths: Counter[int] = Counter()
+        for step in training_steps:
+            lengths.update(self._stretches[step])
+        if not lengths:
+            return 0
+        commonest = max(lengths.keys() - {1}, key=lambda length: (lengths[length], -length), default=1)
+        # Where equal prompts are often adjacent, the commonest stretch may itself be several groups.
+        sizes = [self._given_size] if self._given_size else [commonest, max(2, math.gcd(*lengths))]
+        for size in sizes:
+            if any(self._has_whole_groups(step, size) for step in training_steps):
+                return size
+        wanted = f"groups of {self._given_size}" if self._given_size else "groups of one size"
+        raise AnchorLensError(f"The adjacent rows with equal prompts do not form {wanted}, as TRL writes them.")
+
+    def _has_whole_groups(self, step: int, group_size: int) -> bool:
+        return all(length % group_size == 0 for length in self._stretches[step])
 
     def _count_step(self, step: int, group_size: int) -> StepRow:
         changes_by_group = np.frombuffer(self._advantage_changes[step], bool).reshape(-1, group_size)
@@ -379,35 +331,3 @@ class ZeroStdTally:
                 f"Several values were logged for {named_steps(self._conflicting_steps)}, and the last was used."
             )
         return Tallied(pd.DataFrame({"step": list(self._values), "value": list(self._values.values())}), notes)
-
-
-def named_steps(steps: Collection[int]) -> str:
-    """Return steps as a message names them: "step 2", "steps 2, 4", or the first ten and then "and 5 more"."""
-    noun = "steps" if len(steps) > 1 else "step"
-    first_steps = sorted(steps)[:_MOST_STEPS_NAMED]
-    text = f"{noun} {', '.join(map(str, first_steps))}"
-    if len(steps) > _MOST_STEPS_NAMED:
-        text += f" and {len(steps) - _MOST_STEPS_NAMED} more"
-    return text
-
-
-def _check_groups(rows: list[StepRow], group_sizes: Counter[int]) -> list[str]:
-    """Raise if no group has several rollouts. Return notes on signs of filtering and on groups of unusual size."""
-    if set(group_sizes) == {1}:
-        raise AnchorLensError("Every prompt has a single rollout, so there are no groups whose rewards could differ.")
-    notes = []
-    if rows and all(row["value"] == 1 for row in rows):
-        notes.append(_FILTERED_NOTE)
-    if len(group_sizes) > 1:
-        usual_size, n_usual = group_sizes.most_common(1)[0]
-        n_groups = group_sizes.total()
-        notes.append(
-            f"{n_groups - n_usual} of {n_groups} groups do not have the usual {usual_size} rollouts: "
-            "rows are missing, or equal prompts in a step were taken as one group."
-        )
-    return notes
-
-
-def _digest(text: str) -> bytes:
-    """Return a short hash to keep in place of a prompt, which may be very long."""
-    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
