@@ -19,8 +19,8 @@ RULES: Rules = {
     "detection": 3,
     "retention": 4,
 }
-"""`tokens` is how prompts and replies become ids and spans. `activations` covers all that a shard holds: the cuts, their
-random controls, and the refusals under the pooled prompts."""
+"""`tokens` is how prompts and replies become ids and spans. `activations` covers all that a shard holds: the cuts,
+their random controls, and the refusals under the pooled prompts."""
 
 RULES_OF_RELEASE: Mapping[str, Rules] = {"0.1.0": dict.fromkeys(RULES, 1), "0.2.0": dict.fromkeys(RULES, 2)}
 """For the releases whose files do not record their rules."""

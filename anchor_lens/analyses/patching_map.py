@@ -40,6 +40,7 @@ _MAP = "patching_map"
 _CURVES = "patching_curves"
 _WHOLE = "whole difference"
 _HEADS_NAMED = 3
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -211,11 +212,11 @@ def _columns(
         named = {str(given): span(given) for given in ([spans] if isinstance(spans, str | Span) else spans)}
     of_curves = by_span(trials, usual_spans(trials, is_probed) if named is None else named)
     if by == "head":
-        return by_head(lens, trials, site, named, is_probed), of_curves
+        return by_head(lens, trials, site, named), of_curves
     if by == "position" or (by is None and spans is None and len(trials) == 1):
         mismatch = misaligned(trials, is_probed)
         if mismatch is None:
-            return by_position(lens, trials, is_probed), of_curves
+            return by_position(lens, trials), of_curves
         if by == "position":
             raise AnchorLensError(f'{mismatch}; map them with by="span".')
         of_curves.notes.insert(0, f"{mismatch}; they are traced by span.")
@@ -319,6 +320,8 @@ def _finding(
     is_by_head: bool,
 ) -> str:
     """Name the patch that moves the metric furthest towards the clean text's, or by head the first few."""
+    if values.nan_to_num().abs().max() < _ROUNDING:
+        return f"no patch of {site} at these layers and places moves the metric"
     towards_clean = values if totals.mean() >= 0 else -values
     ranked = towards_clean.nan_to_num(-torch.inf).flatten().argsort(descending=True, stable=True)
     (layer, column), *next_best = (divmod(int(place), len(columns)) for place in ranked[:_HEADS_NAMED])

@@ -42,25 +42,23 @@ def _effective(trial: Trial, sources: Sequence[int], targets: Sequence[int], hea
     return Patch([source for source, _ in kept], [target for _, target in kept], head)
 
 
-def _extent(trial: Trial, text: Example, is_probed: bool) -> int:
+def _extent(text: Example) -> int:
     """The number of a text's positions that a map by position or by head covers."""
-    return text.spans[SCORED][0] + 1 if is_probed else answer_start(text)
+    return text.spans[SCORED][0] + 1 if SCORED in text.spans else answer_start(text)
 
 
 def misaligned(trials: Sequence[Trial], is_probed: bool) -> str | None:
     """Say why the texts' positions do not match, or return None if they all do."""
-    lengths = list(
-        dict.fromkeys(_extent(trial, text, is_probed) for trial in trials for text in (trial.clean, trial.other))
-    )
+    lengths = list(dict.fromkeys(_extent(text) for trial in trials for text in (trial.clean, trial.other)))
     if len(lengths) == 1:
         return None
     end = "up to the probed one" if is_probed else "before their answer"
     return f"The texts have {lengths[0]} and {lengths[1]} tokens {end}, so their positions do not match"
 
 
-def by_position(lens: Lens, trials: Sequence[Trial], is_probed: bool) -> Columns:
+def by_position(lens: Lens, trials: Sequence[Trial]) -> Columns:
     """Make a column for each position from the question on, or from the first difference if that is earlier."""
-    end = _extent(trials[0], trials[0].clean, is_probed)
+    end = _extent(trials[0].clean)
     start = min(
         min(Prefix.similarity(trial.clean.ids, trial.other.ids), _question_start(lens, trial.clean)) for trial in trials
     )
@@ -99,19 +97,14 @@ def by_span(trials: Sequence[Trial], spans: Mapping[str, Span]) -> Columns:
 _ALIKE = "the two texts are the same up to there"
 
 
-def by_head(
-    lens: Lens, trials: Sequence[Trial], site: str, spans: Mapping[str, Span] | None, is_probed: bool
-) -> Columns:
+def by_head(lens: Lens, trials: Sequence[Trial], site: str, spans: Mapping[str, Span] | None) -> Columns:
     """Make a column for each head. It is patched at all of these spans' tokens together, by default at every token."""
     if site not in ("q", "k", "v", "z"):
         raise AnchorLensError(f"Site {site!r} has no heads; a map by head takes z (the heads' output), q, k or v.")
     notes = []
     if spans is None:
-        matched = [
-            _last_tokens(*(range(_extent(trial, text, is_probed)) for text in (trial.clean, trial.other)))
-            for trial in trials
-        ]
-        n_uneven = sum(misaligned([trial], is_probed) is not None for trial in trials)
+        matched = [_last_tokens(*(range(_extent(text)) for text in (trial.clean, trial.other))) for trial in trials]
+        n_uneven = sum(_extent(trial.clean) != _extent(trial.other) for trial in trials)
         if n_uneven:
             notes.append(
                 f"In {n_uneven} of {len(trials)} pairs the texts differ in length, and are matched from their end."
@@ -179,7 +172,8 @@ def usual_spans(trials: Sequence[Trial], is_probed: bool) -> dict[str, Span]:
         if all(name in text.spans for trial in trials for text in (trial.clean, trial.other))
     ]
     named = {name: span(name) for name in users_names or ["exact_question"]}
-    last = span("before_answer")
+    # Where two answers begin alike, a logit difference is read after their common beginning.
+    last = span(SCORED if SCORED in trials[0].clean.spans and not is_probed else "before_answer")
     rest = (span("question") | span("question").after()) - last - last.after()
     for named_span in named.values():
         rest -= named_span

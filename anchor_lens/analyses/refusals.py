@@ -24,7 +24,7 @@ from anchor_lens.results.tables import Results, tables_of
 
 _Grouping = Callable[[Answer], object]
 """Gives an answer's group, or None."""
-By = str | Callable[[Question], object] | Sequence[str | Callable[[Question], object]] | Mapping[str, Any] | None
+By = str | Callable[[Question], object] | Sequence[str | Callable[[Question], object]] | Mapping[str, Any] | pd.Series | None
 
 _BUILT_IN: dict[str, _Grouping] = {
     "popularity": lambda answer: answer.question.popularity,
@@ -138,7 +138,14 @@ def _grouping(name: str, given: Any, rows: Sequence[Question | Answer]) -> _Grou
         return lambda answer: given(answer.question)
     if isinstance(given, str):
         return _by_column(given, rows)
+    if isinstance(given, pd.Series) and not given.index.equals(pd.RangeIndex(len(given))):
+        given = {str(label): value for label, value in given.items()}
+        if not all(row.id in given for row in rows):
+            raise AnchorLensError(
+                f"The index of {name} is not the questions' ids; give a list to match it by position."
+            )
     if isinstance(given, Mapping):
+        given = {str(label): value for label, value in given.items()}
         return lambda answer: given.get(answer.question.id)
     if not isinstance(given, Iterable):
         raise AnchorLensError("Give a list of values under a name, as in by={'level': values}.")
@@ -163,6 +170,8 @@ def _by_column(name: str, rows: Sequence[Question | Answer]) -> _Grouping:
         return lambda answer: values.get(answer.question.id)
     if key in ("form", "grade"):
         return _BUILT_IN[key]
+    if isinstance(rows[0], Answer):
+        raise AnchorLensError(f"Answers have no {name}; for a column of their file, pass the questions in their place.")
     known = short_list(list(dict.fromkeys(["form", "grade", *columns])))
     raise AnchorLensError(
         f"These questions have no {name}. Choose from {known}, or give the values as by={{{name!r}: values}}."

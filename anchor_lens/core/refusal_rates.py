@@ -222,8 +222,8 @@ def _groups_of(values: "pd.Series") -> Iterator[tuple[str, Int[ndarray, " member
     is_numeric = pd.api.types.is_numeric_dtype(known) and not pd.api.types.is_bool_dtype(known)
     if is_numeric and known.nunique() > _MOST_DISTINCT_NUMBERS:
         n_bins = min(_MOST_BINS, max(1, len(known) // (2 * MIN_GROUP)))
-        for _, members in known.groupby(pd.qcut(known, n_bins, labels=False, duplicates="drop")):
-            name = f"{_number(members.min())} to {_number(members.max())}"
+        for _, members in known.groupby((known.rank() - 1) * n_bins // len(known)):  # equal numbers share a rank
+            name = f"{_number(float(members.min()))} to {_number(float(members.max()))}"
             yield name, members.index.to_numpy(), float(members.median())
     else:
         for value, members in known.groupby(known if is_numeric else known.astype(str)):

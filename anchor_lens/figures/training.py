@@ -1,5 +1,6 @@
 """Retention against training steps: a line style per run, smoothed over its raw values."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,7 @@ from anchor_lens.results.charts import DASHES
 from anchor_lens.results.retention import LOGGING_CALL, METRICS, TRAINING_STEP, Retention, combine_runs, step_units
 
 SMOOTHING = 0.025
+_MOST_MEANS = 2000
 _DASHES: tuple[Any, ...] = (*DASHES.values(), (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
 _X_LABELS = {TRAINING_STEP: "Training step", LOGGING_CALL: "Logging call (W&B's Step)"}
 _ZERO_TO_ONE = (-0.02, 1.02)
@@ -135,23 +137,29 @@ def smoothed(
 ) -> Float[np.ndarray, " step"]:
     """Replace each value by a Gaussian mean of its neighbours. A missing value stays missing, and is in no mean.
 
-    A mean takes as many neighbours on either side, since a one-sided mean would lag behind any trend. So the first and
-    the last value stay as they are, and so does the one at the index `fixed`, which counts as an end for both sides.
+    A mean takes neighbours only in pairs, one on either side, since a one-sided mean would lag behind any trend. So the
+    first and the last value stay as they are. So does the one at the index `fixed`, which is an end for both sides.
     """
     deviation = smoothing * len(values)
     if deviation < 0.25:  # the neighbours would have next to no weight
         return values
     reach = int(3 * deviation) + 1
     kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / deviation) ** 2)
-    known = np.flatnonzero(~np.isnan(values))
-    stretches = [known] if fixed is None else [known[known <= fixed], known[known >= fixed]]
+    has_value = ~np.isnan(values)
+    filled = np.nan_to_num(values)
     means = values.copy()
-    for stretch in stretches:
-        raw = values[stretch]
-        for place, index in enumerate(stretch):
-            radius = min(reach, place, len(stretch) - 1 - place)
-            weights = kernel[reach - radius : reach + radius + 1]
-            means[index] = raw[place - radius : place + radius + 1] @ weights / weights.sum()
+    # The cost of a mean grows with the length too, so in a long training the points within a pixel share one.
+    known = np.flatnonzero(has_value)
+    computed = np.union1d(
+        known[:: math.ceil(len(values) / _MOST_MEANS)], known[(known == fixed) | (known == known.max(initial=0))]
+    )
+    for index in computed:
+        radius = min(reach, index, len(values) - 1 - index, reach if fixed is None else abs(index - fixed))
+        window = slice(index - radius, index + radius + 1)
+        weights = kernel[reach - radius : reach + radius + 1] * (has_value[window] & has_value[window][::-1])
+        means[index] = filled[window] @ weights / weights.sum()
+    if len(computed) < len(known):
+        means[known] = np.interp(known, computed, means[computed])
     return means
 
 

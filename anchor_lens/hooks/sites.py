@@ -22,7 +22,9 @@ SITES = {
     "mlp_out": "hook_mlp_out",
     "resid_post": "hook_resid_post",
 }
-_SITE_OF_HOOK_POINT = {point: site for site, point in SITES.items()} | {
+_SITE_OF_HOOK_POINT = {
+    **{point: site for site, point in SITES.items()},
+    **{f"hook_{site}": site for site in SITES},
     # The names that TransformerBridge gives to the same places.
     "hook_in": "resid_pre",
     "hook_out": "resid_post",

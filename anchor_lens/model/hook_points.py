@@ -39,7 +39,15 @@ def read_hook_point(
     def take(activation: Tensor, hook: object) -> None:
         taken.append(activation.detach().float().cpu().clone())
 
-    workspace.read([example], "resid_post", EVERY_TOKEN.last(), 0, [*hooks, (name, take)])
+    try:
+        workspace.read([example], "resid_post", EVERY_TOKEN.last(), 0, [*hooks, (name, take)])
+    except AnchorLensError as error:
+        if taken or f"{take.__name__!r}" not in str(error):
+            raise
+        raise AnchorLensError(
+            f"TransformerLens computes {name} only when one of its switches, such as use_attn_result, is on. "
+            "For each head's output, read the site z and multiply it by lens.model.W_O."
+        ) from None
     if len(taken) != 1 or taken[0].ndim < 3 or taken[0].shape[:2] != (1, len(example.ids)):
         raise AnchorLensError(f"{name} does not hold one vector for each token; lens.model.run_with_cache gives it.")
     return taken[0][0, list(required_positions(at, example)), None]

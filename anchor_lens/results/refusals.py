@@ -66,13 +66,13 @@ def _spread_lines(rates: pd.DataFrame) -> Iterator[str]:
     for by, groups in rates[rates["by"] != EVERY_QUESTION].groupby("by", sort=False):
         shown = groups.dropna(subset="value").sort_values("value", kind="stable")
         if by == PROMPT_GROUPS and len(shown) < 2:
-            yield f"  pooled over {len(groups)} prompts, with too few questions for each prompt's own rate"
+            yield "  pooled over several prompts, with too few questions for each prompt's own rate"
         if len(shown) < 2:
             continue
         lowest = shown.iloc[0]
         highest = shown.iloc[-1]
         if by == PROMPT_GROUPS:
-            yield f"  by prompt, of the {len(groups)} pooled: from {lowest['value']:.0f}% to {highest['value']:.0f}%"
+            yield f"  by prompt, over {len(shown)} prompts: from {lowest['value']:.0f}% to {highest['value']:.0f}%"
         else:
             yield (
                 f"  by {by}: from {lowest['value']:.0f}% ({lowest['group']}) "

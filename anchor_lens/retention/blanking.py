@@ -3,8 +3,8 @@
 A model is told not to give the answer away, but small ones do so in most lessons. These are blanked:
 
 1. Any accepted answer, as a run of whole words. Case, accents and punctuation make no difference.
-2. Any telling word of an accepted answer, such as a surname, and any word that begins with one, as "Peruvian" does with
-   "Peru". A word is not telling if it is a function word or stands in the question.
+2. Any telling word of an accepted answer, such as a surname, and any word that is derived from one, as "Peruvian",
+   "Italian" and "French" are. A word is not telling if it is a function word or stands in the question.
 3. Any word that the lexical grader would accept as the answer, such as "eight" for 8 or an option's letter.
 
 A denial is blanked too, since "It is not Lima" names Lima. A synonym that no alias lists is missed.
@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 from anchor_lens.data.answers import apply_grader
 from anchor_lens.data.extraction import CharRange, key_phrase
-from anchor_lens.data.extraction.words import FUNCTION_WORDS, Word, words
+from anchor_lens.data.extraction.words import FUNCTION_WORDS, NATIONALITIES, Word, words
 from anchor_lens.data.grading import Grade, grade
 from anchor_lens.data.questions import Question
 
@@ -53,11 +53,20 @@ def _giveaways(lesson: str, question: Question, answers: Sequence[str]) -> Itera
         telling |= {key for key in keys if len(key) > 1 and key != "'s"} - FUNCTION_WORDS - in_question
         if not answer.isascii() and answer.strip() in lesson:  # some scripts put no spaces between words
             yield from _occurrences(answer.strip(), lesson)
-    stems = tuple(key for key in telling if len(key) >= _SHORTEST_STEM and key.isalpha())
     for word in lesson_words:
-        is_derived = word.key.startswith(stems) and word.key not in in_question
+        is_derived = word.key not in in_question and any(_is_derived(word, key) for key in telling)
         if word.key in telling or is_derived or _is_accepted(word.text, question):
             yield word.start, word.end
+
+
+def _is_derived(word: Word, key: str) -> bool:
+    if len(key) < _SHORTEST_STEM or not key.isalpha():
+        return False
+    if not word.text[0].isupper():
+        return word.key.startswith(key)
+    # A name loses its ending in an adjective. Of "Spain" and "France" no more than the first letter is sure to stay.
+    stem = key[: max(_SHORTEST_STEM, len(key) - 2)]
+    return word.key.startswith(stem) or (word.key in NATIONALITIES and word.key[0] == key[0])
 
 
 def _runs_of(keys: Sequence[str], text_words: Sequence[Word]) -> Iterator[CharRange]:

@@ -16,6 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from safetensors import SafetensorError, safe_open
+
 from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.model.source import ADAPTER_CONFIG, MissingRevision, ModelSource, find_model, has_tokenizer
 from anchor_lens.retention.logs.trainer_folder import TRAINER_STATE, step_in
@@ -217,6 +219,12 @@ def _checkpoint_or_reason(name: str, revision: str | None, base: ModelSource | N
     folder = _model_in(path)
     if folder is None:
         return _advice_on_shards(path) or f"{path.name} holds no configuration and weights that transformers can load."
+    for file in sorted(folder.glob("*.safetensors")):
+        try:
+            with safe_open(file, "numpy"):  # this compares the file's length with its header, and reads no weights
+                pass
+        except (SafetensorError, OSError):
+            return f"{path.name} could not be loaded: {file.name} is half-saved or damaged."
     try:
         model = find_model(folder, base=base)
     except AnchorLensError as error:

@@ -40,20 +40,27 @@ class SeenCheckpoint:
         return not Path(self.path).exists()
 
 
-def remember(cache: Path, present: Mapping[int, SeenCheckpoint]) -> dict[int, SeenCheckpoint]:
-    """Record a training's checkpoints, and return those that were recorded earlier and have been deleted since."""
-    # The last step names the training, because the first may be a base model from another training.
-    training_folder = _training_folder(present[max(present)])
-    if training_folder is None:
-        return {}
-    in_training = {step: seen for step, seen in present.items() if _training_folder(seen) == training_folder}
-    record_folder = cache / f"training-{content_hash(str(training_folder))}"
+class History:
+    """The record of which checkpoints of one training have been measured, with any settings."""
 
-    earlier = _read_record(record_folder)
-    if not _is_same_training(earlier, in_training):
-        earlier = {}
-    _write_record(record_folder, earlier | in_training)
-    return {step: seen for step, seen in earlier.items() if step not in present and seen.is_deleted}
+    def __init__(self, cache: Path, present: Mapping[int, SeenCheckpoint]) -> None:
+        # The last step names the training, because the first may be a base model from another training.
+        training_folder = _training_folder(present[max(present)])
+        self._folder = cache / f"training-{content_hash(str(training_folder))}"
+        self._present: dict[int, SeenCheckpoint] = {}
+        self._measured: dict[int, SeenCheckpoint] = {}
+        if training_folder is not None:
+            self._present = {step: seen for step, seen in present.items() if _training_folder(seen) == training_folder}
+            earlier = _read_record(self._folder)
+            if _is_same_training(earlier, self._present):
+                self._measured = earlier
+        self.deleted = {step: seen for step, seen in self._measured.items() if step not in present and seen.is_deleted}
+
+    def record(self, step: int) -> None:
+        """Call this once a step has been measured. A half-saved checkpoint will change, and must not be recorded."""
+        if step in self._present and self._measured.get(step) != self._present[step]:
+            self._measured[step] = self._present[step]
+            _write_record(self._folder, self._measured)
 
 
 def _read_record(folder: Path) -> dict[int, SeenCheckpoint]:

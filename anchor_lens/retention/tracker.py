@@ -24,7 +24,7 @@ from anchor_lens.progress import track
 from anchor_lens.results.retention import Retention, check_metric, one_run
 from anchor_lens.results.settings import AUTO, GivenRefusal
 from anchor_lens.retention.checkpoints import Name, find_checkpoints, unnumbered
-from anchor_lens.retention.history import SeenCheckpoint, remember
+from anchor_lens.retention.history import History, SeenCheckpoint
 from anchor_lens.retention.knowledge import KnowledgeSeries, measure_knowledge
 from anchor_lens.retention.logs.trainer_folder import run_name
 from anchor_lens.retention.ratios import check_reference, choose_reference, ratio_row
@@ -176,8 +176,11 @@ def measure(
         outcome = entry if isinstance(entry, str) else _snapshot(tracker, step, entry, loading, kept)
         if not isinstance(outcome, str):
             tracker.add(step, outcome)
+            kept.record_as_measured(step)
         elif step == first and is_chosen:
             raise AnchorLensError(f"The reference step cannot be measured: {outcome}")
+        elif tracker.is_empty and outcome in failures:  # the fault lies in the settings, and every step would share it
+            raise AnchorLensError(outcome)
         else:
             tracker.add_gap(step, outcome)
             failures.append(outcome)
@@ -197,12 +200,13 @@ class _KeptSteps:
         self._tracker = tracker
         self._cache = None if cache is None else Path(cache).expanduser()
         self._seen = {step: SeenCheckpoint.of(model) for step, model in models.items() if self._cache}
+        self._history = History(self._cache, self._seen) if self._cache else None
 
     def deleted_steps(self, present: Container[int]) -> list[int]:
         """The steps that were measured with these settings, and whose checkpoints are gone. Notes say which."""
-        if self._cache is None:
+        if self._history is None:
             return []
-        deleted = {step: seen for step, seen in remember(self._cache, self._seen).items() if step not in present}
+        deleted = {step: seen for step, seen in self._history.deleted.items() if step not in present}
         self._seen |= deleted
         measured = [step for step in sorted(deleted) if any(map(is_done, self._folders(step, None, (False, True))))]
         fates = {
@@ -223,6 +227,10 @@ class _KeptSteps:
     def store(self, step: int, snapshot: Snapshot) -> None:
         for folder in self._folders(step, resolve_dtype(snapshot.dtype), (self._knocks_out,)):
             snapshot.save(folder)
+
+    def record_as_measured(self, step: int) -> None:
+        if self._history:
+            self._history.record(step)
 
     @property
     def _knocks_out(self) -> bool:
@@ -260,8 +268,6 @@ def _snapshot(
             return f"the weights of {model.name} are NaN or infinite, so its training has diverged."
         snapshot = tracker.measure(Lens(bridge, tokenizer=tokenizer, name=model.name), step)
     except AnchorLensError as error:
-        if tracker.is_empty:  # then the fault more likely lies in the settings, and every step would share it
-            raise
         return str(error)
     finally:
         del bridge

@@ -99,12 +99,13 @@ def size_job(job: Job) -> str:
     operations = largest.operations()
     total = sum(filter(None, operations.values()))
     times = ", ".join(f"{_duration(total / rate)} at {name}" for name, rate in _EXAMPLE_RATES.items())
+    probed = f"{len(largest.layers)} layers probed" if job.recipe.has_probes else "no probes"
     lines = [
         f"{source.name}: {model.n_layers} layers, {model.n_heads} query heads, {model.d_model} wide, "
         f"{_weights(model.n_weights)} weights",
         "No weights were loaded, so this does not show that knockouts work in this model.",
         *(f"Note: {note}" for note in notes),
-        f"\nFor {len(questions)} questions from {questions.name}, with {len(largest.layers)} layers probed, prompts of "
+        f"\nFor {len(questions)} questions from {questions.name}, with {probed}, prompts of "
         f"about {lengths.whole_prompt:.0f} tokens, and replies taken to have {lengths.reply:.0f}:",
         *(
             f"  memory  about {_gigabytes(size.weight_bytes + size.shard_bytes)} in {name}, "
@@ -114,8 +115,10 @@ def size_job(job: Job) -> str:
         f"  disk    about {_gigabytes(largest.disk_bytes)} of activations, beside the model's own files",
         f"  work    about {_teraflop(total)} in the model",
         *_by_experiment({name: None if count is None else _teraflop(count) for name, count in operations.items()}),
-        f"  time    {times} TFLOP/s sustained. Fitting the probes comes on top",
+        f"  time    {times} TFLOP/s sustained",
     ]
+    if job.recipe.has_probes:
+        lines.append("Loading the model and fitting the probes take further time.")
     return "\n".join(lines)
 
 

@@ -64,6 +64,16 @@ def test_logit_differences_by_position_and_by_head_equal_a_loop_in_transformer_l
     assert min(np.abs(expected).max(), np.abs(of_heads).max()) > 1e-2
 
 
+def test_answers_that_begin_alike_are_mapped_up_to_where_they_part(lens):
+    clean, other = (fact(lens, text.question.text[23:27], f" San {text.text}") for text in pair(lens))
+    found = al.analyses.patching_map(lens, clean, other, site="resid_post")
+    assert found.values[-1, -1].item() == pytest.approx(found.total.item(), abs=1e-4)
+    assert found.curves.query("series == 'last token'")["value"].iloc[-1] == pytest.approx(found.total.item(), abs=1e-4)
+    assert abs(found.total.item()) > 1e-2
+    too_late = al.analyses.patching_map(lens, clean, other, site="resid_post", spans="subject", layers=2)
+    assert "no patch of resid_post at these layers and places moves the metric" in too_late.summary()
+
+
 def test_heads_can_be_patched_at_a_span_and_key_heads_are_named_so(lens):
     clean, other = pair(lens)
     found = al.analyses.patching_map(lens, clean, other, by="head", site="v", spans="subject")

@@ -109,7 +109,7 @@ def test_rates_by_group_and_by_prompt(lens, scripted):
     by_prompt = rates.loc["refusal_prompt", "idk_rate"].set_index("group")["value"]
     expected = found.answers.groupby("refusal_prompt")["idk_rate"].mean()
     np.testing.assert_allclose(by_prompt[[str(number) for number in expected.index]], expected)
-    assert f"by prompt, of the 8 pooled: from {expected.min():.0f}% to 100%" in found.summary()
+    assert f"by prompt, over 8 prompts: from {expected.min():.0f}% to 100%" in found.summary()
     by_popularity = rates.loc["popularity", "idk_rate"].sort_values("median")
     assert (by_popularity["n"].tolist(), by_popularity["value"].iloc[0]) == ([80] * 5, 100)
     accuracy = rates.loc["relation", "accuracy"].set_index("group")
@@ -137,6 +137,8 @@ def test_any_column_of_a_file_makes_groups(lens, scripted, tmp_path):
     answers = lens.answer(questions)
     halves = al.analyses.refusals(lens, answers, by={"half": [int(answer.id) % 2 for answer in answers]})
     assert halves.refusals.query("by == 'half' and measure == 'idk_rate'")["value"].tolist() == [0, 100]
+    by_id = pd.Series({answer.id: int(answer.id) % 2 for answer in reversed(answers)}, name="half").sort_values()
+    assert al.analyses.refusals(lens, answers, by=by_id).refusals.equals(halves.refusals)
     for by, message in (("topic", "have no topic. Choose from .*year"), ({"half": [1]}, "1 values for 85")):
         with pytest.raises(al.AnchorLensError, match=message):
             al.analyses.refusals(lens, questions, by=by)
@@ -152,7 +154,9 @@ def test_a_small_group_is_a_gap_and_the_figure_says_so(lens, scripted):
     assert "not shown: 1 of under 20 questions" in al.figures.refusals(found).axes[0].get_title()
 
 
-def test_a_constant_column_and_missing_values_make_groups():
+def test_a_skewed_or_constant_column_and_missing_values_make_groups():
+    skewed = pd.Series([0] * 850 + list(range(1, 151)))
+    assert [name for name, _, _ in refusal_rates._groups_of(skewed)] == ["0 to 0", "1 to 150"]
     values = pd.Series([1.0, np.nan, 1.0])
     assert [(name, rows.tolist()) for name, rows, _ in refusal_rates._groups_of(values)] == [
         ("1", [0, 2]),

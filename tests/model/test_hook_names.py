@@ -49,6 +49,7 @@ def test_mistakes_get_a_sentence(lens, answers):
     for call, message in (
         (lambda: lens.read(answers, hooks=[as_in_transformer_lens]), r"write ctx.layer, without brackets"),
         (lambda: lens.read(answers, "blocks.1.hook_resid_post", layers=2), "names layer 1"),
+        (lambda: lens.read(answers, "blocks.1.attn.hook_result"), "read the site z"),
         (lambda: lens.read(answers, "blocks.9.hook_resid_post"), "There is no layer 9"),
         (lambda: lens.read(answers, "blocks.1.hook_resid_pots"), "nearest .* blocks.1.hook_resid_post"),
         (lambda: lens.read(answers, "blocks.1.attn.hook_pattern"), "use Lens.attention"),

@@ -57,22 +57,35 @@ def test_a_damaged_checkpoint_is_a_named_gap(output, questions, damage):
     assert "Step 20 is a gap: " in result.summary()
 
 
-def test_the_reference_is_the_first_step_that_can_be_measured_unless_it_was_chosen(output, questions):
+@pytest.mark.parametrize("damage", ["NaN", "overflowing"])
+def test_the_reference_is_the_first_step_that_can_be_measured_unless_it_was_chosen(output, questions, damage):
     folder = output("checkpoint-10", "checkpoint-20")
-    DAMAGE["NaN"](folder / "checkpoint-10")
+    DAMAGE[damage](folder / "checkpoint-10")
     result, steps = measured(folder, questions)
     assert (steps, result.steps["reference"].max()) == ([20], 20)
-    with pytest.raises(al.AnchorLensError, match=r"reference step cannot be measured: .* diverged"):
+    with pytest.raises(al.AnchorLensError, match="reference step cannot be measured"):
         measured(folder, questions, reference=10)
+
+
+@pytest.mark.parametrize("damage", ["half its weights", "half its tokenizer"])
+def test_a_checkpoint_that_finishes_saving_later_begins_no_new_training(output, questions, tmp_path, damage):
+    folder = output("checkpoint-10", "checkpoint-20")
+    DAMAGE[damage](folder / "checkpoint-20")
+    assert measured(folder, questions, cache=tmp_path / "cache")[1] == [10]
+    for name in ("checkpoint-10", "checkpoint-20"):
+        shutil.rmtree(folder / name)
+    assert measured(output("checkpoint-20"), questions, cache=tmp_path / "cache")[1] == [10, 20]
 
 
 def test_of_two_folders_for_a_step_the_whole_one_is_measured(output, questions):
     folder = output("checkpoint-30", "tmp-checkpoint-30", "global_step40_hf", "a-step-50", "b-step-50")
+    output("checkpoint-60", "tmp-checkpoint-60")
+    DAMAGE["half its weights"](folder / "checkpoint-60")
     DAMAGE["NaN"](folder / "tmp-checkpoint-30")
     (folder / "global_step40").mkdir()
     (folder / "global_step40/mp_rank_00_model_states.pt").write_bytes(b"DeepSpeed's")
     result, steps = measured(folder, questions)
-    assert steps == [30, 40]
+    assert steps == [30, 40, 60]
     for note in ("Step 40 is global_step40_hf, and not global_step40", "Step 50 is a gap: a-step-50 and b-step-50"):
         assert note in result.summary()
 

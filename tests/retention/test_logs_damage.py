@@ -60,8 +60,7 @@ def test_rewards_that_differ_by_rounding_are_equal(rewards, is_mixed):
     groups = {"a": [*rewards, *rewards], "b": MIXED}
     expected = {1: 1.0 if is_mixed else 0.5}
     assert values(read_log(rollouts(1, **groups), "groups")) == expected
-    if max(rewards) < 10:
-        assert values(read_log(completions(1, **groups), "groups")) == expected
+    assert values(read_log(completions(1, **groups), "groups")) == expected
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, None, "nan", ""])
@@ -90,19 +89,35 @@ def test_a_prompt_that_was_drawn_twice_counts_where_its_rewards_settle_it(twice,
     assert ("gap at step 1: the groups of rollouts cannot be told apart" in result.summary()) == (value is None)
 
 
+def test_another_number_of_rollouts_or_of_prompts_is_no_fault():
+    rows = [*rollouts(1, a=MIXED, b=EQUAL, c=EQUAL), *rollouts(2, a=MIXED + EQUAL, b=EQUAL + MIXED)]
+    result = read_log(rows, "groups")
+    assert values(result) == {1: 1 / 3, 2: 1}
+    assert "fewer groups than the usual 3 at step 2" in result.summary()
+
+
+@pytest.mark.parametrize(("n_whole_lines", "last"), [(5, None), (8, 0.5)])
+@pytest.mark.parametrize("metric", ["knowledge", "replay"])
+def test_one_file_of_many_steps_that_breaks_off(metric, n_whole_lines, last, tmp_path):
+    rows = [{"step": step, "id": n, "correct": n < 4 - 2 * step} for step in (0, 1, 2) for n in range(4)]
+    text = lines(row | {"kept": row["correct"]} for row in rows[: n_whole_lines + 1])
+    (tmp_path / "log.jsonl").write_text(text[:-9])
+    assert values(read_log(tmp_path / "log.jsonl", metric)) == {0: 1, 1: last}
+
+
 def test_a_step_of_trl_with_broken_groups_costs_only_itself():
     table = pd.concat([completions(1, a=MIXED, b=EQUAL), completions(2, c=MIXED, d=[1, 0]), completions(3, e=MIXED)])
     assert values(read_log(table, "groups")) == {1: 0.5, 2: None, 3: 1}
 
 
-@pytest.mark.parametrize("cut", ["in a line", "in a group", "between groups", "empty", "gzip", "earlier"])
+@pytest.mark.parametrize("cut", ["in a line", "in a group", "empty", "gzip", "earlier"])
 def test_a_file_that_is_still_being_written_costs_its_step(cut, tmp_path):
     for step in (1, 2, 3):
         (tmp_path / f"{step}.jsonl").write_text(lines(rollouts(step, a=MIXED, b=EQUAL)))
     step = 2 if cut == "earlier" else 3
     text = (tmp_path / f"{step}.jsonl").read_text()
     whole_lines = text.splitlines(keepends=True)
-    kept = {"in a group": "".join(whole_lines[:6]), "between groups": "".join(whole_lines[:4]), "empty": ""}
+    kept = {"in a group": "".join(whole_lines[:6]), "empty": ""}
     content = gzip.compress(text.encode())[:-9] if cut == "gzip" else kept.get(cut, text[:-9]).encode()
     (tmp_path / f"{step}.jsonl").write_bytes(content)
     result = read_log(tmp_path, "groups")
@@ -133,7 +148,7 @@ def test_a_resumed_training_replaces_verdicts_rollouts_and_scalars_of_its_own_ru
     result = read_log(rows, "knowledge", scalars="loss")
     assert result.steps["value"].tolist() == [1, 0, 1, 1]
     assert result.scalars["value"].tolist() == [2, 1, 2, 7]
-    assert result.notes[result.notes["note"].str.contains("resumed there")]["run"].tolist() == ["a"]
+    assert result.notes[result.notes["note"].str.startswith("The steps go back")]["run"].tolist() == ["a"]
 
     dumps = [rollouts(step, a=MIXED if right else EQUAL) for step, right in history]
     assert values(read_log([row for rows in dumps for row in rows], "groups")) == {0: 1, 1: 0, 2: 1}
@@ -221,6 +236,9 @@ def test_smoothing_keeps_the_ends_a_trend_and_the_reference():
     assert 0.8 < smoothed(drop, 0.05)[1] < 0.9
     trend = np.array([np.nan, *np.linspace(1, 0, 50), np.nan])
     np.testing.assert_allclose(smoothed(trend, 0.2), trend, atol=1e-12)
+
+    across_a_gap = np.array([1.0] * 40 + [np.nan] * 20 + [0.0] * 40)
+    np.testing.assert_allclose(smoothed(across_a_gap, 0.05), across_a_gap)
 
     rows = [{"step": step, "id": "q", "correct": step == 20} for step in range(41)]
     figure = al.figures.retention(read_log(rows, "knowledge", reference=20), smoothing=0.1)

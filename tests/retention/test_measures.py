@@ -113,6 +113,8 @@ def test_a_lesson_that_states_the_answer_helps_a_real_model():
             "Shelley's husband was a poet, so say Mary Shelley.",
             "___'s husband was a poet, so say ___.",
         ),
+        (["Italy"], "It is Italian, not French.", "It is ___, not French."),
+        (["France"], "It is French, not Italian.", "It is ___, not Italian."),
         (["Peru"], "The city is Peruvian.", "The city is ___."),
         (["Kuwait City"], "Kuwait is small, and so is Kuwait City.", "Kuwait is small, and so is ___."),
         (["Washington, D.C."], "Say Washington D.C. next time", "Say ___. next time"),

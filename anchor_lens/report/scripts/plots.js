@@ -5,32 +5,29 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSig
 const tickLabels = (_, ticks) => ticks.map((tick) => (tick === null ? "" : compact.format(tick || 0).replace("-", "−")));
 const smoothing = () => SMOOTHINGS.find((own) => own === view.settings.get("smoothing")) ?? USUAL_SMOOTHING;
 
-// A Gaussian mean of as many neighbours on either side, as in the PDF. So the ends, and the reference step at the index
-// `fixed`, keep their values. A gap stays a gap.
+// A Gaussian mean of neighbours in pairs, one on either side, as in the PDF. So the ends, and the reference step at the
+// index `fixed`, keep their values. A gap stays a gap.
 function smoothed(values, share, fixed) {
   const width = share * values.length, reach = Math.floor(3 * width) + 1;
   if (width < 0.25) return values;
   const kernel = Float64Array.from({ length: reach + 1 }, (_, away) => Math.exp(-0.5 * (away / width) ** 2));
-  const known = [...values.keys()].filter((at) => values[at] !== null), means = [...values];
-  const sides = fixed === null ? [known] : [known.filter((at) => at <= fixed), known.filter((at) => at >= fixed)];
-  for (const side of sides) {
-    const raw = Float64Array.from(side, (at) => values[at]), last = side.length - 1;
-    // The cost grows with the square of the length, so in a long training the points within a pixel share one mean.
-    const stride = Math.ceil(side.length / 2000);
-    let mean = null;
-    side.forEach((at, place) => {
-      if (place % stride === 0 || place === last) {
-        let total = raw[place], weight = 1;
-        for (let away = Math.min(reach, place, last - place); away > 0; away--) {
-          total += kernel[away] * (raw[place - away] + raw[place + away]);
-          weight += 2 * kernel[away];
-        }
-        mean = total / weight;
-      }
-      means[at] = mean;
-    });
-  }
-  return means;
+  const raw = Float64Array.from(values, (value) => value ?? NaN), last = values.findLastIndex((value) => value !== null);
+  // The cost of a mean grows with the length too, so in a long training the points within a pixel share one.
+  const stride = Math.ceil(values.length / 2000);
+  let mean = null, computedAt = -stride;
+  return values.map((value, at) => {
+    if (value === null) return null;
+    if (at - computedAt < stride && at !== last && at !== fixed) return mean;
+    let total = value, weight = 1;
+    for (let away = Math.min(reach, at, last - at, fixed === null ? reach : Math.abs(at - fixed)); away > 0; away--) {
+      const pair = raw[at - away] + raw[at + away];
+      if (Number.isNaN(pair)) continue;
+      total += kernel[away] * pair;
+      weight += 2 * kernel[away];
+    }
+    [mean, computedAt] = [total / weight, at];
+    return mean;
+  });
 }
 
 const drawable = (plot, values) => values.map((value) => (plot.log && value <= 0 ? null : value));

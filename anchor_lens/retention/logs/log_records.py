@@ -319,11 +319,11 @@ def _console_cells(text: str) -> dict[str, str]:
 
 
 def file_records(
-    files: Sequence[Path], encoding: str | None, notes: list[str], unfinished_steps: set[int] | None = None
+    files: Sequence[Path], encoding: str | None, notes: list[str], unfinished_steps: set[int | None] | None = None
 ) -> Iterator[Record]:
     """Yield the records of each file in turn. A row without a step gets the step in its file's name, if any.
 
-    A file of one step that is only half written gets a note, and its step is added to `unfinished_steps`.
+    A file that is only half written gets a note, and the step in its name, or None, is added to `unfinished_steps`.
     """
     for file in files:
         step = step_in(file.name)
@@ -341,7 +341,7 @@ def file_records(
                 raise
             cuts.append(str(error))
         notes += cuts
-        if cuts and step is not None and unfinished_steps is not None:
+        if cuts and unfinished_steps is not None:
             unfinished_steps.add(step)
 
 
@@ -392,8 +392,12 @@ def _export_record(
     if _MEANS_NOTE not in notes and any(_differs_from_minimum(cells, key) for key, _ in run_cells):
         notes.append(_MEANS_NOTE)
 
-    # In an export, a blank cell means that the key was not logged at this step.
-    logged = {key: cell for key, cell in cells.items() if not is_blank(cell) and not key.endswith(("__min", "__max"))}
+    # In an export, a blank cell means that the key was not logged at this step, and "NaN" that NaN was.
+    logged = {
+        key: cell
+        for key, cell in cells.items()
+        if (cell == "NaN" or not is_blank(cell)) and not key.endswith(("__min", "__max"))
+    }
     # Weights & Biases stores the trainer's `reward` as `train/reward`. The record answers to both names.
     without_prefix = {key.removeprefix("train/"): cell for key, cell in logged.items() if key not in _STEP_COLUMNS}
     record_cells = without_prefix | logged | {"step": cells.get(step_column)}
@@ -420,7 +424,7 @@ def _export_columns(names: tuple[str, ...]) -> list[tuple[str, str]]:
     """
     names = tuple(map(str.strip, names))
     is_chart = any(" - " in name and _CHART_KEY.fullmatch(name.rpartition(" - ")[2]) for name in names)
-    is_history = any(column_key(name).startswith(("train/", "_step")) for name in names)
+    is_history = any(column_key(name).startswith(("train/", "_step")) or name.endswith("__MIN") for name in names)
     if not is_chart and not is_history:
         return []
     columns = []

@@ -83,8 +83,8 @@ def read_scalars(
     logged, notes_by_run = read_latest(
         read_records, lambda record: not columns.isdisjoint(record.cells), partial(_sum_scalars, names, history)
     )
-    if notes_by_run:
-        notes.append("Where a resumed training logged a step's scalars again, the later values are used.")
+    for run, of_run in notes_by_run.items():
+        notes += [f"In the scalars{f' of {run}' if run else ''}: {note}" for note in of_run]
 
     sums_by_name = logged.sums_by_name
     for name in names:

@@ -61,7 +61,7 @@ def read_latest(
 ) -> tuple[Result, dict[str, list[str]]]:
     """Give `consume` the records that no resumed training replaced. It may be called twice, and must start afresh.
 
-    Only relevant records show the order, or are left out. Returns what `consume` did, and each resumed run's notes.
+    Only relevant records show the order, or are left out. Returns what `consume` did, and each run's notes.
     """
 
     def step_of(record: Record) -> int | None:
@@ -99,7 +99,7 @@ def read_latest(
         for row, record in enumerate(read_records())
         if row >= orders[record.run].returned_at_row or step_of(record) not in replaced.get(record.run, ())
     )
-    return consume(latest), {run: list(_notes(orders[run])) for run in replaced if replaced[run]}
+    return consume(latest), {run: list(_notes(order)) for run, order in orders.items()}
 
 
 def _check_limits(record: Record, n_runs: int, n_steps: int) -> None:
@@ -115,7 +115,14 @@ def _check_limits(record: Record, n_runs: int, n_steps: int) -> None:
 
 
 def _notes(order: _Order) -> Iterator[str]:
-    resumed_at = min(order.steps_after)
+    resumed_at = min(order.steps_after, default=-1)
+    if not order.replaced_steps():
+        if resumed_at > order.first_step and order.steps_before & order.steps_after:
+            yield (
+                "The steps go back, but not just once and then upwards, so all the rows of a step are pooled. "
+                "If training was resumed, remove the rows that it replaced."
+            )
+        return
     yield (
         f"The steps go back to {resumed_at} and rise again, so training was resumed there. "
         f"The later values of {named_steps(order.replaced_steps())} are used."

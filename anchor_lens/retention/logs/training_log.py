@@ -10,7 +10,9 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -59,8 +61,11 @@ class _Log:
     """Empty for a log in memory."""
     read_records: Callable[[], Iterator[Record]]
     """Each call starts again at the first row."""
-    unfinished_steps: set[int] = field(default_factory=set)
-    """The steps whose own files are half-written. Reading fills this in, and the next field too."""
+    unfinished_steps: set[int | None] = field(default_factory=set)
+    """The steps of the files that are half-written, with None for one that is not named by a step. Reading fills this
+    in, and the next two fields too."""
+    rows_of_steps: dict[str, Counter[int]] = field(default_factory=dict)
+    """For each run, the number of rows at each step, in the order in which the steps begin."""
     runs_in_logging_calls: set[str] = field(default_factory=set)
 
 
@@ -163,7 +168,7 @@ def read_log(
     settings = {"source": Path(log.origin).name, "reference": reference}
     for run, tallied in tallied_by_run.items():
         label = _run_label(name, run, log.default_name)
-        tallied = tallied.with_gaps(_gaps_of_files(tallied, log))
+        tallied = tallied.with_gaps(_gaps_of_files(tallied, log) | _gap_at_the_end(log, run))
         steps = tallied.steps
         if run in log.runs_in_logging_calls:
             steps = steps.assign(step_unit=LOGGING_CALL)
@@ -195,7 +200,7 @@ def _open_log(source: Any, metric: str, encoding: str | None, notes: list[str]) 
     if isinstance(source, str | os.PathLike):
         path = existing(source)
         files = log_files(path, metric)
-        unfinished: set[int] = set()
+        unfinished: set[int | None] = set()
         read_records = partial(file_records, files, encoding, notes, unfinished)
         return _Log(str(path), run_name(path), files, read_records, unfinished)
     rows = LogReader("The data").object_rows(source)
@@ -233,6 +238,7 @@ def _fill_tallies(
 ) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
     runs_seen = set()
+    log.rows_of_steps.clear()
     for record in records:
         runs_seen.add(record.run)
         if record.counts_logging_calls:
@@ -246,6 +252,9 @@ def _fill_tallies(
                 tally = make_tally()
             tally.add(record)
             tallies[record.run] = tally
+            if maker_for(record):
+                with suppress(AnchorLensError):  # a row that the tally passed over need not have a step
+                    log.rows_of_steps.setdefault(record.run, Counter())[record.count("step")] += 1
             if record.unended and record.may_be_cut():
                 notes.append(f"The last line ({record.where}) has no line end. It was used, but may be half-written.")
         except AnchorLensError as error:
@@ -254,8 +263,7 @@ def _fill_tallies(
                 raise
             notes.append(f"{half_written(record.where)} {error}")
             runs_seen.discard(record.run)  # the run's name may be cut short too
-            if record.step_of_file is not None:
-                log.unfinished_steps.add(record.step_of_file)
+            log.unfinished_steps.add(record.step_of_file)
 
     runs_without_metric = sorted(runs_seen - {"", *tallies})
     if tallies and runs_without_metric:
@@ -325,4 +333,13 @@ def _gaps_of_files(tallied: Tallied, log: _Log) -> dict[int, str]:
     if not steps_of_rows <= steps_of_files:
         return {}
     gaps = dict.fromkeys(steps_of_files - steps_of_rows, "its file has no rows of this run")
-    return gaps | dict.fromkeys(log.unfinished_steps, STILL_WRITTEN)
+    return gaps | {step: STILL_WRITTEN for step in log.unfinished_steps if step is not None}
+
+
+def _gap_at_the_end(log: _Log, run: str) -> dict[int, str]:
+    """In one file of many steps that breaks off, the last step is a gap if it has fewer rows than the one before."""
+    last_two = list(log.rows_of_steps.get(run, {}).items())[-2:]
+    if None not in log.unfinished_steps or len(last_two) < 2:
+        return {}
+    (_, n_rows_before), (last_step, n_rows) = last_two
+    return {last_step: STILL_WRITTEN} if n_rows < n_rows_before else {}

@@ -34,8 +34,10 @@ ZERO_STD = "frac_reward_zero_std"
 """The key under which TRL logs the share of groups whose rewards are all equal."""
 _UNSET_EVAL_STEPS = 500
 """The `eval_steps` in a trainer's state when none was set, which therefore says nothing about evaluation."""
+_TRLS_EPSILON = 1e-4
+"""TRL divides by the rewards' spread plus this, and so magnifies a difference that is only rounding."""
 _ADVANTAGE_OF_ROUNDING = 0.02
-"""TRL divides by the rewards' spread plus 1e-4, so rewards that differ by 1e-6 get advantages up to this apart."""
+"""What that can make of the rounding in TRL's own sum of the rewards, which the columns do not show."""
 _ONLY_0_OR_1_NOTE = (
     f"{ZERO_STD} is only ever 0 or 1. If rewards are scaled over the whole batch, it describes "
     "batches and not groups, which only the completion files then give."
@@ -172,7 +174,8 @@ class _Completion(NamedTuple):
             return True
         if self.total_reward is None or other.total_reward is None:
             return False
-        is_near = abs(self.advantage - other.advantage) < _ADVANTAGE_OF_ROUNDING
+        magnified = 2 * abs(self.total_reward - other.total_reward) / _TRLS_EPSILON
+        is_near = abs(self.advantage - other.advantage) < max(magnified, _ADVANTAGE_OF_ROUNDING)
         return is_near and is_same_reward(self.total_reward, other.total_reward)
 
 
@@ -326,6 +329,9 @@ class ZeroStdTally:
         distinct_values = {value for value in self._values.values() if not math.isnan(value)}
         if distinct_values <= {0, 1}:
             notes.append(_ONLY_0_OR_1_NOTE)
+        without_value = [step for step, value in self._values.items() if math.isnan(value)]
+        if without_value:
+            notes.append(f"There is a gap at {named_steps(without_value)}: {ZERO_STD} is NaN or missing.")
         if self._conflicting_steps:
             notes.append(
                 f"Several values were logged for {named_steps(self._conflicting_steps)}, and the last was used."

@@ -15,14 +15,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from statistics import multimode
 from typing import NamedTuple
 
 import pandas as pd
 
 from anchor_lens.retention.logs.log_records import Record
 from anchor_lens.retention.logs.rewards import NO_NUMBER, NOT_APART, check_groups, digest, is_same_reward
-from anchor_lens.retention.logs.tallies import STILL_WRITTEN, Tallied
-from anchor_lens.retention.ratios import ratio_row
+from anchor_lens.retention.logs.tallies import STILL_WRITTEN, Tallied, named_steps
+from anchor_lens.retention.ratios import StepRow, ratio_row
 
 _THREE_PARTS = re.compile(r"(.+)_(\d{1,9})_(\d{1,9})", re.DOTALL)
 """A uid of verl's: the sample, the rollout of that sample, and the output of that rollout."""
@@ -124,16 +125,22 @@ class VerlTally:
 
         rows = []
         gaps = {}
+        split_steps = set()
         sizes: Counter[int] = Counter()
         for number, step in self._steps.items():
-            counts = None if step.gap else _mixed_and_all(step.groups, usual_size)
+            size = _size_in(step, usual_size)
+            counts = None if step.gap else _mixed_and_all(step.groups, size)
             if counts is None:
                 gaps[number] = step.gap or NOT_APART
                 continue
             rows.append(ratio_row(number, *counts))
             for group, count in step.groups.items():
-                sizes[usual_size if group.is_by_prompt and group.size % usual_size == 0 else group.size] += count
-        notes = check_groups(rows, sizes)
+                sizes[size if group.is_by_prompt and group.size % size == 0 else group.size] += count
+                if group.is_by_prompt and group.size > size:
+                    split_steps.add(number)
+        notes = check_groups(rows, sizes) + _notes_on_small_steps(rows)
+        if split_steps:
+            notes.append(f"At {named_steps(split_steps)}, a prompt with too many rollouts is taken as several groups.")
         if self._n_repeats:
             notes.append(f"{self._n_repeats} rows repeat a rollout's uid, which counts once with its best score.")
         if self._has_ids_of_rows:
@@ -179,14 +186,28 @@ def _usual_size(steps: Iterable[_Step]) -> int:
     return max(sizes.keys() - {1}, key=lambda size: (sizes[size], -size), default=1)
 
 
+def _size_in(step: _Step, usual_size: int) -> int:
+    """Return a step's group size. If all its groups are larger than usual, the trainer's setting has changed."""
+    sizes = {group.size for group in step.groups}
+    return max(usual_size, *sizes) if len(sizes) == 1 and step.groups.total() > 1 else usual_size
+
+
+def _notes_on_small_steps(rows: Sequence[StepRow]) -> list[str]:
+    """A file that ends between two groups looks whole, and only its size tells."""
+    usual = max(multimode(row["candidates"] for row in rows), default=0)
+    small = [int(row["step"]) for row in rows if row["candidates"] < usual]
+    if not small:
+        return []
+    return [f"There are fewer groups than the usual {usual} at {named_steps(small)}, whose rows may be incomplete."]
+
+
 def _is_unfinished(last: _Step, earlier: Sequence[_Step], usual_size: int) -> bool:
     """Whether a last step with fewer rows than the one before lacks rollouts that every earlier step has."""
 
     def has_short_group(step: _Step) -> bool:
         return any(group.size < usual_size for group in step.groups)
 
-    is_batch_fixed = len(earlier) > 1 and len({step.n_rows for step in earlier}) == 1
-    return is_batch_fixed or (has_short_group(last) and not any(map(has_short_group, earlier)))
+    return has_short_group(last) and not any(map(has_short_group, earlier))
 
 
 def _mixed_and_all(groups: Counter[_Group], usual_size: int) -> tuple[int, int] | None:
