@@ -110,7 +110,7 @@ def _title(rows: pd.DataFrame) -> str:
         return title
     if _is_binned(rows):
         return f"{title}\nnot shown: questions without a {name}"
-    reason = "smaller" if len(_shown_groups(rows)) == _MOST_GROUPS else "of under 20 questions"
+    reason = "smaller" if len(_shown_groups(rows)) == _MOST_GROUPS else "with under 20 questions"
     return f"{title}\nnot shown: {n_hidden} {reason}"
 
 
@@ -173,6 +173,8 @@ def _draw_categories(sheet: Sheet, ax: Axes, rows: pd.DataFrame, looks: _Looks, 
         ax.hlines(places, dots["low"], dots["high"], color=colour, alpha=0.45, linewidth=1.5 * sheet.size.weight)
         style: dict[str, Any] = looks.style(str(measure)) | {"linestyle": ""}
         ax.plot(dots["value"], places, color=colour, **style)
+    for place in range(1, len(groups), 2):  # stripes keep a row's dots together
+        ax.axhspan(place - 0.5, place + 0.5, color="#F4F4F4", linewidth=0, zorder=0)
     ax.set_yticks(range(len(groups)), [plain(labels[group]) for group in groups])
     ax.set_ylim(max(len(groups), 1) - 0.5, -0.5)
     ax.set_xlim(*_PERCENT)

@@ -57,8 +57,8 @@ def _gap_lines(gaps: pd.DataFrame) -> Iterator[str]:
 def _points(gap: dict[Any, Any]) -> str:
     if pd.isna(gap["gap"]):
         return "too few to compare"
-    interval = "" if pd.isna(gap["low"]) else f" [{gap['low']:+.0f}, {gap['high']:+.0f}]"
-    return f"{gap['gap']:+.0f} points{interval}"
+    interval = "" if pd.isna(gap["low"]) else f" [{gap['low']:+z.0f}, {gap['high']:+z.0f}]"
+    return f"{gap['gap']:+z.0f} points{interval}"
 
 
 def _spread_lines(rates: pd.DataFrame) -> Iterator[str]:

@@ -98,7 +98,7 @@ def size_job(job: Job) -> str:
     largest = max(sizes.values(), key=lambda size: size.disk_bytes)
     operations = largest.operations()
     total = sum(filter(None, operations.values()))
-    times = ", ".join(f"{_duration(total / rate)} at {name}" for name, rate in _EXAMPLE_RATES.items())
+    times = ", ".join(f"{_duration(total / rate)} at {name} TFLOP/s" for name, rate in _EXAMPLE_RATES.items())
     probed = f"{len(largest.layers)} layers probed" if job.recipe.has_probes else "no probes"
     lines = [
         f"{source.name}: {model.n_layers} layers, {model.n_heads} query heads, {model.d_model} wide, "
@@ -115,10 +115,10 @@ def size_job(job: Job) -> str:
         f"  disk    about {_gigabytes(largest.disk_bytes)} of activations, beside the model's own files",
         f"  work    about {_teraflop(total)} in the model",
         *_by_experiment({name: None if count is None else _teraflop(count) for name, count in operations.items()}),
-        f"  time    {times} TFLOP/s sustained",
+        f"  time    {times}",
     ]
     if job.recipe.has_probes:
-        lines.append("Loading the model and fitting the probes take further time.")
+        lines.append("Loading the model and fitting the probes take further time, and the libraries further memory.")
     return "\n".join(lines)
 
 
@@ -131,7 +131,7 @@ def _by_experiment(costs: Mapping[str, str | None]) -> list[str]:
 def _duration(seconds: float) -> str:
     if seconds >= 2 * 3600:
         return f"{seconds / 3600:,.1f} hours"
-    return f"{seconds / 60:.1f} minutes" if seconds >= 6 else "a few seconds"
+    return f"{seconds / 60:.1f} minutes" if seconds >= 60 else f"{max(seconds, 2):.0f} seconds"
 
 
 def _gigabytes(n_bytes: int | float) -> str:

@@ -92,7 +92,7 @@ def test_a_gap_that_comes_from_the_wording_vanishes_within_relation_and_a_real_o
     within = gaps.loc["wrong less right", "relation, form and prompt"]
     assert within["low"] < planted < within["high"] < planted + 15
     assert gaps.loc[("obscure less popular", "all"), "gap"] > 50 > 15 > gaps.loc["obscure less popular"].iloc[1]["gap"]
-    assert f"within one relation, form and prompt, {within['gap']:+.0f} points" in found.summary()
+    assert f"within one relation, form and prompt, {within['gap']:+z.0f} points" in found.summary()
 
     # The same number from least squares with an intercept for each stratum.
     answers = found.answers
@@ -151,7 +151,7 @@ def test_a_small_group_is_a_gap_and_the_figure_says_so(lens, scripted):
         found = al.analyses.refusals(lens, supplied(lens, questions), by="relation")
     rates = found.refusals.query("by == 'relation' and measure == 'idk_rate'")
     assert (rates["value"].isna().tolist(), rates["n"].tolist()) == ([True, False], [5, 55])
-    assert "not shown: 1 of under 20 questions" in al.figures.refusals(found).axes[0].get_title()
+    assert "not shown: 1 with under 20 questions" in al.figures.refusals(found).axes[0].get_title()
 
 
 def test_a_skewed_or_constant_column_and_missing_values_make_groups():
