@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from anchor_lens import analyses, figures, hooks, retention
     from anchor_lens.core.experiment import experiment
-    from anchor_lens.data.answers import Answer, Answers
+    from anchor_lens.data.answer import Answer, Segment
+    from anchor_lens.data.answers import Answers
     from anchor_lens.data.extraction.extractors import Extractors
     from anchor_lens.data.grading import Grade, grade
     from anchor_lens.data.prompts import Prompt
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from anchor_lens.data.readers import load_questions
     from anchor_lens.data.spans import Span, span
     from anchor_lens.detection.detector import Detector
+    from anchor_lens.detection.token_detector import TokenDetector
     from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
     from anchor_lens.hooks import HookContext, hook
     from anchor_lens.model.judge import ModelJudge
@@ -46,7 +48,9 @@ __all__ = [
     "Questions",
     "Results",
     "Run",
+    "Segment",
     "Span",
+    "TokenDetector",
     "UndefinedError",
     "analyses",
     "check",
@@ -67,7 +71,9 @@ _SUBPACKAGES = ("analyses", "figures", "hooks", "retention")
 _HOMES = {
     "core.experiment": ("experiment",),
     "detection.detector": ("Detector",),
-    "data.answers": ("Answer", "Answers"),
+    "detection.token_detector": ("TokenDetector",),
+    "data.answer": ("Answer", "Segment"),
+    "data.answers": ("Answers",),
     "data.grading": ("Grade", "grade"),
     "data.extraction.extractors": ("Extractors",),
     "data.prompts": ("Prompt",),

@@ -121,8 +121,8 @@ GROUPS: dict[str, list[Option]] = {
             "data",
             list[str],
             None,
-            "`geography`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a hub id, a file, or in Python whatever "
-            "`al.load_questions` takes or returns; by default 600 questions on geography.",
+            "`geography`, `geography-lists`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a hub id, a file, or in Python "
+            "whatever `al.load_questions` takes or returns; by default 600 questions on geography.",
             takes_objects=True,
             takes_paths=True,
         ),
@@ -164,15 +164,15 @@ GROUPS: dict[str, list[Option]] = {
             None,
             "`refusals` measures accuracy and the I-don't-know rate alone, with no probe. `sentences` is the published "
             "setting: the prompt `sentences` and the probe `unscaled`, unless you name others, and the experiment "
-            "`restated_subject`.",
+            "`restated_subject`. `lists` studies the items of the replies to `geography-lists`.",
             metavar="NAME",
         ),
         Option(
             "prompt",
             str,
             None,
-            "`few-shot`, `chat`, `sentences`, `thinking`, `context`, a template with {question}, its file, or an "
-            "`al.Prompt`. By default it is `context` for a question with a passage, and `few-shot` for the others.",
+            "`few-shot`, `chat`, `sentences`, `thinking`, `context`, `list`, a template with {question}, its file, or "
+            "an `al.Prompt`. By default it is `context` for a question with a passage, and `few-shot` for the others.",
             takes_objects=True,
             takes_paths=True,
         ),
@@ -183,6 +183,16 @@ GROUPS: dict[str, list[Option]] = {
             None,
             "Where a reply is cut off, and its finished part graded; by default the prompt's own limit.",
             metavar="N",
+        ),
+        Option(
+            "segments",
+            str,
+            None,
+            "Analyse the parts of long replies: `items`, `sentences`, or a function from an answer to ranges of its "
+            "text, as FILE.py:name.",
+            takes_objects=True,
+            takes_paths=True,
+            metavar="KIND",
         ),
         Option(
             "question_extractor",
@@ -274,7 +284,8 @@ GROUPS: dict[str, list[Option]] = {
             (),
             "`all`, your own experiments or their FILE.py, or names with commas, such as `token_patching`, "
             "`answer_only`, `logit_lens`, `saliency`, `activation_patching`, `window_knockout`, `head_knockout`, "
-            "`restated_subject` and `detection`. The pathway analysis always runs.",
+            "`restated_subject` and `detection`. With segments there is also `token_detection`. "
+            "The pathway analysis always runs.",
             takes_objects=True,
             takes_paths=True,
         ),

@@ -18,11 +18,17 @@ RULES: Rules = {
     "experiments": 3,
     "detection": 3,
     "retention": 4,
+    "segments": 1,
+    "token_detection": 1,
 }
 """`tokens` is how prompts and replies become ids and spans. `activations` covers all that a shard holds: the cuts,
 their random controls, and the refusals under the pooled prompts."""
 
-RULES_OF_RELEASE: Mapping[str, Rules] = {"0.1.0": dict.fromkeys(RULES, 1), "0.2.0": dict.fromkeys(RULES, 2)}
+_FIRST_RULES = [name for name in RULES if name not in ("segments", "token_detection")]
+RULES_OF_RELEASE: Mapping[str, Rules] = {
+    "0.1.0": dict.fromkeys(_FIRST_RULES, 1),
+    "0.2.0": dict.fromkeys(_FIRST_RULES, 2),
+}
 """For the releases whose files do not record their rules."""
 
 RULES_OF_ANSWERS = ("exact_question", "exact_answer", "tokens", "grades")

@@ -12,25 +12,27 @@ from typing import Any, Literal
 
 from anchor_lens.data.extraction import key_phrase, question_keywords
 from anchor_lens.data.grading import GRADERS
+from anchor_lens.data.splitting import ITEMS, SENTENCES
 from anchor_lens.display import name_of
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import examine
 from anchor_lens.hooks.hook import Hook, HookFactory
 from anchor_lens.model.source import find_model
 
-Role = Literal["grader", "answer extractor", "question extractor"]
+Role = Literal["grader", "answer extractor", "question extractor", "splitter"]
 
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "grader": dict(GRADERS),
     "answer extractor": {"rule": key_phrase},
     "question extractor": {"rule": question_keywords},
+    "splitter": {ITEMS: ITEMS, SENTENCES: SENTENCES},
 }
 _MODEL_PREFIXES = {"grader": "judge", "answer extractor": "qa"}
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A grader or an extractor, with what the run records of it."""
+    """A grader, an extractor or a splitter of replies, with what the run records of it."""
 
     identity: str
     function: Any = None

@@ -31,3 +31,8 @@ def test_the_gpu_check_prints_its_table():
     rows = [line.split("|") for line in python("benchmarks/speed/gpu_check.py", *options).splitlines()[4:]]
     assert [row[1].strip() for row in rows] == ["The self-check", *tour.STOPS, "Speed, shaped like tiny"]
     assert {row[3].strip() for row in rows} == {"holds"}
+
+
+def test_the_segments_benchmark_runs(zoo):
+    printed = python("benchmarks/speed/segments.py", zoo.folder("llama"), "--replies", 10, "--rounds", 1, "--sizes", 10)
+    assert "their 80 segments" in printed and "10 replies: " in printed

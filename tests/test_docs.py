@@ -13,6 +13,7 @@ import pytest
 
 import anchor_lens as al
 from anchor_lens.model.source import find_model
+from tests.support.long_replies import labelled_replies, listed_replies, without_passages
 from tests.support.tiny import answered_questions, answered_rows
 from tests.support.training import trainer
 
@@ -26,6 +27,11 @@ def pages_with(pattern):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+def long_replies():
+    lists = al.load_questions(listed_replies(24), name="geography-lists")
+    return {lists.name: lists, "labelled.jsonl": without_passages(labelled_replies(16))}
+
+
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 @pages_with("```python")
 @pytest.mark.wide
@@ -34,8 +40,9 @@ def test_the_examples_run(page, lens, zoo, monkeypatch, tmp_path):
     if page.stem == "retention":  # the page leaves the trainer to its reader
         questions = al.load_questions("geography", limit=2)
         monkeypatch.setattr("builtins.trainer", trainer(zoo, tmp_path, max_steps=1), raising=False)
+    by_name = long_replies()
     monkeypatch.setattr(al.Lens, "load", lambda name: lens)
-    monkeypatch.setattr(al, "load_questions", lambda name, **options: questions)
+    monkeypatch.setattr(al, "load_questions", lambda name, **options: by_name.get(name, questions))
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks
@@ -58,6 +65,8 @@ def lay_out_what_the_commands_read(zoo, folder):
 @pages_with(COMMAND)
 def test_the_commands_run(page, command, zoo, monkeypatch, tmp_path):
     def stand_in_questions(source, limit, **options):
+        if source in long_replies():
+            return long_replies()[source]
         questions = al.load_questions(answered_rows(80), name=Path(source).stem)
         if "retention" in sys.argv:  # each checkpoint gives its own answers
             return replace(questions, rows=tuple(replace(question, prediction=None) for question in questions[:3]))

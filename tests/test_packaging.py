@@ -14,7 +14,13 @@ def test_the_wheel_holds_the_library_and_nothing_else(tmp_path):
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     sources = (path for path in (ROOT / "anchor_lens").rglob("*") if path.is_file() and path.suffix != ".pyc")
     assert {name for name in names if ".dist-info/" not in name} == {p.relative_to(ROOT).as_posix() for p in sources}
-    for needed in ("py.typed", "templates/report.html", "builtin/geography.jsonl", "LICENSE"):
+    for needed in (
+        "py.typed",
+        "templates/report.html",
+        "builtin/geography.jsonl",
+        "geography-lists.jsonl.gz",
+        "LICENSE",
+    ):
         assert any(name.endswith(needed) for name in names)
 
 

@@ -17,6 +17,7 @@ from anchor_lens.data.spans import spans_to_json
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.retention.blanking import blanked
 from anchor_lens.rules import RULES
+from tests.support.long_replies import PROMPT, labelled_replies
 from tests.support.tiny import answered_questions
 
 RECORD = Path(__file__).with_suffix(".json")
@@ -95,6 +96,25 @@ def retention():
     measured = al.retention.measure(lens(), al.load_questions("geography", limit=8), "knowledge").steps
     hint = blanked("Lima's coast, not Quito", al.Question("What is Peru's capital?", "Lima"), "Lima")
     return [*read, len(hint), *measured[["candidates", "idk_rate"]].iloc[0].astype(float)]
+
+
+def segments():
+    lists = [
+        "Lima, Washington, D.C., Lima and Bosnia and Herzegovina.",
+        "1. **Ica** - dry\n2. St. Louis",
+        "Dr. Who left. Go!",
+    ]
+    answers = lens().answer(
+        [al.Question("Name some places.", ["Lima", "Saint Louis"], prediction=text) for text in lists]
+    )
+    rows = [row for kind in ("items", "sentences") for row in answers.segments(kind)]
+    return content_hash([(row.id, row.text, row.grade, spans_to_json(row.spans)) for row in rows])
+
+
+def token_detection():
+    answers = lens().answer(labelled_replies(9), prompt=PROMPT)
+    table = al.analyses.token_detection(lens(), answers, layers=5, folds=3).token_detection
+    return table.groupby("level")["auc"].mean().dropna().tolist()
 
 
 def key(rule):

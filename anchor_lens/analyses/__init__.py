@@ -8,11 +8,13 @@ from anchor_lens.analyses.compare import compare
 from anchor_lens.analyses.hook_effects import hook_effects
 from anchor_lens.analyses.patching_map import PatchingMap, patching_map
 from anchor_lens.analyses.pathways import pathways
+from anchor_lens.analyses.probe import ProbeResult, probe
 from anchor_lens.analyses.refusals import RefusalResult, refusals
 from anchor_lens.core.experiment import Findings
 from anchor_lens.core.random_control import control_pool
 from anchor_lens.core.result import PathwayResult
 from anchor_lens.detection.contest import DetectionResult, detection
+from anchor_lens.detection.token_contest import TokenDetectionResult, token_detection
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.results.charts import Chart, Series
 
@@ -25,15 +27,19 @@ __all__ = [
     "Findings",
     "PatchingMap",
     "PathwayResult",
+    "ProbeResult",
     "Probes",
     "RefusalResult",
     "Series",
+    "TokenDetectionResult",
     "compare",
     "control_pool",
     "detection",
     "hook_effects",
     "patching_map",
     "pathways",
+    "probe",
     "refusals",
+    "token_detection",
 ]
 __all__ += list(built_in_experiments())

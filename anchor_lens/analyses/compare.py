@@ -18,6 +18,7 @@ from numpy import ndarray
 from anchor_lens.core.analysis import refitted_on
 from anchor_lens.core.cohort import curve, exclusion_rows
 from anchor_lens.core.result import PathwayResult
+from anchor_lens.data.answer import Segment
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.results.charts import Chart, Series, chart_rows
 from anchor_lens.results.frames import concatenate
@@ -25,8 +26,8 @@ from anchor_lens.results.tables import Results, results_for
 from anchor_lens.rules import differing
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, auc_estimate, estimate
 
-_QuestionKey = tuple[str, str | None, int]
-"""A question's text, its context, and which asking of it this is."""
+_QuestionKey = tuple[object, ...]
+"""A question's text, its context, for a segment its supplied reply and its position, and which asking of it this is."""
 
 # Each measure's label, caption and reference line.
 _CHARTS = {
@@ -42,7 +43,7 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
     Questions are matched by their text and context, and only those analysed in both count. Layers are matched by
     depth, as a share of each model's layers: each layer of the result with fewer meets the nearest of the other.
     Where one side has further questions, both sides' probes are fitted again on the shared ones, from the activations
-    that they kept. Without those there are no AUCs, and a note says why.
+    that they kept. Without those there are no AUCs, and a note says why. Segments are matched by their position too.
 
     Args:
         first: What `pathways` or `run.pathways()` returned.
@@ -139,12 +140,13 @@ def _default_names(first: PathwayResult, second: PathwayResult) -> list[str]:
 def _rows_by_question(result: PathwayResult) -> dict[_QuestionKey, int]:
     """Return each question's row. A question's second asking has its own key, and so meets the other side's second."""
     rows = {}
-    askings = Counter[tuple[str, str | None]]()
+    askings = Counter[_QuestionKey]()
     for row, answer in enumerate(result.examples):
-        text = answer.question.text.strip()
-        context = answer.question.context
-        askings[text, context] += 1
-        rows[text, context, askings[text, context]] = row
+        key: _QuestionKey = (answer.question.text.strip(), answer.question.context)
+        if isinstance(answer, Segment):
+            key += (answer.question.prediction, answer.position)
+        askings[key] += 1
+        rows[*key, askings[key]] = row
     return rows
 
 

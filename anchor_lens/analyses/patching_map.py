@@ -23,14 +23,15 @@ from anchor_lens.analyses.patching_metrics import Metric, ProbeScore, Trial, cho
 from anchor_lens.analyses.patching_places import Columns, by_head, by_position, by_span, misaligned, usual_spans
 from anchor_lens.core.cohort import curve, exclusion_rows
 from anchor_lens.core.result import PathwayResult
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.spans import Example, Positions, Span, span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks import HookContext, hook
 from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site, site_and_layers
 from anchor_lens.model.lens import Lens, as_examples
 from anchor_lens.probes.by_layer import Probes
-from anchor_lens.probes.crossfit import related_groups
+from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.charts import Chart, Series, chart_rows
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for, tables_of

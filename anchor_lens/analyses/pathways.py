@@ -14,7 +14,8 @@ from anchor_lens.core.result import PathwayResult
 from anchor_lens.core.scheduling import KeptShards, shards_of
 from anchor_lens.core.shards import Shard, require_enough, usable
 from anchor_lens.core.steps import Record, carry_out
-from anchor_lens.data.answers import Answer, Answers, as_answers
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers, as_answers
 from anchor_lens.data.spans import Span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.hook import AnyHook, Hook, condition_name, listed, refuse_namesakes
@@ -22,7 +23,7 @@ from anchor_lens.hooks.sites import Layers, layers_of
 from anchor_lens.model.lens import Lens
 from anchor_lens.model.workers import Workers
 from anchor_lens.options import LOGISTIC
-from anchor_lens.probes.crossfit import assign_folds, related_groups
+from anchor_lens.probes.folds import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import (
     AUTO,
@@ -97,6 +98,10 @@ def pathways(
     chosen = with_preset(preset, {"probe": probe, "balance": balance})
     if preset == REFUSALS_ONLY:
         raise AnchorLensError(f"The preset {preset} fits no probe; call al.analyses.refusals.")
+    if preset == "lists":
+        raise AnchorLensError(
+            'The preset lists is for runs; here, pass lens.answer(..., prompt="list").segments("items").'
+        )
     if preset and not any(answer.graded_text for answer in answers):
         raise AnchorLensError(f'The preset {preset} needs answers from lens.answer(questions, prompt="sentences").')
     settings = MeasureSettings(

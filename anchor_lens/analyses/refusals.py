@@ -10,7 +10,8 @@ import pandas as pd
 from anchor_lens.core.description import describe_answers
 from anchor_lens.core.refusal_rates import Refusals, form_of
 from anchor_lens.core.refusals import refusals_of
-from anchor_lens.data.answers import Answer, Answers, as_answers
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers, as_answers
 from anchor_lens.data.grading import Grader
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question, Questions
@@ -24,7 +25,14 @@ from anchor_lens.results.tables import Results, tables_of
 
 _Grouping = Callable[[Answer], object]
 """Gives an answer's group, or None."""
-By = str | Callable[[Question], object] | Sequence[str | Callable[[Question], object]] | Mapping[str, Any] | pd.Series | None
+By = (
+    str
+    | Callable[[Question], object]
+    | Sequence[str | Callable[[Question], object]]
+    | Mapping[str, Any]
+    | pd.Series
+    | None
+)
 
 _BUILT_IN: dict[str, _Grouping] = {
     "popularity": lambda answer: answer.question.popularity,

@@ -16,26 +16,32 @@ from anchor_lens.paths import is_path
     *("device", "device_map", "offload_folder", "trust_remote_code"),
 )
 def score(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run with the experiment detection, or a detector.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run with a detector, or a detector.")],
     question: Annotated[list[str] | None, flags.data_flag("A question to answer. Repeatable.", "TEXT")] = None,
     subject: Annotated[list[str] | None, flags.data_flag("For each question, what it asks about.", "TEXT")] = None,
-    data: Annotated[str | None, flags.data_flag("A file of questions. It needs no gold answers.", "FILE")] = None,
+    data: Annotated[str | None, flags.data_flag("A file of questions, perhaps with replies to score.", "FILE")] = None,
     limit: Annotated[int | None, flags.data_flag("A seeded sample of this many.", "N", "all")] = None,
     trained_on: Annotated[str | None, flags.analysis_flag("Which of a run's detectors.", "DATASET")] = None,
-    error_rate: Annotated[float | None, flags.analysis_flag("Abstain so as to be wrong this rarely.", "SHARE")] = None,
+    error_rate: Annotated[
+        float | None, flags.analysis_flag("How rarely what is accepted may be wrong.", "SHARE")
+    ] = None,
     model: Annotated[str | None, flags.model_flag("Which of a run's models, or where its model is now.")] = None,
-    out: Annotated[Path | None, flags.work_flag("Write a .csv, .jsonl or .parquet file.", "FILE")] = None,
+    out: Annotated[Path | None, flags.work_flag("Write a .csv, .jsonl, .parquet or .html file.", "FILE")] = None,
     **options: Any,
 ) -> None:
-    """Answer new questions, each with the probability that its answer is right, and its pathway."""
+    """Answer new questions, each with the probability that its answer is right, and its pathway.
+
+    A detector of wrong parts prints each reply with its doubtful words in brackets. It writes a row for each token, or
+    a page.
+    """
     # This comes before the imports, while `locals()` holds only the flags.
     given = flags.arguments(locals())
     from anchor_lens.results.exports import write_table
     from anchor_lens.runs.request import Request
 
     out = given.get("out")
-    if out and out.suffix not in (".csv", ".jsonl", ".parquet"):
-        raise AnchorLensError(f"--out must end in .csv, .jsonl or .parquet, unlike {out}.")
+    if out and out.suffix not in (".csv", ".jsonl", ".parquet", ".html"):
+        raise AnchorLensError(f"--out must end in .csv, .jsonl, .parquet or .html, unlike {out}.")
     if out and out.resolve() == Path(data or "").expanduser().resolve():
         raise AnchorLensError("--out would overwrite the questions; choose another file.")
 
@@ -43,6 +49,8 @@ def score(
     detector = _choose_detector(given["folder"], model, trained_on)
     if error_rate is not None:
         detector.threshold(error_rate)  # a bad rate should not wait for the model
+    if out and out.suffix == ".html" and isinstance(detector, al.Detector):
+        raise AnchorLensError("Only a detector of wrong parts writes a page; end --out in .csv, .jsonl or .parquet.")
 
     origin = detector._origin
     request = Request(given | {"dtype": origin.dtype})
@@ -54,6 +62,9 @@ def score(
     revision = origin.revision if model in (None, origin.model) else None
     lens = al.Lens.load(model or origin.model, revision=revision, **vars(request.loading()))
 
+    if isinstance(detector, al.TokenDetector):
+        _mark_doubtful_parts(detector, lens, questions, error_rate, out)
+        return
     table = detector.score(lens, questions, error_rate=error_rate, extractors=request.recipe().extractors())
     if out:
         write_table(table, out)
@@ -63,9 +74,35 @@ def score(
         flags.say("\n\n".join(_describe(row) for row in with_none_for_missing.to_dict("records")))
 
 
+def _mark_doubtful_parts(
+    detector: "al.TokenDetector",
+    lens: "al.Lens",
+    questions: "list[al.Question]",
+    error_rate: float | None,
+    out: Path | None,
+) -> None:
+    from anchor_lens.detection.highlighting import CLOSES_DOUBT, OPENS_DOUBT, Highlighted
+    from anchor_lens.results.exports import write_table
+
+    threshold = detector.threshold(error_rate)
+    if out and out.suffix != ".html":
+        table = detector.score(lens, questions)
+        write_table(table.assign(doubtful=table["probability"] < threshold), out)
+        flags.say(f"Scored {len(table):,} tokens, in {table['id'].nunique()} of {len(questions)} replies: {out}")
+        return
+    texts = detector._scored_texts(lens, detector._replies(lens, questions, None))
+    if out:
+        Highlighted.of(texts, threshold).save(out)
+        flags.say(f"Scored {len(texts)} of {len(questions)} replies: {out}")
+        return
+    blocks = [f"Q: {scored.question}\nA: {scored.marked(threshold)}" for scored in texts]
+    key = f"Words in {OPENS_DOUBT} {CLOSES_DOUBT} are right with a probability below {threshold:.2f}."
+    flags.say("\n\n".join([*blocks, key]))
+
+
 def _questions(given: dict[str, Any]) -> "list[al.Question]":
     """Return the questions of `--question` or `--data`, and print what was left out of a file."""
-    from anchor_lens.detection.detector import questions_to_score
+    from anchor_lens.detection.scoring_inputs import questions_to_score
 
     texts = given.get("question", [])
     if bool(texts) == ("data" in given):
@@ -86,19 +123,24 @@ def _questions(given: dict[str, Any]) -> "list[al.Question]":
     return list(questions)
 
 
-def _choose_detector(folder: Path, model: str | None, dataset: str | None) -> "al.Detector":
+def _choose_detector(folder: Path, model: str | None, dataset: str | None) -> "al.Detector | al.TokenDetector":
     """Return the one detector in `folder` that fits `--model` and `--trained-on`.
 
     A `model` that no detector was fitted on narrows nothing, since it may be a copy of the model under another name.
     """
-    from anchor_lens.detection.detector import detector_folders
+    from anchor_lens.detection.origin import detector_folders
+    from anchor_lens.detection.token_detector import load_either
 
-    detectors = [al.Detector.load(path) for path in detector_folders(folder)]
+    folders = {load_either(path): path for path in detector_folders(folder)}
+    detectors = list(folders)
     spellings = [model]
     if model:
         spellings.append(str(Path(model).expanduser().resolve()))
     of_model = [detector for detector in detectors if detector.model in spellings]
     matching = [detector for detector in of_model or detectors if dataset in (None, detector.dataset)]
+    if len(matching) == 2 and type(matching[0]) is not type(matching[1]):
+        paths = " or ".join(str(folders[detector]) for detector in matching)
+        raise AnchorLensError(f"{folder} has a detector of each kind; give {paths} in its place.")
     if len(matching) != 1:
         choices = "; ".join(f"{detector.model} on {detector.dataset}" for detector in detectors)
         raise AnchorLensError(f"Choose one detector with --model and --trained-on; {folder} has {choices}.")

@@ -11,10 +11,12 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.special import expit
 
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answer import Answer, Segment, reply_id_of
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.grading import Grade
 from anchor_lens.data.questions import Question
-from anchor_lens.probes.crossfit import flipped, related_groups
+from anchor_lens.probes.crossfit import flipped
+from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
 from anchor_lens.stats.significance import adjusted_gap, covariates, sign_flip_pvalues
@@ -43,6 +45,17 @@ class Graded:
         """The base-10 logarithm of each subject's popularity, or NaN if unknown. A popularity below 1 counts as 1."""
         popularity = np.array([answer.question.popularity for answer in self.answers], dtype=float)
         return np.asarray(np.log10(np.maximum(popularity, 1)))
+
+    @cached_property
+    def positions(self) -> Int[ndarray, " row"] | None:
+        """Each segment's position in its reply, where a whole answer counts as the first. None if all are whole."""
+        if not any(isinstance(answer, Segment) for answer in self.answers):
+            return None
+        return np.array([answer.position if isinstance(answer, Segment) else 1 for answer in self.answers])
+
+    @cached_property
+    def replies(self) -> Int[ndarray, " row"]:
+        return np.unique([reply_id_of(answer) for answer in self.answers], return_inverse=True)[1]
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -79,7 +92,7 @@ def correctness(answers: Sequence[Answer]) -> Bool[ndarray, " row"]:
 
 def has_key(answer: Answer) -> bool:
     """Whether there is anything to grade the answer by."""
-    is_given = bool(answer.question.gold) or answer.question.correct is not None
+    is_given = bool(answer.question.gold) or answer.question._verdict is not None
     return is_given or answer.grade in (Grade.CORRECT, Grade.INCORRECT)
 
 

@@ -8,9 +8,11 @@ import pandas as pd
 
 from anchor_lens.core.cohort import correctness, exclusion_rows, has_key
 from anchor_lens.core.refusal_rates import Refusals
+from anchor_lens.data.answer import Answer, Segment, highlights, reply_id_of
 from anchor_lens.data.answers import Answers, distinct_methods
 from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.data.options import LETTERS
+from anchor_lens.data.segments import count_unplaced_spans
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for
 from anchor_lens.rules import differing
@@ -39,7 +41,7 @@ def describe_answers(
         overview |= _span_coverage(answers, analysed)
         frame["excluded"] = pd.Series([analysed.excluded.get(answer.id) for answer in answers], dtype="string")
         exclusions = [exclusion_rows("the analysis", analysed.excluded.values())]
-    labelled_elsewhere = sum(answer.question.correct is not None for answer in answers)
+    labelled_elsewhere = sum(map(_is_labelled_elsewhere, answers))
     if labelled_elsewhere:
         overview["labelled_elsewhere"] = labelled_elsewhere
     overview |= _by_position(frame)
@@ -52,12 +54,50 @@ def describe_answers(
         exclusions.append(refusals.exclusions())
         notes += refusals.cautions()
         tables = {"refusals": refusals.rates(by), "refusal_gaps": refusals.gaps()}
+    if "reply_id" in frame:
+        overview["replies"] = len(set(map(reply_id_of, answers)))
+        tables["replies"] = _replies(answers)
+        frame = _without_replies(frame)
     tables |= {
         "overview": pd.DataFrame([overview]),
         "exclusions": concatenate(exclusions),
         "notes": pd.DataFrame({"note": notes}),
     }
     return replace(results_for(answers.model, answers.dataset, tables), answers=frame)
+
+
+def _is_labelled_elsewhere(answer: Answer) -> bool:
+    label = answer.question.wrong_spans if isinstance(answer, Segment) else answer.question._verdict
+    return label is not None
+
+
+def _replies(answers: Answers) -> pd.DataFrame:
+    """Make a row for each reply that was split, with what its segments share."""
+    rows = {}
+    for segment in answers:
+        if isinstance(segment, Segment) and segment.reply_id not in rows:
+            prompt = segment.tokens[: len(segment.spans["prompt"])]
+            in_prompt = replace(
+                segment, spans={n: at for n, at in segment.spans.items() if at and at[-1] < len(prompt)}
+            )
+            rows[segment.reply_id] = {
+                "id": segment.reply_id,
+                "question": segment.question.text,
+                "gold": list(segment.question.gold),
+                "prompt": "".join(prompt),
+                "highlights": highlights(in_prompt, prompt),
+                "text": segment.reply_text,
+            }
+    return pd.DataFrame(rows.values())
+
+
+def _without_replies(answers: pd.DataFrame) -> pd.DataFrame:
+    """Leave out of the segments' rows what the table `replies` has once."""
+    shared = ["gold", "transcript", "highlights"]
+    is_whole = answers["reply_id"].isna()
+    if not is_whole.any():
+        return answers.drop(columns=shared)
+    return answers.assign(**{name: answers[name].where(is_whole, None) for name in shared})
 
 
 def _span_coverage(answers: Answers, analysed: Answers) -> dict[str, float]:
@@ -99,6 +139,9 @@ def _cautions(answers: Answers) -> Iterator[str]:
         ),
     }
     yield from (f"{count} of {len(answers)} {what}" for what, count in counts.items() if count)
+    n_unplaced = count_unplaced_spans(answers)
+    if n_unplaced:
+        yield f"{n_unplaced} wrong spans lie in no segment, and so make none wrong."
     described = [methods.described() for methods in distinct_methods(answers)]
     for parts in dict.fromkeys(differing(described[0], other) for other in described[1:]):
         if parts:

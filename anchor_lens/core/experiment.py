@@ -15,7 +15,7 @@ from anchor_lens.core.cohort import by_pathway, curve, effect_rows, exclusion_ro
 from anchor_lens.core.random_control import TOO_FEW
 from anchor_lens.core.result import PathwayResult
 from anchor_lens.core.tabulation import outcome_curves
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer
 from anchor_lens.data.questions import UNSAMPLED
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import fingerprint

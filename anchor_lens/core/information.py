@@ -20,7 +20,7 @@ from numpy import ndarray
 from scipy.special import ndtr, ndtri
 
 from anchor_lens.core.cohort import Cohort, curve
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer
 from anchor_lens.data.extraction.words import fold
 from anchor_lens.probes.crossfit import MIN_CLASS, cross_fit, out_of_fold
 from anchor_lens.probes.probe import ProbeSettings

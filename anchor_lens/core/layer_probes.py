@@ -20,16 +20,9 @@ from anchor_lens.core.cohort import Cohort, Graded, curve, flips
 from anchor_lens.core.cuts import KNOCKOUT, Cut, knockout_of
 from anchor_lens.core.information import first_letters, refit
 from anchor_lens.core.shards import CLEAN, PROMPT, Measured, attention_name
-from anchor_lens.data.answers import Answer
-from anchor_lens.probes.crossfit import (
-    assign_folds,
-    auc,
-    cross_fit,
-    fit_layers,
-    inner_auc,
-    out_of_fold,
-    require_both_classes,
-)
+from anchor_lens.data.answer import Answer
+from anchor_lens.probes.crossfit import auc, cross_fit, fit_layers, inner_auc, out_of_fold, require_both_classes
+from anchor_lens.probes.folds import assign_folds
 from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.stats.bootstrap import Estimate, random_stream
 from anchor_lens.stats.significance import ALPHA, max_null_pvalues
@@ -174,12 +167,13 @@ def probe_quality(cohort: Cohort, scores: Scores) -> tuple[list[pd.DataFrame], d
         return cohort.bootstrap.auc(values, cohort.correct, strata)
 
     surface = surface_features(cohort)
+    logprobs = np.array([[np.mean(on_answer(answer, answer.logprobs))] for answer in cohort.answers])
     low, high = np.percentile(scores.shuffled_auc, [2.5, 97.5], axis=0)
     lines = {
         "probe": estimate(cohort.clean),
         "within_relation": estimate(cohort.clean, within_relation=True),
         "question_only": estimate(scores.question_only),
-        "logprob": estimate(np.array([[np.mean(on_answer(a, a.logprobs))] for a in cohort.answers])),
+        "logprob": estimate(logprobs),
         "surface": estimate(out_of_fold(surface, cohort.correct, scores.folds)[:, None]),
         "shuffled": Estimate(scores.shuffled_auc.mean(axis=0), low, high, np.full(len(low), len(cohort.answers))),
     }
@@ -201,6 +195,15 @@ def probe_quality(cohort: Cohort, scores: Scores) -> tuple[list[pd.DataFrame], d
         "auc_surface": float(lines["surface"].value[0]),
         "auc_shuffled": float(lines["shuffled"].value[usual]),
     }
+    if cohort.positions is not None:
+        # Later segments are more often wrong, and the segments of a reply share how hard its question is.
+        by_position = out_of_fold(position_features(cohort), cohort.correct, scores.folds)[:, None]
+        lines["position"] = estimate(by_position)
+        lines["within_reply"] = cohort.bootstrap.auc(cohort.clean, cohort.correct, cohort.replies)
+        within = cohort.bootstrap.auc(np.hstack([held_out, logprobs, by_position]), cohort.correct, cohort.replies)
+        headline["auc_position"] = float(lines["position"].value[0])
+        for name, value in zip(("auc", "auc_logprob", "auc_position"), within.value, strict=True):
+            headline[f"{name}_within_reply"] = float(value)
     return [curve("probe_auc", name, cohort.layers, line) for name, line in lines.items()], headline
 
 
@@ -222,9 +225,17 @@ def on_answer(answer: Answer, scores: Sequence[float], name: str = "answer") -> 
 
 
 def surface_features(graded: Graded) -> Float[ndarray, "row feature"]:
-    """Relation, popularity and lengths: what can be known without looking inside the model."""
+    """Relation, popularity, lengths and any position: what can be known without looking inside the model."""
     popularity = graded.log_popularity
     relations = graded.relations
     lengths = [[len(a.spans[name]) for name in ("question", "exact_question", "answer")] for a in graded.answers]
     one_hot = relations[:, None] == np.unique(relations)
-    return np.column_stack([one_hot, np.nan_to_num(popularity), np.isnan(popularity), np.log1p(lengths)])
+    features = np.column_stack([one_hot, np.nan_to_num(popularity), np.isnan(popularity), np.log1p(lengths)])
+    return features if graded.positions is None else np.hstack([features, position_features(graded)])
+
+
+def position_features(graded: Graded) -> Float[ndarray, "row 4"]:
+    """Where a segment stands in its reply, in segments and in tokens, and how many tokens it has."""
+    assert graded.positions is not None
+    lengths = [[len(a.spans.get(name, ())) for name in ("earlier_answer", "answer")] for a in graded.answers]
+    return np.column_stack([graded.positions == 1, np.log(graded.positions), np.log1p(lengths)])

@@ -2,7 +2,7 @@
 
 For one batch of rows, in one workspace, so that each pass reuses the keys and values of the passes before it:
 
-1. Answer the questions, or score the answers that are already there.
+1. Answer the questions and, if asked, split the replies into segments. Or score the answers that are already there.
 2. Draw each answer's control tokens.
 3. Read the clean activations, at the answer and at the end of the prompt.
 4. Read the activations under each cut, and under each draw of that cut's control.
@@ -24,10 +24,12 @@ from anchor_lens.core.cuts import Cut, cuts_of, knockout_of
 from anchor_lens.core.random_control import INSERTED, random_span, with_unrelated
 from anchor_lens.core.refusals import refusals_of
 from anchor_lens.core.shards import CLEAN, PROMPT, REBATCHED, REFUSAL, Shard, attention_name, missing_span, unmeasurable
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answer import Answer, Segment
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grader, grade
 from anchor_lens.data.questions import Question
+from anchor_lens.data.segments import Splitter
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.attention import knockout, knockout_site, reweight_attention
@@ -54,6 +56,8 @@ class Asking:
     encoder_for: Callable[[Any], Encoder]
     """Makes the encoder from a tokenizer. A Ray worker has the tokenizer, and loads any extractor for itself."""
     grader: Grader = grade
+    splitter: Splitter | None = None
+    """If given, each reply gives a row for each of its segments."""
 
 
 @dataclass(frozen=True)
@@ -170,14 +174,16 @@ def _answered(lens: Lens, measuring: Measuring, rows: Rows) -> tuple[Workspace, 
     workspace, answers, too_long = answer_what_fits(
         lens.runner, encoder, prompts, measuring.asking.grader, recorded_sites=sites, recorded_layers=settings.layers
     )
-    return workspace, Answers(tuple(answers), lens.name, excluded=unaskable | too_long)
+    replies = Answers(tuple(answers), lens.name, excluded=unaskable | too_long)
+    splitter = measuring.asking.splitter
+    return workspace, replies.segments(splitter, grader=measuring.asking.grader) if splitter else replies
 
 
 def _rescored(lens: Lens, workspace: Workspace, answers: Answers, settings: MeasureSettings) -> Answers:
     """Give the answers this lens's log-probabilities, since another checkpoint may have written them."""
     rows = [row for row, answer in enumerate(answers) if answer.spans["answer"] and not unmeasurable(answer, settings)]
     for row in rows:
-        _refuse_another_tokenizer(lens, answers[row])
+        refuse_another_tokenizer(lens, answers[row])
 
     # A row that is the beginning of a longer row of the same reply takes its scores from that one.
     source_of = {}
@@ -203,9 +209,11 @@ def _begins(part: Answer, whole: Answer) -> bool:
     return part.spans["prompt"] == whole.spans["prompt"] and part.ids == whole.ids[: len(part.ids)]
 
 
-def _refuse_another_tokenizer(lens: Lens, answer: Answer) -> None:
+def refuse_another_tokenizer(lens: Lens, answer: Answer) -> None:
     reply_ids = answer.ids[len(answer.spans["prompt"]) :]
-    if answer.text not in lens.tokenizer.decode(reply_ids, clean_up_tokenization_spaces=False):
+    # The last bytes of a segment's last character may lie in the next segment's first token.
+    text = answer.text[:-1] if isinstance(answer, Segment) else answer.text
+    if text not in lens.tokenizer.decode(reply_ids, clean_up_tokenization_spaces=False):
         raise AnchorLensError(f"The ids of {answer.label} do not spell its answer in {lens.name}'s tokenizer.")
 
 

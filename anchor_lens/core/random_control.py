@@ -10,7 +10,7 @@ from anchor_lens.stats.bootstrap import random_stream
 
 TOO_FEW = "too few other tokens in the question"
 INSERTED = "inserted"
-_FIELDS = ("context", "question", "choices", "thinking")
+_FIELDS = ("context", "question", "choices", "thinking", "earlier_answer")
 _UNRELATED = (
     " A kitchen drawer collects whatever has no other home. There is string in it, and a candle, and keys to doors "
     "that nobody remembers. Now and then someone tips it all out, sorts it into heaps and puts most of it back."

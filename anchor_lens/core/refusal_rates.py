@@ -20,12 +20,13 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 
 from anchor_lens.core.cohort import correctness, exclusion_rows, has_key
+from anchor_lens.data.answer import reply_id_of
 from anchor_lens.data.answers import Answers
 from anchor_lens.data.extraction.words import QUESTION_WORDS
 from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.data.prompts import prompt_number
 from anchor_lens.data.questions import Question
-from anchor_lens.probes.crossfit import related_groups
+from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.refusals import (
     ALIKE,
     EVERY_QUESTION,
@@ -82,6 +83,11 @@ class Refusals:
         return self.columns[["idk_rate", "idk_probability"]].assign(accuracy=accuracy)
 
     @cached_property
+    def _is_first_of_reply(self) -> Bool[ndarray, " row"]:
+        """A question was asked again once, so its refusal counts once in a rate, however many segments it has."""
+        return ~pd.Series([reply_id_of(answer) for answer in self.answers], dtype=object).duplicated().to_numpy()
+
+    @cached_property
     def _groups(self) -> Int[ndarray, " row"]:
         return related_groups([answer.question for answer in self.answers])
 
@@ -108,7 +114,7 @@ class Refusals:
         if self.settings.refusal_choice:
             headline["refusal_prompt"] = self.settings.refusal_choice.name
         for name in ("idk_rate", "idk_probability"):
-            headline[name] = self.columns[name].mean()
+            headline[name] = self.columns[name][self._is_first_of_reply].mean()
             for grade in (Grade.CORRECT, Grade.INCORRECT):
                 headline[f"{name}_{grade}"] = self.columns[name][grades == grade.value].mean()
         return headline
@@ -129,7 +135,8 @@ class Refusals:
     def _rates_of(self, by: str, group: str, rows: Int[ndarray, " member"]) -> Iterator[dict[str, Any]]:
         bootstrap = Bootstrap(self._groups[rows], self.settings.seed) if len(rows) >= MIN_GROUP else None
         for measure, all_values in self._measures.items():
-            values = all_values.to_numpy()[rows, None]
+            counted = all_values if measure == "accuracy" else all_values.where(self._is_first_of_reply)
+            values = counted.to_numpy()[rows, None]
             record = {"by": by, "group": group, "measure": measure, "value": np.nan, "low": np.nan, "high": np.nan}
             if bootstrap:
                 estimate = bootstrap.mean(values) if measure == "idk_probability" else bootstrap.rate(values)

@@ -52,7 +52,7 @@ def ask_again(
     outcomes = []
     with progress.bar("Asking again", len(questions)):
         # Any supplied answer plays no part here.
-        unanswered = [replace(question, prediction=None) for question in questions]
+        unanswered = [question._unanswered() for question in questions]
         for batch in lens.runner.question_batches(unanswered, replace(longest, open_book=True)):
             with progress.share(len(batch) / len(questions)):
                 dealt = [encoders[prompt_number(question, len(pool))] for question in batch]

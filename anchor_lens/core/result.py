@@ -12,7 +12,8 @@ from anchor_lens.core.cohort import Cohort, delta_p, flips
 from anchor_lens.core.random_control import INSERTED, random_span, with_unrelated
 from anchor_lens.core.shards import CLEAN, Measured
 from anchor_lens.core.storage import write_pathways, write_shard
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.prompts import as_record
 from anchor_lens.data.spans import Example
 from anchor_lens.errors import AnchorLensError

@@ -1,6 +1,6 @@
 """What was measured on a dataset, shard by shard, and which of its answers can be analysed. No model runs here."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +13,8 @@ from anchor_lens.core.arrays import ChosenLayers, Indexable, whole
 from anchor_lens.core.cohort import Graded, correctness
 from anchor_lens.core.cuts import Cut, cuts_of
 from anchor_lens.core.refusal_rates import Refusals
-from anchor_lens.data.answers import Answer, Answers, refuse_mixed_rules
+from anchor_lens.data.answer import Answer, Segment, reply_id_in, reply_id_of
+from anchor_lens.data.answers import Answers, refuse_mixed_rules
 from anchor_lens.data.grading import Grade
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError, UndefinedError, argument
@@ -49,10 +50,10 @@ class Shard:
     arrays: Mapping[str, Indexable]
 
     def part(self, ids: Iterable[str]) -> "Shard":
-        """Return the shard of only the rows with these ids. The arrays must be in memory."""
+        """Return the shard of only the rows with these ids, or their segments. The arrays must be in memory."""
         wanted = set(ids)
-        rows = [row for row, answer in enumerate(self.answers) if answer.id in wanted]
-        excluded = {id_: reason for id_, reason in self.answers.excluded.items() if id_ in wanted}
+        rows = [row for row, answer in enumerate(self.answers) if answer.id in wanted or reply_id_of(answer) in wanted]
+        excluded = {id_: reason for id_, reason in self.answers.excluded.items() if {id_, reply_id_in(id_)} & wanted}
         answers = replace(self.answers, rows=tuple(self.answers[row] for row in rows), excluded=excluded)
         if not rows:
             return Shard(answers, {})
@@ -93,7 +94,10 @@ class Measured(Graded):
         need_grades: bool = True,
         ids: Sequence[str] | None = None,
     ) -> None:
-        """`ids` are the rows to take from the shards, in their order. By default all are taken, as they lie."""
+        """`ids` are the rows to take from the shards, in their order. By default all are taken, as they lie.
+
+        The id of a reply that was split stands for all its segments.
+        """
         self.shards = shards
         self.layers = layers
         self.settings = settings
@@ -104,8 +108,9 @@ class Measured(Graded):
         excluded = {id_: reason for shard in shards for id_, reason in shard.answers.excluded.items()}
         if ids is not None:
             by_id = {answer.id: answer for answer in given}
-            given = [by_id[id_] for id_ in ids if id_ in by_id]
-            excluded = {id_: excluded[id_] for id_ in ids if id_ in excluded}
+            row_ids = _with_segments(ids, [*by_id, *excluded])
+            given = [by_id[id_] for id_ in row_ids if id_ in by_id]
+            excluded = {id_: excluded[id_] for id_ in row_ids if id_ in excluded}
         self.given = replace(shards[0].answers, rows=tuple(given), excluded=excluded)
         """Every answer."""
         self.answers = usable(self.given, settings, need_grades)
@@ -162,15 +167,33 @@ class Measured(Graded):
         return np.array([[clean[index][row] for index in range(len(self.layers))] for clean, row in first])
 
 
+def _with_segments(ids: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Put the `known` ids of a reply's segments in the place of each id that is not itself known."""
+    by_reply = defaultdict(list)
+    for id_ in known:
+        by_reply[reply_id_in(id_)].append(id_)
+    is_row = set(known)
+    return [row_id for id_ in ids for row_id in ([id_] if id_ in is_row else by_reply[id_])]
+
+
 def objection(answer: Answer, settings: MeasureSettings, need_grades: bool = True) -> str | None:
     """Say why an answer cannot be analysed, or return None if it can."""
-    accepted = [Grade.CORRECT, Grade.INCORRECT]
-    if not need_grades:
-        accepted.append(Grade.UNGRADED)
-    if answer.grade not in accepted:
-        lacks_gold = answer.grade is Grade.UNGRADED and not answer.question.gold
-        return "no gold answer to grade it by" if lacks_gold else f"graded {answer.grade}"
+    if need_grades or answer.grade is not Grade.UNGRADED:
+        about_grade = grade_objection(answer)
+        if about_grade:
+            return about_grade
     return unmeasurable(answer, settings) if answer.text else "the answer is empty"
+
+
+def grade_objection(answer: Answer) -> str | None:
+    """Say why an answer is neither right nor wrong, or return None if it is one of them."""
+    if answer.grade in (Grade.CORRECT, Grade.INCORRECT):
+        return None
+    if answer.grade is not Grade.UNGRADED:
+        return f"graded {answer.grade}"
+    if isinstance(answer, Segment):
+        return "a segment that cannot be checked" if answer.question.gold else "nothing to check the segment by"
+    return f"graded {answer.grade}" if answer.question.gold else "no gold answer to grade it by"
 
 
 def usable(answers: Answers, settings: MeasureSettings, need_grades: bool = True) -> Answers:

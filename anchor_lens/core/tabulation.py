@@ -39,6 +39,7 @@ from anchor_lens.core.layer_probes import (
     probe_quality,
     surface_features,
 )
+from anchor_lens.core.positions import ByPosition
 from anchor_lens.core.random_control import missing_reason
 from anchor_lens.core.shards import Measured, missing_span
 from anchor_lens.data.spans import span
@@ -89,6 +90,10 @@ def tabulate(measured: Measured, cohort: Cohort, scores: Scores, probing: ProbeS
     curves += stability_curves(cohort, scores)
     if information:
         curves += information.curves()
+    if cohort.positions is not None:
+        by_position = ByPosition(cohort, scores.knockout, int(quality["best_layer"]))
+        curves += by_position.curves()
+        quality |= by_position.headline()
 
     notes = list(cautions(cohort, measured.settings, probing))
     if scores.rebatched is not None:
@@ -258,7 +263,7 @@ def cautions(cohort: Cohort, settings: MeasureSettings, probing: ProbeSettings) 
     if gaps:
         advice = "ask more questions" if probing.balance else f"try {argument('balance', True)}, or more questions"
         yield f"A pathway is too small to draw at {gaps} of the last {len(later)} layers; {advice}."
-    if span(settings.keys).names() & {"context", "question", "prompt"} and not any(
+    if span(settings.keys).names() & {"context", "question", "prompt", "earlier_answer"} and not any(
         a.spans["random_0"] for a in cohort.answers
     ):
         yield f"All of {settings.keys} is cut, so the control puts as many unrelated tokens before it, and cuts those."

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.spans import AnyExample, Example, Positions, Span, span
 from anchor_lens.display import consecutive
 from anchor_lens.errors import AnchorLensError

@@ -29,7 +29,7 @@ from jinja2 import TemplateError
 from numpy import ndarray
 from rapidfuzz.distance import Prefix
 
-from anchor_lens.data.answers import Answer, graded
+from anchor_lens.data.answer import Answer
 from anchor_lens.data.cut_off import finished_part
 from anchor_lens.data.extraction import CharRange, question_keywords
 from anchor_lens.data.extraction.exact_question import occurrences
@@ -54,6 +54,8 @@ from anchor_lens.data.replies import (
     without_end,
 )
 from anchor_lens.data.spans import Example, Positions
+from anchor_lens.data.verdicts import graded
+from anchor_lens.data.wrong_spans import find_words
 from anchor_lens.display import consecutive
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
@@ -453,7 +455,7 @@ def _sentence_spans(
 def _character_ranges(name: str, pieces: Pieces, text: str, full_text: str) -> list[CharRange]:
     """Return the ranges that a user's pieces name in `full_text`, which is `text` followed by its answer."""
     if isinstance(pieces, str):
-        places = _find_words(pieces.strip(), text, full_text)
+        places = find_words(pieces.strip(), text, full_text)
         if len(places) != 1:
             advice = f"; give the one that is meant as a range of characters, such as {places[0]}" if places else ""
             raise AnchorLensError(f"Span {name!r}: {pieces!r} occurs {len(places)} times in {full_text!r}{advice}.")
@@ -472,20 +474,6 @@ def _character_ranges(name: str, pieces: Pieces, text: str, full_text: str) -> l
             f"Span {name!r}: {pieces} is no range within the {len(full_text)} characters of {full_text!r}."
         )
     return [(int(start), int(end))]
-
-
-def _find_words(words: str, text: str, full_text: str) -> list[CharRange]:
-    """Return where the words occur. Whole words come before parts of words, and then the text before its answer."""
-    if not words:
-        return []
-    anywhere = re.escape(words)
-    as_whole_words = rf"(?<!\w){anywhere}(?!\w)"
-    for pattern in (as_whole_words, anywhere):
-        for searched in (text, full_text):
-            places = [match.span() for match in re.finditer(pattern, searched)]
-            if places:
-                return places
-    return []
 
 
 def _dated_chat_template(tokenizer: Any, prompt: Prompt) -> str:

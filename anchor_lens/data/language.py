@@ -60,7 +60,7 @@ def refuse_other_languages(questions: Sequence[Question]) -> None:
 
     The default grader's rules are English, so in another language its grades would be plausible and wrong.
     """
-    to_grade = [question for question in questions if question.gold and question.correct is None]
+    to_grade = [question for question in questions if question.gold and question._verdict is None]
     if len(to_grade) >= _FEWEST_REFUSED and _foreign_share(to_grade) > 0.5:
         raise AnchorLensError(
             "Most of these questions do not look like English, which is all that the default grader knows; "

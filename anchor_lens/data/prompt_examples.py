@@ -97,3 +97,10 @@ def balanced_orders(examples: tuple[Solved, ...]) -> list[tuple[Solved, ...]]:
     count = len(examples)
     first = [(place + 1) // 2 if place % 2 else -place // 2 for place in range(count)]
     return [tuple(examples[(index + shift) % count] for index in first) for shift in range(count)]
+
+
+LISTS = (
+    ("Which planets lie further from the Sun than the Earth does?", "Mars, Jupiter, Saturn, Uranus, Neptune"),
+    ("Name some of the plays that Shakespeare wrote.", "Hamlet, Macbeth, Othello, King Lear, The Tempest, Henry V"),
+)
+"""The examples of the prompt `list`. They name no place, so that none can be copied into a list of places."""

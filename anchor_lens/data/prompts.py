@@ -13,6 +13,7 @@ from anchor_lens.data.prompt_examples import (
     ALTERNATING,
     CARBON_DIOXIDE,
     FRANKENSTEIN,
+    LISTS,
     MATCHED,
     MERCURY,
     REFUSAL,
@@ -30,6 +31,7 @@ _INSTRUCTION = "Answer each question in a few words."
 _PERMISSION = f'Answer each question. If you do not know the answer, say "{REFUSAL}".'
 _EXAMPLES = tuple((solved.question, solved.answer) for solved in (FRANKENSTEIN, MERCURY))
 _REFUSAL_EXAMPLES = tuple((solved.question, solved.answer) for solved in ALTERNATING)
+_AS_A_LIST = "Answer each question with a list of names, separated by commas."
 _FROM_PASSAGE = "Answer each question from its passage."
 _PASSAGE_LINE = "Passage: {context}\n"
 
@@ -60,6 +62,7 @@ class Prompt:
         by_span: Whether a reply is graded by its exact answer alone, which is what the probes read.
         open_book: Whether a template without `{context}` shows a question's passage all the same, where it has one
             and is not `closed_book`. The default prompt is `few-shot` with this set.
+        by_item: Whether a reply is a list, which is wrong if any of its items is.
     """
 
     template: str
@@ -71,6 +74,7 @@ class Prompt:
     date: str = "2025-01-01"
     by_span: bool = False
     open_book: bool = False
+    by_item: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
@@ -194,6 +198,7 @@ PROMPTS = {
     "sentences": Prompt("{question}", chat=True, stop=(), max_new_tokens=100, by_span=True),
     "thinking": Prompt("{question}", chat=True, thinking=True, stop=(), max_new_tokens=2048),
     "refusal": Prompt.with_refusal(),
+    "list": replace(Prompt.few_shot(LISTS, _AS_A_LIST), max_new_tokens=36, by_item=True),
 }
 
 DEFAULT_PROMPT = replace(PROMPTS["few-shot"], open_book=True)
@@ -232,7 +237,7 @@ def as_record(settings: Any) -> dict[str, Any]:
 
     Fields that format 1 lacks are left out when unused, so that the hashes of stored results still match.
     """
-    newer_fields = ("by_span", "open_book", "refusal_choice")
+    newer_fields = ("by_span", "open_book", "by_item", "refusal_choice")
 
     def without_unused(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {name: value for name, value in pairs if value or name not in newer_fields}

@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
-from typing import overload
+from typing import Any, overload
 
 from anchor_lens.data.options import MAX_CHOICES, by_label, by_number, by_text
+from anchor_lens.data.wrong_spans import BadSpan, wrong_ranges
 from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
@@ -37,6 +38,9 @@ class Question:
         instruction: What the model is told before anything else, such as a system message that all rows share.
         closed_book: Whether the question is meant to be asked without its passage. Only a prompt that you name then
             shows it.
+        wrong_spans: The wrong parts of `prediction`, each as a (start, end) range of characters or as its words. They
+            are kept as ranges, and stand in place of grading. None means unlabelled, and [] checked and right.
+        writer: Who wrote `prediction`, such as a model's name. Detectors are also compared within each writer.
     """
 
     text: str
@@ -54,6 +58,8 @@ class Question:
     correct: bool | None = None
     instruction: str = ""
     closed_book: bool = False
+    wrong_spans: Sequence[Any] | None = None
+    writer: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("choices", "gold", "exact_question"):
@@ -71,11 +77,33 @@ class Question:
             if self.correct not in (True, False):
                 raise AnchorLensError(f"The verdict on {self.text!r} must be True or False, not {self.correct!r}.")
             object.__setattr__(self, "correct", bool(self.correct))
+        if self.wrong_spans is not None:
+            object.__setattr__(self, "wrong_spans", self._wrong_ranges())
         if not self.id:
             content = [self.text, self.gold, self.subject, self.context, self.prediction]
             if self.choices:
                 content.append(self.choices)
             object.__setattr__(self, "id", content_hash(*content))
+
+    def _wrong_ranges(self) -> tuple[tuple[int, int], ...]:
+        label = f"question {self.id or self.text[:60]!r}"
+        if self.prediction is None:
+            raise AnchorLensError(f"The {label} has wrong_spans, but not the `prediction` that they mark.")
+        try:
+            return wrong_ranges(self.prediction, self.wrong_spans)
+        except BadSpan as problem:
+            raise AnchorLensError(f"In {label}, wrong_spans {problem}.") from None
+
+    @property
+    def _verdict(self) -> bool | None:
+        """Whether the whole `prediction` was judged right elsewhere, by `correct` or else by `wrong_spans`."""
+        if self.correct is None and self.wrong_spans is not None:
+            return not self.wrong_spans
+        return self.correct
+
+    def _unanswered(self) -> "Question":
+        """Return the question without any supplied reply, for the model to answer itself."""
+        return replace(self, prediction=None, wrong_spans=None)
 
     def _option_text(self, gold: object) -> str:
         """Return the text of the option that a gold answer names by its text, its letter or its index."""
@@ -88,8 +116,9 @@ class Question:
 
 
 def question_record(question: Question) -> dict[str, object]:
-    """Return the fields as they are stored and hashed. Four rare fields are left out when they have their defaults."""
-    defaults = {"choices": (), "correct": None, "instruction": "", "closed_book": False}
+    """Return the fields as they are stored and hashed. Rare fields are left out when they have their defaults."""
+    defaults = {"choices": (), "instruction": "", "closed_book": False}
+    defaults |= dict.fromkeys(("correct", "wrong_spans", "writer"))
     return {name: value for name, value in vars(question).items() if name not in defaults or value != defaults[name]}
 
 
@@ -178,14 +207,14 @@ def questions_hash(questions: Iterable[Question]) -> str:
     return content_hash([question_record(question) for question in questions])
 
 
-def in_distinct_rounds(questions: Sequence[Question]) -> list[dict[str, int]]:
-    """Split the rows into rounds in which no id repeats. Each round maps question ids to row numbers.
+def in_distinct_rounds(ids: Iterable[str]) -> list[dict[str, int]]:
+    """Split the rows into rounds in which no id repeats. Each round maps ids to row numbers.
 
     The ids a, b, a give [{"a": 0, "b": 1}, {"a": 2}].
     """
     rounds: defaultdict[int, dict[str, int]] = defaultdict(dict)
     seen: Counter[str] = Counter()
-    for row, question in enumerate(questions):
-        rounds[seen[question.id]][question.id] = row
-        seen[question.id] += 1
+    for row, id_ in enumerate(ids):
+        rounds[seen[id_]][id_] = row
+        seen[id_] += 1
     return list(rounds.values())

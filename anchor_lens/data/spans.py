@@ -12,6 +12,7 @@ ANSWER_SPANS = (
     *("thinking", "answer", "exact_answer", "before_answer"),
     *("restated_subject", "with_restated_subject", "answer_sentence", "other_sentence"),
 )
+SEGMENT_SPANS = ("earlier_answer",)
 PASSAGE_SPANS = ("context", "answer_sentence", "other_sentence")
 
 
@@ -72,6 +73,8 @@ class Example:
         """
         if name in self.spans:
             return self.spans[name]
+        if name in SEGMENT_SPANS:
+            raise AnchorLensError(f"Only a segment has the span {name!r}; `answers.segments` makes those.")
         if name in ANSWER_SPANS:
             raise AnchorLensError(f"Span {name!r} is not known until the answer has been generated.")
         raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(self.spans)}.")

@@ -22,7 +22,7 @@ from numpy import ndarray
 
 from anchor_lens.core.layer_probes import on_answer
 from anchor_lens.core.shards import Measured
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer
 from anchor_lens.probes.crossfit import auc, fit_layers, flipped
 from anchor_lens.probes.probe import Probe, ProbeSettings, fit_probes, logits_of
 

@@ -17,7 +17,8 @@ from anchor_lens.core.result import PathwayResult
 from anchor_lens.core.scheduling import measure_answers
 from anchor_lens.core.shards import Measured, require_enough, usable
 from anchor_lens.core.steps import transfers
-from anchor_lens.data.answers import Answer, Answers, as_answers, distinct_methods
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers, as_answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.methods import Methods
@@ -26,15 +27,14 @@ from anchor_lens.detection import rivals
 from anchor_lens.detection.combined import evidence_of, token_baselines
 from anchor_lens.detection.detector import Detector
 from anchor_lens.detection.held_out import score_split, tabulate, train_on_all
-from anchor_lens.detection.origin import Origin, built_in_signature, is_folder
+from anchor_lens.detection.origin import Origin, prompt_of
 from anchor_lens.detection.reweighting import MAX_EPOCHS, reweight, starting_points
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.hooks.sites import Layers, layers_of
 from anchor_lens.model.generation import refuse_another_prompt
 from anchor_lens.model.lens import Lens
-from anchor_lens.model.loading import dtype_name
 from anchor_lens.model.workers import Workers
-from anchor_lens.probes.crossfit import assign_folds, related_groups
+from anchor_lens.probes.folds import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.progress import track
 from anchor_lens.results.frames import labelled, write_tables
@@ -180,14 +180,6 @@ def _with_methods(answers: Answers, prompt: Prompt | str | None, extractors: Ext
     return replace(answers, rows=tuple(rows))
 
 
-def _methods_of(answers: Answers) -> Methods:
-    return next(iter(distinct_methods(answers)), Methods.under(RULES))
-
-
-def prompt_of(answers: Answers) -> Prompt:
-    return resolve_prompt(_methods_of(answers).prompt)
-
-
 def settings_of(result: PathwayResult) -> tuple[MeasureSettings, ProbeSettings]:
     if result._probing is None:
         raise AnchorLensError("This analysis's classifier is not stored; give it as pathways(probe=...).")
@@ -244,22 +236,7 @@ def compare_detectors(lens: Lens, measured: Measured, probes: ProbeSettings, wan
 
 def fit_detector(lens: Lens, measured: Measured, probes: ProbeSettings) -> Detector:
     """The combined detector, fitted on all the answers."""
-    answers = measured.answers
-    methods = _methods_of(answers)
-    origin = Origin(
-        model=answers.model,
-        revision=lens.revision,
-        dtype=dtype_name(lens.dtype),
-        dataset=answers.dataset,
-        prompt=prompt_of(answers),
-        extractors=dict(methods.extractors or Extractors()._names()),
-        rules={**RULES, **methods.rules},
-        had_subjects=all(answer.question.subject for answer in answers),
-        settings=replace(measured.settings, refusal_prompt=None),
-        layers=measured.layers,
-        signature=built_in_signature(lens, answers.model, prompt_of(answers), measured.settings.site, measured.layers),
-        is_local=is_folder(answers.model) or is_folder(lens.name),
-    )
+    origin = Origin.of(lens, measured.answers, measured.settings, measured.layers)
     fitted = train_on_all(evidence_of(measured), measured.correct, measured.groups, probes, measured.seed)
     return Detector(origin, *fitted)
 

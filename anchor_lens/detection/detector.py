@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,14 +15,12 @@ from scipy.special import expit
 from anchor_lens.core.measuring import Asking, Measuring
 from anchor_lens.core.scheduling import measure_each
 from anchor_lens.core.shards import Measured, Shard, objection
-from anchor_lens.data.answers import Answer, Answers
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.prompts import Prompt
-from anchor_lens.data.questions import Question, Questions, in_distinct_rounds
-from anchor_lens.data.readers import load_questions
-from anchor_lens.data.readers.decoding import decode
-from anchor_lens.data.readers.question_sources import FILE_SUFFIXES
+from anchor_lens.data.questions import Question, in_distinct_rounds
 from anchor_lens.data.spans import span
 from anchor_lens.detection.combined import Combined, PlainProbe, evidence_of
 from anchor_lens.detection.origin import (
@@ -30,16 +28,19 @@ from anchor_lens.detection.origin import (
     built_in_signature,
     read_detector,
     shareable_names,
+    the_detector_in,
     write_detector,
 )
+from anchor_lens.detection.scoring_inputs import ToScore, answered, as_question, listed, split_as_fitted, without_labels
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
 from anchor_lens.model.generation import refuse_another_prompt
 from anchor_lens.model.lens import Lens
-from anchor_lens.results.detector_copies import DESCRIPTION, DETECTORS_FOLDER
+from anchor_lens.probes.probe import Probe
+from anchor_lens.results.detector_copies import DESCRIPTION
 from anchor_lens.results.saving import DetectorToSave
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.rules import RULES
-from anchor_lens.written import recover, replacing
+from anchor_lens.written import replacing
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,10 +64,26 @@ class Detector:
         Returns:
             The detector.
         """
-        folders = detector_folders(Path(folder).expanduser())
-        if len(folders) > 1:
-            raise AnchorLensError(f"{folder} holds several detectors; choose from {', '.join(map(str, folders))}.")
-        return cls(*read_detector(folders[0]))
+        return read_detector(the_detector_in(Path(folder).expanduser(), of_tokens=False), cls._from_stored)
+
+    @classmethod
+    def _from_stored(cls, origin: Origin, about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Detector":
+        probe = PlainProbe(
+            index=origin.layers.index(about["pathway_layer"]),
+            model=Probe(arrays["probe"]),
+            calibration=Probe(arrays["probe_calibration"]),
+        )
+        combined = Combined(
+            probes=[[Probe(coefficients) for coefficients in pair] for pair in arrays["layer_probes"]],
+            design=about["design"],
+            best=arrays["best"],
+            stacker=Probe(arrays["stacker"]),
+            calibration=Probe(arrays["calibration"]),
+            validation_logits=arrays["validation_logits"],
+            validation_labels=np.asarray(arrays["validation_labels"], dtype=bool),
+            design_aucs=arrays["design_aucs"],
+        )
+        return cls(origin, probe, combined)
 
     def save(self, folder: str | os.PathLike[str], lens: Lens | None = None) -> None:
         """Store the detector as safetensors and JSON. Its probes must be linear.
@@ -100,7 +117,19 @@ class Detector:
         return DetectorToSave(self.model, self.dataset, lambda folder: self._without_training_text(None)._write(folder))
 
     def _write(self, folder: Path) -> None:
-        write_detector(self._origin, self._probe, self._combined, folder)
+        combined = self._combined
+        arrays = {
+            "probe": self._probe.model.coefficients,
+            "probe_calibration": self._probe.calibration.coefficients,
+            "layer_probes": np.array([[probe.coefficients for probe in pair] for pair in combined.probes]),
+            "stacker": combined.stacker.coefficients,
+            "calibration": combined.calibration.coefficients,
+            "best": combined.best,
+            "validation_logits": combined.validation_logits,
+            "validation_labels": combined.validation_labels,
+            "design_aucs": combined.design_aucs,
+        }
+        write_detector(self._origin, {"design": combined.design, "pathway_layer": self.layer}, arrays, folder)
 
     @property
     def model(self) -> str:
@@ -144,7 +173,7 @@ class Detector:
     def score(
         self,
         lens: Lens,
-        questions: str | Question | Answer | Path | Iterable[object],
+        questions: ToScore,
         *,
         error_rate: float | None = None,
         extractors: Extractors | None = None,
@@ -163,12 +192,13 @@ class Detector:
 
         Returns:
             A row for each question: `id`, `question`, `answer`, `probability`, `pathway`, the `reason` where there is
-            no probability, and `reply`, which says whether the answer was `generated` here or `supplied`.
+            no probability, and `reply`, which says whether the answer was `generated` here or `supplied`. A
+            detector that was fitted on segments splits each reply in the same way, and gives a row for each segment.
         """
         origin = self._origin
         extractors = extractors or Extractors()
         floor = None if error_rate is None else self.threshold(error_rate)
-        given = _listed(questions, columns)
+        given = listed(questions, columns)
         if shareable_names(extractors._names()) != shareable_names(origin.extractors):
             raise AnchorLensError(f"This detector found its spans with {json.dumps(origin.extractors)}; pass the same.")
         origin.signature.check(lens)
@@ -177,29 +207,47 @@ class Detector:
             encoder, [*origin.signature.examples, *(item for item in given if isinstance(item, Answer))]
         )
 
-        asked = [_as_question(item) for item in given]
-        rows: list[dict[str, object]] = [
-            {"id": item.id if isinstance(item, Answer) else question.id, "question": question.text}
-            for item, question in zip(given, asked, strict=True)
-        ]
-        for row_of in in_distinct_rounds(asked):
-            for id_, verdict in self._verdicts(lens, encoder, [given[row] for row in row_of.values()]).items():
-                rows[row_of[id_]] |= verdict
+        asked = [as_question(item) for item in given]
+        if origin.segments:
+            rows = self._rows_of_segments(lens, encoder, given, origin.segments)
+        else:
+            rows = self._rows(lens, encoder, given)
         table = pd.DataFrame(rows, columns=["id", "question", "answer", "probability", "pathway", "reason"])
         table = table.astype({"probability": float, "answer": "string", "pathway": "string", "reason": "string"})
-        is_supplied = [isinstance(item, Answer) or _as_question(item).prediction is not None for item in given]
-        table["reply"] = pd.Series(
-            ["supplied" if supplied else "generated" for supplied in is_supplied], dtype="string"
-        )
+        replies = ["generated" if row["generated"] else "supplied" for row in rows]
+        table["reply"] = pd.Series(replies, dtype="string")
         self._caution(asked, floor)
         return table if floor is None else table.assign(abstain=~(table["probability"] >= floor))
+
+    def _rows(self, lens: Lens, encoder: Encoder, given: Sequence[str | Question | Answer]) -> list[dict[str, object]]:
+        ids = [item.id if isinstance(item, Answer) else as_question(item).id for item in given]
+        rows = [_about(item) | {"id": id_} for item, id_ in zip(given, ids, strict=True)]
+        for row_of in in_distinct_rounds(ids):
+            for id_, verdict in self._verdicts(lens, encoder, [given[row] for row in row_of.values()]).items():
+                rows[row_of[id_]] |= verdict
+        return rows
+
+    def _rows_of_segments(
+        self, lens: Lens, encoder: Encoder, given: Sequence[str | Question | Answer], kind: str
+    ) -> list[dict[str, object]]:
+        """What gives no segment, such as a repeated item, has its row after the segments', with the reason."""
+        about = {as_question(item).id: _about(item) for item in given}
+        replies = answered(lens, given, encoder.prompt, encoder.extractors)
+        segments: list[Answer] = []
+        unscored = [about[id_] | {"id": id_, "reason": why} for id_, why in replies.excluded.items()]
+        for reply in replies:
+            parts = split_as_fitted(reply, kind)
+            segments += parts
+            unscored += [about[reply.question.id] | {"id": id_, "reason": why} for id_, why in parts.excluded.items()]
+        scored = self._rows(lens, encoder, segments)
+        return [row | about[segment.question.id] for row, segment in zip(scored, segments, strict=True)] + unscored
 
     def _verdicts(
         self, lens: Lens, encoder: Encoder, given: list[str | Question | Answer]
     ) -> dict[str, dict[str, object]]:
-        """Return the columns of each question's row, by its id. No question may come twice."""
-        supplied = [replace(item, question=_without_gold(item.question)) for item in given if isinstance(item, Answer)]
-        unanswered = [_without_gold(_as_question(item)) for item in given if not isinstance(item, Answer)]
+        """Return the columns of each row, by its id. No id may come twice."""
+        supplied = [replace(item, question=without_labels(item.question)) for item in given if isinstance(item, Answer)]
+        unanswered = [without_labels(as_question(item)) for item in given if not isinstance(item, Answer)]
         measuring = Measuring.with_knockout(self._origin.settings, Asking(lambda _: encoder))
         verdicts: dict[str, dict[str, object]] = {}
         # Without gold answers, regrading only takes the old grades away.
@@ -212,7 +260,7 @@ class Detector:
         verdicts: dict[str, dict[str, object]] = {id_: {"reason": why} for id_, why in shard.answers.excluded.items()}
         for answer in shard.answers:
             reason = self._other_rule(answer) or objection(answer, settings, need_grades=False)
-            verdicts[answer.question.id] = {"answer": answer.text, "reason": reason}
+            verdicts[answer.id] = {"answer": answer.text, "reason": reason}
         measured = Measured([shard], self._origin.layers, settings, need_grades=False)
         if not measured.answers:
             return verdicts
@@ -222,7 +270,7 @@ class Detector:
         for answer, logit, is_q_anchored in zip(measured.answers, logits, q_anchored, strict=True):
             if not self._other_rule(answer):
                 pathway = Q_ANCHORED if is_q_anchored else A_ANCHORED
-                verdicts[answer.question.id] |= {"probability": expit(logit), "pathway": pathway}
+                verdicts[answer.id] |= {"probability": expit(logit), "pathway": pathway}
         return verdicts
 
     def _other_rule(self, answer: Answer) -> str | None:
@@ -256,54 +304,6 @@ class Detector:
             warnings.warn(note, AnchorLensWarning, stacklevel=3)
 
 
-def detector_folders(folder: Path) -> list[Path]:
-    recover(folder)
-    in_run = sorted(path for path in (folder / DETECTORS_FOLDER).glob("[!.]*") if path.is_dir())
-    for path in in_run:
-        recover(path)
-    folders = [
-        path for path in ([folder] if (folder / DESCRIPTION).exists() else in_run) if (path / DESCRIPTION).exists()
-    ]
-    if not folders:
-        raise AnchorLensError(
-            f"{folder} holds no detector; a run with {argument('experiments', 'detection')} makes one."
-        )
-    return folders
-
-
-def _listed(source: Any, columns: Mapping[str, str] | None) -> list[str | Question | Answer]:
-    if isinstance(source, str) and Path(source).suffix.lower() in FILE_SUFFIXES and " " not in Path(source).name:
-        raise AnchorLensError(f"{source!r} would be asked as a question; to read a file, pass a Path.")
-    if isinstance(source, str | Question | Answer):
-        return [source]
-    if not isinstance(source, Path | pd.DataFrame | Mapping):
-        source = list(source)
-        if not (source and isinstance(source[0], Mapping)):
-            return list(source)
-    questions = questions_to_score(source, columns)
-    for note in questions._all_notes():
-        warnings.warn(note, AnchorLensWarning, stacklevel=3)
-    return list(questions)
-
-
-def questions_to_score(
-    source: object, columns: Mapping[str, str] | None = None, encoding: str | None = None
-) -> Questions:
-    """Any table of questions, with or without gold answers, or a .txt file with one on each line."""
-    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".txt" and not columns:
-        text = decode(Path(source).expanduser().read_bytes(), str(source), encoding)
-        source = [{"id": number, "question": line} for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    return load_questions(source, columns={**(columns or {}), "gold": ""}, encoding=encoding)
-
-
-def _without_gold(question: Question) -> Question:
-    return replace(question, gold=(), correct=None)
-
-
-def _as_question(item: object) -> Question:
-    if isinstance(item, Answer):
-        return item.question
-    question = Question(item) if isinstance(item, str) else item
-    if not isinstance(question, Question) or not question.text.strip():
-        raise AnchorLensError(f"Expected a question, but got {item!r}.")
-    return question
+def _about(item: str | Question | Answer) -> dict[str, object]:
+    question = as_question(item)
+    return {"question": question.text, "generated": question.prediction is None and not isinstance(item, Answer)}

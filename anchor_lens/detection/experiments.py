@@ -1,4 +1,5 @@
-"""Detection as a run's experiments: the comparison of the cheap detectors, and one more for each costly rival.
+"""Detection as a run's experiments: the comparison of the cheap detectors, one more for each costly rival,
+and the detector of wrong parts.
 
 A rival stands alone so that it is stored when it finishes, and so that adding another does not repeat it.
 """
@@ -19,6 +20,7 @@ from anchor_lens.detection.contest import (
     transfer,
 )
 from anchor_lens.detection.detector import Detector
+from anchor_lens.detection.token_contest import token_detection
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.detector_copies import DESCRIPTION
@@ -62,6 +64,14 @@ def _check(measure: MeasureSettings, probes: ProbeSettings) -> None:
 
 
 DETECTION = ExperimentTask("detection", _cheap_detectors, check=_check, transfer=transfer, read=_read)
+
+
+def _token_detection(lens: Lens, result: PathwayResult) -> Results:
+    _, probes = settings_of(result)
+    return token_detection(lens, result, folds=probes.folds, probe_c=probes.probe_c, seed=result.settings.seed)
+
+
+TOKEN_DETECTION = ExperimentTask("token_detection", _token_detection)
 
 
 def with_rivals(costly: Sequence[str]) -> list[ExperimentTask]:

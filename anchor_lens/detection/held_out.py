@@ -21,7 +21,8 @@ from scipy.special import expit
 from anchor_lens.core.shards import Measured
 from anchor_lens.detection.combined import DESIGNS, Combined, Evidence, PlainProbe, training_sets
 from anchor_lens.detection.rivals import METHODS, Mixture
-from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, out_of_fold, require_both_classes
+from anchor_lens.probes.crossfit import MIN_CLASS, out_of_fold, require_both_classes
+from anchor_lens.probes.folds import assign_folds
 from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED, Results, results_for

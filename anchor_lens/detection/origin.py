@@ -6,30 +6,35 @@ does not reproduce them.
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from anchor_lens.data.answer import Segment
+from anchor_lens.data.answers import Answers, distinct_methods
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.data.prompts import Prompt, as_record
+from anchor_lens.data.extraction.extractors import Extractors
+from anchor_lens.data.methods import Methods
+from anchor_lens.data.prompts import Prompt, as_record, resolve_prompt
 from anchor_lens.data.questions import Question
 from anchor_lens.data.spans import Example, Positions, spans_from_json, spans_to_json
-from anchor_lens.detection.combined import Combined, PlainProbe
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.model.lens import Lens
+from anchor_lens.model.loading import dtype_name
 from anchor_lens.model.signature import Signature
 from anchor_lens.paths import is_path, short_names, without_paths
-from anchor_lens.probes.probe import Probe
-from anchor_lens.results.detector_copies import ARRAYS, DESCRIPTION
+from anchor_lens.results.detector_copies import ARRAYS, DESCRIPTION, DETECTORS_FOLDER, scores_tokens
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.rules import RULES_OF_RELEASE, Rules
+from anchor_lens.rules import RULES, RULES_OF_RELEASE, Rules
 from anchor_lens.store import not_ours, read_versioned, write_arrays
-from anchor_lens.written import damage
+from anchor_lens.written import damage, recover
+
+Built = TypeVar("Built")
 
 FORMAT_VERSION = 2
 _SETTINGS_FIELDS = ("site", "at", "keys", "mode")
@@ -60,6 +65,29 @@ class Origin:
     """The model's activations on the built-in questions, or in format 1 on two of the training questions."""
     is_local: bool
     """Whether the model is a folder, whose path a detector does not store."""
+    segments: str | None = None
+    """If the detector was fitted on segments, their `kind`."""
+
+    @classmethod
+    def of(cls, lens: Lens, answers: Answers, settings: MeasureSettings, layers: tuple[int, ...]) -> "Origin":
+        """Describe a detector that is fitted on these answers."""
+        methods = methods_of(answers)
+        kinds = {answer.kind for answer in answers if isinstance(answer, Segment)}
+        return cls(
+            model=answers.model,
+            revision=lens.revision,
+            dtype=dtype_name(lens.dtype),
+            dataset=answers.dataset,
+            prompt=prompt_of(answers),
+            extractors=dict(methods.extractors or Extractors()._names()),
+            rules={**RULES, **methods.rules},
+            had_subjects=all(answer.question.subject for answer in answers),
+            settings=replace(settings, refusal_prompt=None),
+            layers=layers,
+            signature=built_in_signature(lens, answers.model, prompt_of(answers), settings.site, layers),
+            is_local=is_folder(answers.model) or is_folder(lens.name),
+            segments=" and ".join(sorted(kinds)) or None,
+        )
 
     @property
     def holds_training_text(self) -> bool:
@@ -67,6 +95,14 @@ class Origin:
         signature_texts = [example.question.text for example in self.signature.examples]
         built_in_texts = [text for text, _, _ in _SIGNATURE_QUESTIONS]
         return signature_texts != built_in_texts
+
+
+def methods_of(answers: Answers) -> Methods:
+    return next(iter(distinct_methods(answers)), Methods.under(RULES))
+
+
+def prompt_of(answers: Answers) -> Prompt:
+    return resolve_prompt(methods_of(answers).prompt)
 
 
 def built_in_signature(lens: Lens, model: str, prompt: Prompt, site: str, layers: tuple[int, ...]) -> Signature:
@@ -92,8 +128,11 @@ def _built_in_questions(prompt: Prompt) -> list[Question]:
     ]
 
 
-def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder: Path) -> None:
-    """Write a detector's description and arrays. Paths are shortened to names, since the files may be shared."""
+def write_detector(origin: Origin, about: Mapping[str, Any], arrays: Mapping[str, np.ndarray], folder: Path) -> None:
+    """Write a detector's two files: its origin, with what its kind adds to the description and the arrays.
+
+    Paths are shortened to names, since the files may be shared.
+    """
     description = {
         "format_version": FORMAT_VERSION,
         "anchor_lens": version("anchor-lens"),
@@ -108,28 +147,16 @@ def write_detector(origin: Origin, probe: PlainProbe, combined: Combined, folder
         "is_local": origin.is_local,
         **{name: getattr(origin.settings, name) for name in _SETTINGS_FIELDS},
         "prompt": as_record(origin.prompt),
-        "design": combined.design,
-        "pathway_layer": origin.layers[probe.index],
+        **({"segments": origin.segments} if origin.segments else {}),
+        **about,
         "examples": [_example_to_json(example) for example in origin.signature.examples],
     }
-    arrays = {
-        "reference": origin.signature.activations,
-        "probe": probe.model.coefficients,
-        "probe_calibration": probe.calibration.coefficients,
-        "layer_probes": np.array([[layer_probe.coefficients for layer_probe in pair] for pair in combined.probes]),
-        "stacker": combined.stacker.coefficients,
-        "calibration": combined.calibration.coefficients,
-        "best": combined.best,
-        "validation_logits": combined.validation_logits,
-        "validation_labels": combined.validation_labels,
-        "design_aucs": combined.design_aucs,
-    }
-    write_arrays(arrays, folder / ARRAYS)
+    write_arrays({"reference": origin.signature.activations, **arrays}, folder / ARRAYS)
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
 
 
-def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
-    """Read what `write_detector` wrote, in the present format or in format 1."""
+def read_detector(folder: Path, build: Callable[[Origin, Mapping[str, Any], Mapping[str, np.ndarray]], Built]) -> Built:
+    """Read what `write_detector` wrote, in the present format or in format 1, and `build` the detector from that."""
     description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION, "detector")
     damaged_file = damage(folder)
     if damaged_file:
@@ -138,25 +165,36 @@ def read_detector(folder: Path) -> tuple[Origin, PlainProbe, Combined]:
         )
     try:
         arrays = load_file(folder / ARRAYS)
-        origin = _read_origin(folder, description, arrays["reference"])
-        probe = PlainProbe(
-            index=origin.layers.index(description["pathway_layer"]),
-            model=Probe(arrays["probe"]),
-            calibration=Probe(arrays["probe_calibration"]),
-        )
-        combined = Combined(
-            probes=[[Probe(coefficients) for coefficients in pair] for pair in arrays["layer_probes"]],
-            design=description["design"],
-            best=arrays["best"],
-            stacker=Probe(arrays["stacker"]),
-            calibration=Probe(arrays["calibration"]),
-            validation_logits=arrays["validation_logits"],
-            validation_labels=np.asarray(arrays["validation_labels"], dtype=bool),
-            design_aucs=arrays["design_aucs"],
-        )
+        return build(_read_origin(folder, description, arrays["reference"]), description, arrays)
     except (KeyError, TypeError):
         raise not_ours(folder / DESCRIPTION) from None
-    return origin, probe, combined
+
+
+def detector_folders(folder: Path) -> list[Path]:
+    """List the stored detectors of either kind in a run's folder, or the one that the folder itself holds."""
+    recover(folder)
+    in_run = sorted(path for path in (folder / DETECTORS_FOLDER).glob("[!.]*") if path.is_dir())
+    for path in in_run:
+        recover(path)
+    folders = [
+        path for path in ([folder] if (folder / DESCRIPTION).exists() else in_run) if (path / DESCRIPTION).exists()
+    ]
+    if not folders:
+        raise AnchorLensError(
+            f"{folder} holds no detector; a run with {argument('experiments', 'detection')} makes one."
+        )
+    return folders
+
+
+def the_detector_in(folder: Path, of_tokens: bool) -> Path:
+    """Return the folder of the one stored detector of the wanted kind."""
+    folders = [path for path in detector_folders(folder) if scores_tokens(path) == of_tokens]
+    if not folders:
+        other = "Detector" if of_tokens else "TokenDetector"
+        raise AnchorLensError(f"{folder} holds a {other}; open it with al.{other}.load.")
+    if len(folders) > 1:
+        raise AnchorLensError(f"{folder} holds several detectors; choose from {', '.join(map(str, folders))}.")
+    return folders[0]
 
 
 def _read_origin(folder: Path, description: Mapping[str, Any], signature_activations: np.ndarray) -> Origin:
@@ -186,6 +224,7 @@ def _read_origin(folder: Path, description: Mapping[str, Any], signature_activat
         layers=layers,
         signature=Signature(model, examples, signature_activations, description["site"], signature_at, layers),
         is_local=is_local,
+        segments=description.get("segments"),
     )
 
 

@@ -17,7 +17,7 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from anchor_lens.core.shards import Measured
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer
 from anchor_lens.data.spans import span
 from anchor_lens.detection.held_out import SplitScores
 from anchor_lens.hooks.attention import scale_answer_attention

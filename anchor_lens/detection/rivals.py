@@ -11,7 +11,7 @@ from scipy.special import expit
 from scipy.stats import entropy
 
 from anchor_lens.core.refusals import as_asked
-from anchor_lens.data.answers import Answer, chosen_letter
+from anchor_lens.data.answer import Answer, chosen_letter
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import Grade, grade, is_refusal
 from anchor_lens.data.options import lettered
@@ -177,7 +177,7 @@ def agreement(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) 
 def spread(lens: Lens, answers: Sequence[Answer], prompt: Prompt, seed: int) -> tuple[ndarray, ndarray]:
     """Semantic entropy and EigenScore from the same samples at temperature 1, negated so that more means right."""
     encoder = Encoder(lens.tokenizer, prompt)
-    questions = [replace(answer.question, prediction=None) for answer in answers]
+    questions = [answer.question._unanswered() for answer in answers]
     batch_size = max(1, len(lens.runner.question_batches(questions, prompt)[0]) // SPREAD_SAMPLES)
     batches = [questions[start : start + batch_size] for start in range(0, len(questions), batch_size)]
     scores = []

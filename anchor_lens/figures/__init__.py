@@ -1,7 +1,7 @@
 """A result in, a matplotlib figure out. `chart` draws any measure, and `save` draws all that a result allows."""
 
 from anchor_lens.figures.curves import chart, figure_of
-from anchor_lens.figures.detectors import detection, transfer
+from anchor_lens.figures.detectors import detection, token_detection, transfer
 from anchor_lens.figures.files import save
 from anchor_lens.figures.groups import refusals
 from anchor_lens.figures.training import retention
@@ -9,6 +9,8 @@ from anchor_lens.figures.training import retention
 accuracy = figure_of("accuracy")
 activation_patching = figure_of("activation_patching")
 answer_only = figure_of("answer_only")
+by_position = figure_of("by_position", optional_controls=False)
+by_position_and_grade = figure_of("by_position_and_grade")
 delta_p = figure_of("delta_p")
 flip_rate = figure_of("flip_rate", optional_controls=False)
 head_knockout = figure_of("head_knockout", optional_controls=False)
@@ -31,6 +33,8 @@ __all__ = [
     "accuracy",
     "activation_patching",
     "answer_only",
+    "by_position",
+    "by_position_and_grade",
     "chart",
     "delta_p",
     "detection",
@@ -51,6 +55,7 @@ __all__ = [
     "saliency",
     "save",
     "stability",
+    "token_detection",
     "token_patching",
     "transfer",
     "window_knockout",

@@ -40,6 +40,18 @@ _COVERAGE_DASHES = {
 }
 """The detectors that get a line in the panel of accuracy by coverage, with their dashes."""
 
+_TOKEN_METHODS = {
+    "detector": "Our detector",
+    "token_probe": "Token probe",
+    "lookback": "Lookback ratio",
+    "overlap": "Overlap",
+    "passage_gain": "Passage's gain",
+    "probability": "Token probability",
+    "surface": "Position, length",
+    "writer": "Writer",
+    "shuffled": "Shuffled labels",
+}
+
 # The two arrangements of a model and dataset's four panels, as `Shape.block` takes them.
 _IN_A_ROW = ((0, 1, 2, 3),)
 _IN_A_COLUMN = ((0, 1), (2, 2), (3, 3))
@@ -91,6 +103,47 @@ def detection(source: Source, *, axes: UserAxes = None, width: Width = None) -> 
                     sheet.panel_keys[coverage] = coverage_keys
         if not sheet.is_our_screen_figure:
             sheet.keys += coverage_keys
+    return sheet.figure
+
+
+def token_detection(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
+    """Draw the comparison of detectors of wrong parts.
+
+    Args:
+        source: What `al.analyses.token_detection` returned, or a run with that experiment, or a list of those.
+        axes: Your own matplotlib axes, one for each panel.
+        width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
+            figure is sized for a screen. Your own `axes` keep their size, and take only the paper's type and lines.
+
+    Returns:
+        A figure with each method's AUC, in a panel for tokens, for segments and for whole answers.
+    """
+    table = table_of(source, "token_detection", ["level", "method"])
+    panels = list(table.groupby(["model", "dataset", "level"], sort=False))
+    names = short_names(list(table["model"].unique()))
+    size = size_of(width)
+    row_height = 1.3 * text_height("", FontProperties(size=size.small_type))
+    shape = Shape(narrowest=2.2, lowest=table["method"].nunique() * row_height)
+
+    with drawing("token_detection", len(panels), axes, size, shape) as sheet:
+        dot = {"marker": "o", "linestyle": ""}
+        diamond = {"marker": "D", "markerfacecolor": "none", "markersize": 4 * size.weight, "linestyle": ""}
+        kinds = [kind for kind in _COLOUR_OF_KIND if kind in set(table["kind"])]
+        sheet.keys = [Key(kind.capitalize(), [_COLOUR_OF_KIND[kind]], dot) for kind in kinds]
+        if "auc_within_writer" in table:
+            sheet.keys.append(Key("Within a writer", [NEUTRAL], diamond))
+        for ax, ((model, dataset, level), methods) in zip(sheet.axes, panels, strict=True):
+            places = -np.arange(len(methods))
+            colours = methods["kind"].map(_COLOUR_OF_KIND).tolist()
+            _draw_dots(ax, methods, "auc", colours, size.weight, level=0.5)
+            if "auc_within_writer" in methods:
+                _draw_diamonds(ax, methods["auc_within_writer"], colours, size.weight)
+            ax.set_ylim(places[-1] - 0.6, 0.6)
+            ax.set_xlim(min(0.45, table["auc_low"].min() - 0.02), 1.0)
+            ax.set_yticks(places, [_TOKEN_METHODS[name] for name in methods["method"]], fontsize=size.small_type)
+            add_gridlines(ax)
+            sheet.title(ax, f"{str(level).capitalize()} of {dataset}\nread by {names[str(model)]}")
+            sheet.label(ax, "Held-out AUC")
     return sheet.figure
 
 
@@ -158,8 +211,7 @@ def _draw_rows(
     colours = detectors["kind"].map(_COLOUR_OF_KIND).tolist()
     weight = sheet.size.weight
     _draw_dots(overall, detectors, "auc", colours, weight, level=0.5)
-    within = detectors["auc_within_relation"]
-    overall.scatter(within, places, 16 * weight**2, "none", marker="D", edgecolors=colours, linewidths=0.7 * weight)
+    _draw_diamonds(overall, detectors["auc_within_relation"], colours, weight)
     # The control is so far behind that it would squeeze the others together.
     _draw_dots(gain, detectors.mask(detectors["kind"] == "control"), "difference", colours, weight, level=0.0)
     calibration.barh(places, detectors["calibration_error"], 0.6, color=colours)
@@ -180,6 +232,11 @@ def _draw_dots(ax: Axes, detectors: pd.DataFrame, column: str, colours: list[str
     ax.hlines(places, detectors[f"{column}_low"], detectors[f"{column}_high"], colours, linewidth=1.2 * weight)
     ax.scatter(detectors[column], places, 16 * weight**2, colours, zorder=3)
     ax.axvline(level, color="#999999", linewidth=0.7, zorder=1)
+
+
+def _draw_diamonds(ax: Axes, values: "pd.Series", colours: list[str], weight: float) -> None:
+    places = -np.arange(len(values))
+    ax.scatter(values, places, 16 * weight**2, "none", marker="D", edgecolors=colours, linewidths=0.7 * weight)
 
 
 def _draw_coverage(sheet: Sheet, ax: Axes, curves: pd.DataFrame, detectors: pd.DataFrame) -> list[Key]:

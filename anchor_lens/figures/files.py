@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.figures.curves import chart
-from anchor_lens.figures.detectors import detection, transfer
+from anchor_lens.figures.detectors import detection, token_detection, transfer
 from anchor_lens.figures.fonts import add_fallback_fonts, warn_of_missing
 from anchor_lens.figures.groups import refusals
 from anchor_lens.figures.panels import parts_of, points_of
@@ -112,6 +112,9 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
             figure = detection(results, width=width)
             table = results.detection
             files |= _detection_tables(results)
+        elif name == "token_detection" and not results.token_detection.empty:
+            figure = token_detection(results, width=width)
+            table = results.token_detection
         elif name == "transfer" and not results.transfer.empty:
             figure = transfer(results, width=width)
             table = results.transfer

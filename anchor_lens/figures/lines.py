@@ -110,7 +110,7 @@ class _Looks:
 
 def _set_up_axes(chart: Chart, sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
     """Give a panel its limits, ticks and reference line. A panel without values says why it is empty."""
-    if chart.x.endswith("layer"):
+    if chart._has_whole_steps:
         ax.set_xlim(points[chart.x].min() - 0.5, points[chart.x].max() + 0.5)
         ax.xaxis.set_major_locator(
             MaxNLocator(10 if sheet.is_our_screen_figure else "auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)

@@ -8,7 +8,7 @@ from itertools import count, islice
 from statistics import mean
 
 from anchor_lens import progress
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer
 from anchor_lens.data.cut_off import finished_part
 from anchor_lens.data.encoder import Encoder, Unaskable
 from anchor_lens.data.grading import Grader
@@ -267,7 +267,7 @@ def replies(
         return finished_part(asked.question, text) or None
 
     texts: list[list[str | None]] = []
-    unanswered = [replace(question, prediction=None) for question in questions]
+    unanswered = [question._unanswered() for question in questions]
     with progress.bar("Replying", len(questions)):
         for batch in runner.question_batches(unanswered, prompt):
             encoded = list(encode_each(encoder, batch, runner.adapter.context_length))

@@ -14,7 +14,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from anchor_lens import progress
-from anchor_lens.data.answers import Answer, Answers, grader_for
+from anchor_lens.data.answer import Answer
+from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder, Pieces
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.grading import Grader
@@ -22,6 +23,7 @@ from anchor_lens.data.language import language_notes
 from anchor_lens.data.prompts import Prompt, passage_notes, resolve_prompt
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import EVERY_TOKEN, AnyExample, Example, Span, span
+from anchor_lens.data.verdicts import grader_for
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.hooks.hook import AnyHook, bind_hooks
 from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site, site_and_layers
@@ -199,8 +201,8 @@ class Lens:
         Args:
             questions: One or several `Question`s or strings. Without a gold answer the grade is `ungraded`.
                 A question's own `prediction` is scored in place of generating one.
-            prompt: `few-shot`, `chat`, `sentences`, `thinking`, `context`, a template with {question}, or a `Prompt`.
-                By default it is `context` for a question with a passage, and `few-shot` for the others.
+            prompt: `few-shot`, `chat`, `sentences`, `thinking`, `context`, `list`, a template with {question}, or a
+                `Prompt`. By default it is `context` for a question with a passage, and `few-shot` for the others.
             grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
                 By default it is `lexical`, and 20 or more questions that are mostly not English are refused.
             extractors: How the exact question and the exact answer are found; by default by rule.

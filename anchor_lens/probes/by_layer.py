@@ -68,11 +68,15 @@ class Probes:
             for item, example in zip(items, examples, strict=True)
         ]
         activations = lens.read(to_read, where.site, _READ, layers=self.layers, hooks=hooks)
-        scores = self.scores(activations)
+        return self._held_out_logits(activations, examples).sigmoid().float()
+
+    def _held_out_logits(self, activations: Tensor, examples: Sequence[Example]) -> Float[Tensor, "example layer"]:
+        """Score each analysed example by the probe that never saw it, and any other by the folds' mean."""
+        logits = self.logits(activations)
         analysed = [row for row, example in enumerate(examples) if example.id in self._rows]
         if analysed:
-            scores[analysed] = self.scores(activations[analysed], [examples[row] for row in analysed])
-        return scores
+            logits[analysed] = self.logits(activations[analysed], [examples[row] for row in analysed])
+        return logits
 
     def direction(self, layer: int) -> Float[Tensor, " d_model"]:
         """Find the direction in which a layer's probe grows surer that an answer is right.

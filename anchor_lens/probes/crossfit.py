@@ -1,4 +1,4 @@
-"""Cross-fitting: related rows share a fold, and every row is scored by a probe that never saw it."""
+"""Cross-fitting: every row is scored by a probe that never saw its fold."""
 
 import warnings
 from collections import Counter
@@ -11,46 +11,16 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy import ndarray
-from scipy.cluster.hierarchy import DisjointSet
 from scipy.stats import rankdata
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from anchor_lens.data.questions import Question
 from anchor_lens.errors import AnchorLensWarning, UndefinedError, argument
 from anchor_lens.probes.probe import Probe, ProbeSettings, fit_probes, logits_of
 from anchor_lens.progress import track
-from anchor_lens.stats.bootstrap import random_stream
 
 MIN_CLASS = 5
 _MOST_AT_ONCE = 4
 """Each fit holds a layer's activations in memory."""
-
-
-def related_groups(questions: Sequence[Question]) -> Int[ndarray, " row"]:
-    """Give each row a group number. Rows that are linked by a shared question or subject get the same one."""
-    linked = DisjointSet(range(len(questions)))
-    first_row: dict[tuple[str, str], int] = {}
-    for row, question in enumerate(questions):
-        for kind, text in (("question", question.text), ("subject", question.subject)):
-            if text:
-                linked.merge(row, first_row.setdefault((kind, " ".join(text.casefold().split())), row))
-    return np.unique([linked[row] for row in range(len(questions))], return_inverse=True)[1]
-
-
-def assign_folds(groups: Int[ndarray, " row"], n_folds: int, seed: int, draw: int = 0) -> Int[ndarray, " row"]:
-    """Make folds of near-equal size that keep each group whole. The labels play no part."""
-    sizes = np.bincount(groups)
-    if len(sizes) < n_folds:
-        raise UndefinedError(
-            f"Undefined: {n_folds} folds need as many unrelated questions, but there are {len(sizes)}; use fewer folds."
-        )
-    shuffled = random_stream(seed, "folds", draw).permutation(len(sizes))
-    fold_of_group = np.empty(len(sizes), dtype=int)
-    filled = np.zeros(n_folds, dtype=int)
-    for group in shuffled[np.argsort(-sizes[shuffled], kind="stable")]:
-        fold_of_group[group] = filled.argmin()
-        filled[fold_of_group[group]] += sizes[group]
-    return np.asarray(fold_of_group[groups])
 
 
 def require_both_classes(correct: Bool[ndarray, " row"], folds: Int[ndarray, " row"] | None = None) -> None:
@@ -132,19 +102,35 @@ def inner_auc(
     settings: ProbeSettings,
 ) -> Float[ndarray, " fold"]:
     """For each fold, compute the cross-validated AUC within the other folds, for a choice without that fold."""
-    n_folds = folds.max() + 1
-    logits = np.empty((len(labels), n_folds))
-    # The probe that saw neither of two folds scores each of them on the other's behalf.
-    for first, second in combinations(range(n_folds), 2):
-        training = (folds != first) & (folds != second)
-        probe = Probe.fit(features[training], labels[training], settings)
-        for scored, outer in ((first, second), (second, first)):
-            logits[folds == scored, outer] = probe(features[folds == scored])
-    aucs = np.empty(n_folds)
-    for outer in range(n_folds):
+
+    def fit(rows: Bool[ndarray, " row"]) -> list[Probe]:
+        return [Probe.fit(features[rows], labels[rows], settings)]
+
+    logits = validation_logits(features, folds, fit)
+    aucs = np.empty(len(logits))
+    for outer, of_outer in enumerate(logits):
         rows = folds != outer
-        aucs[outer] = auc(logits[rows, outer, None], labels[rows, None], folds[rows])[0]
+        aucs[outer] = auc(of_outer[rows], labels[rows, None], folds[rows])[0]
     return aucs
+
+
+def validation_logits(
+    features: Float[ndarray, "row feature"], folds: Int[ndarray, " row"], fit: Callable[[ndarray], Sequence[Probe]]
+) -> Float[ndarray, "fold row fit"]:
+    """For each fold, score the rows of the others by probes that saw neither that fold nor the row's own.
+
+    `fit` fits some probes on the rows of a mask. The fold's own rows are NaN.
+    """
+    n_folds = int(folds.max()) + 1
+    logits = np.empty(0)
+    # The probes that saw neither of two folds score each of them on the other's behalf.
+    for first, second in combinations(range(n_folds), 2):
+        probes = fit((folds != first) & (folds != second))
+        if not logits.size:
+            logits = np.full((n_folds, len(folds), len(probes)), np.nan)
+        for scored, outer in ((first, second), (second, first)):
+            logits[outer, folds == scored] = logits_of(probes, features[folds == scored])
+    return logits
 
 
 def fit_layers(fit: Callable[[int], Any], count: int, settings: ProbeSettings) -> list[Any]:

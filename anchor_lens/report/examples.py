@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from anchor_lens.results.tables import Results
 _STEPS = 20_000
 _FLIPPED = 0x8000
 _MISSING = 0xFFFF
+_LONGEST_GOLD = 300
+_GOLD_OF_A_LONG_LIST = 20
 
 # Some values of the column `scope` in the table `exclusions`.
 _ANALYSIS = "the analysis"
@@ -30,6 +32,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
         return []
     effects_by_cell = _by_cell(results.effects)
     exclusions_by_cell = _by_cell(results.exclusions)
+    replies_by_cell = _by_cell(results.replies)
     overview = results.overview.set_index(["model", "dataset"]).to_dict("index")
     names = short_names(list(results.answers["model"].unique()))
     cells = []
@@ -38,21 +41,12 @@ def example_data(results: Results) -> list[dict[str, Any]]:
         exclusions = exclusions_by_cell.get((model, dataset), pd.DataFrame())
         layers, scores = _packed_scores(effects, answers["id"])
         best_layer = overview[model, dataset].get("best_layer")
-        # The text that all the transcripts begin with, such as a prompt's examples, is stored only once.
-        opening = _common_opening(answers["transcript"])
-        rows = [
-            [
-                row["id"],
-                row["question"],
-                row["text"],
-                list(row["gold"]),
-                row["grade"],
-                row["transcript"][len(opening) :],
-                json.loads(row["highlights"]),
-                None if pd.isna(row.get("idk_rate")) else int(row["idk_rate"] > 0),
-            ]
-            for row in answers.to_dict("records")
-        ]
+        replies = replies_by_cell.get((model, dataset), pd.DataFrame(columns=["id", "prompt"]))
+        transcripts = answers["transcript"].dropna() if "transcript" in answers else ()
+        # The text that all the prompts begin with, such as their examples, is stored only once.
+        opening = _common_opening([*transcripts, *replies["prompt"]])
+        reply_numbers = {id_: number for number, id_ in enumerate(replies["id"])}
+        rows = [_row(row, opening, reply_numbers) for row in answers.to_dict("records")]
         cells.append(
             {
                 "model": model,
@@ -62,11 +56,53 @@ def example_data(results: Results) -> list[dict[str, Any]]:
                 "layers": layers,
                 "best": layers.index(best_layer) if best_layer in layers else 0,
                 "rows": rows,
+                "replies": [_reply(reply, opening) for reply in replies.to_dict("records")],
                 "scores": base64.b64encode(scores.tobytes()).decode(),
                 "exclusions": list(_left_out(answers, effects, exclusions)),
             }
         )
     return cells
+
+
+def _row(row: dict[Any, Any], opening: str, reply_numbers: Mapping[str, int]) -> list[Any] | dict[str, Any]:
+    """Pack one row of `answers`. A segment only points into its reply, which the page has once."""
+    refused = None if pd.isna(row.get("idk_rate")) else int(row["idk_rate"] > 0)
+    if row.get("reply_id") in reply_numbers:
+        place = {name: int(row[name]) for name in ("position", "start", "end")}
+        return {
+            "id": row["id"],
+            "reply": reply_numbers[row["reply_id"]],
+            "grade": row["grade"],
+            "refused": refused,
+        } | place
+    return [
+        row["id"],
+        row["question"],
+        row["text"],
+        _shown_gold(row["gold"]),
+        row["grade"],
+        row["transcript"][len(opening) :],
+        json.loads(row["highlights"]),
+        refused,
+    ]
+
+
+def _reply(reply: dict[Any, Any], opening: str) -> dict[str, Any]:
+    return {
+        "id": reply["id"],
+        "question": reply["question"],
+        "gold": _shown_gold(reply["gold"]),
+        "rest": reply["prompt"][len(opening) :],
+        "highlights": json.loads(reply["highlights"]),
+        "text": reply["text"],
+    }
+
+
+def _shown_gold(gold: Any) -> list[str]:
+    """A list question can have thousands of gold answers, which would make up most of the page."""
+    if len(gold) <= _LONGEST_GOLD:
+        return list(gold)
+    return [*gold[:_GOLD_OF_A_LONG_LIST], f"and {len(gold) - _GOLD_OF_A_LONG_LIST:,} more"]
 
 
 def _by_cell(table: pd.DataFrame) -> dict[Any, pd.DataFrame]:
@@ -76,10 +112,10 @@ def _by_cell(table: pd.DataFrame) -> dict[Any, pd.DataFrame]:
     return dict(list(table.groupby(["model", "dataset"], sort=False)))
 
 
-def _common_opening(texts: "pd.Series") -> str:
+def _common_opening(texts: Sequence[str]) -> str:
     # What the first and the last text in sorted order begin with, all the texts between them begin with too.
-    first: str = texts.min()
-    last: str = texts.max()
+    first = min(texts)
+    last = max(texts)
     return first[: Prefix.similarity(first, last)]
 
 

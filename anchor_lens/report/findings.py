@@ -16,6 +16,7 @@ from anchor_lens.results.summary import (
     judge_claim,
     strongest_case,
     strongest_gap,
+    token_detection_findings,
 )
 from anchor_lens.results.tables import Results, tables_of
 
@@ -59,7 +60,11 @@ def findings(results: Results) -> Iterator[dict[str, object]]:
         notes.extend(cell["notes"].get("note", ()))
         yield {
             "title": f"{overview['model']} on {overview['dataset']}",
-            "lines": [*headline(overview, cell), *detection_findings(cell["detection"])],
+            "lines": [
+                *headline(overview, cell),
+                *detection_findings(cell["detection"]),
+                *token_detection_findings(cell["token_detection"]),
+            ],
             "claims": claims,
             "experiments": list(experiment_findings(cell)),
             "notes": notes,

@@ -55,7 +55,7 @@ def exhibits(drawn: Mapping[str, bytes], results: Results, retention: Sequence[R
             if chart.kind == "lines":
                 plots = [curve_plot(name, chart, points_of(results, name))]
         else:
-            title = name.capitalize()
+            title = name.capitalize().replace("_", " ")
             caption = OTHER_CAPTIONS.get(name, chart.caption)
             if name == "retention":
                 plots = list(retention_plots(retention))

@@ -24,7 +24,10 @@ from anchor_lens.results.sharing import shareable, shareable_settings
 from anchor_lens.results.tables import Results
 from anchor_lens.written import SharedFolder
 
-_SCRIPTS = ("elements", "address", "examples", "export", "table", "filters", "legend", "readout", "plots", "start")
+_SCRIPTS = (
+    *("elements", "address", "examples", "export", "rows", "replies", "table", "filters"),
+    *("legend", "readout", "plots", "start"),
+)
 """The page's scripts. They share one scope, and each uses only those before it."""
 _UNSHOWN = ("cells", "calls", "experiments", "detectors", "saves")
 """The parts of `run.json` that say where things are, and are no settings."""

@@ -76,7 +76,7 @@ def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
     return {
         "label": chart.label,
         "xLabel": chart.x_label,
-        "whole": chart.x.endswith("layer"),
+        "whole": chart._has_whole_steps,
         "log": chart.log_scale,
         "limits": chart.y_limits,
         "level": chart.reference,

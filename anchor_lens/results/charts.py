@@ -67,6 +67,11 @@ class Chart:
     probe_role: str = "read by"
     remark: str = ""
 
+    @property
+    def _has_whole_steps(self) -> bool:
+        """Whether the horizontal axis has only whole numbers."""
+        return self.x.endswith(("layer", "position"))
+
     def __post_init__(self) -> None:
         if self.kind not in ("lines", "heads", "heat"):
             raise AnchorLensError(f"Unknown kind of chart {self.kind!r}; choose from lines, heads, heat.")

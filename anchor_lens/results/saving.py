@@ -58,6 +58,7 @@ class DetectorToSave:
     model: str
     dataset: str
     write: Write
+    stage: str = "detector"
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class ToSave:
     run_manifest: Mapping[str, Any] | None = None
     """The manifest of the folder that the result was loaded from, if it was."""
     yields_its_answers: bool = False
-    """Whether its `overview` and `answers` give way to another result's. Detection says less of the same answers."""
+    """Whether its `overview`, `answers` and `replies` give way to another result's, which says more of them."""
 
 
 def save_results(parts: Sequence[ToSave], folder: Path, with_activations: bool) -> None:
@@ -100,7 +101,7 @@ def save_results(parts: Sequence[ToSave], folder: Path, with_activations: bool) 
                 _write_activations(analysis, folder, manifest, cell)
         for detector in (detector for part in parts for detector in part.detectors):
             cell = _cell(manifest, detector.model, detector.dataset)
-            with publishing(_new_stage(folder, manifest, cell, "detector")) as draft:
+            with publishing(_new_stage(folder, manifest, cell, detector.stage)) as draft:
                 detector.write(draft)
         with publishing(manifest.saved_tables(folder)) as draft:
             write_tables(tables, draft)
@@ -214,7 +215,9 @@ def _tables(parts: Sequence[ToSave]) -> dict[str, pd.DataFrame]:
     for part in parts:
         tables = dict(part.tables)
         if part.yields_its_answers and len(tables["overview"]):
-            for name in ("overview", "answers"):
+            for name in ("overview", "answers", "replies"):
+                if tables[name].empty:
+                    continue
                 is_described = tables[name].set_index(["model", "dataset"]).index.isin(described)
                 tables[name] = tables[name][~is_described]
         kept.append(tables)

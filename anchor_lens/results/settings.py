@@ -20,6 +20,7 @@ REFUSALS_ONLY = "refusals"
 PRESETS: dict[str, dict[str, Any]] = {
     "sentences": {"prompt": "sentences", "probe": "unscaled", "balance": False},
     REFUSALS_ONLY: {},
+    "lists": {"data": ["geography-lists"], "prompt": "list", "segments": "items", "refusal_prompt": "none"},
 }
 PRESET_EXPERIMENTS = {"sentences": ("restated_subject",)}
 

@@ -17,7 +17,11 @@ Part = TypeVar("Part", bound=Results | Retention)
 _NAME_COLUMNS = ("model", "run")
 # These tables hold questions and replies, in which what looks like a path is the user's text and must stay. Only the
 # columns named here are shortened.
-_LABELS_AMONG_TEXT = {"answers": ("model", "dataset", "excluded"), "examples": ("run",)}
+_LABELS_AMONG_TEXT = {
+    "answers": ("model", "dataset", "excluded"),
+    "replies": ("model", "dataset"),
+    "examples": ("run",),
+}
 # These settings hold a prompt's text, which is not searched for paths.
 _TEXT_SETTINGS = ("template", "stop")
 
@@ -52,7 +56,7 @@ def _tables(part: Results | Retention) -> dict[str, pd.DataFrame]:
 
 def _labels(table_name: str, table: pd.DataFrame) -> dict[str, list[str]]:
     """Return the distinct texts of each column in which paths are to be shortened."""
-    text_columns = table.select_dtypes(exclude=["number", "bool"]).columns.difference(["id"])
+    text_columns = table.select_dtypes(exclude=["number", "bool"]).columns.difference(["id", "reply_id", "text"])
     labels = {}
     for column in _LABELS_AMONG_TEXT.get(table_name, text_columns):
         if column in table:

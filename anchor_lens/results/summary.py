@@ -33,6 +33,7 @@ _CELL_TABLES = (
     "refusals",
     "refusal_gaps",
     "detection",
+    "token_detection",
     "conditions",
     "exclusions",
     "notes",
@@ -52,6 +53,7 @@ def summarise(tables: Tables) -> str:
             if evidence:
                 lines.append(f"   {evidence}")
         lines += detection_findings(cell["detection"])
+        lines += token_detection_findings(cell["token_detection"])
         lines += experiment_findings(cell)
 
         exclusions = cell["exclusions"].to_dict("records")
@@ -88,24 +90,37 @@ def _rows_of_cell(table: pd.DataFrame, overview: dict[Any, Any]) -> pd.DataFrame
 
 def headline(row: dict[Any, Any], cell: Tables) -> list[str]:
     """Put a cell's row of the overview into words, with its refusals."""
-    if "answered" not in row:
+    if pd.isna(row.get("answered")):
         return []
-    return [*_about_answers(row), *_about_probe(row), *refusal_findings(row, cell["refusals"], cell["refusal_gaps"])]
+    return [
+        *_about_answers(row),
+        *_about_probe(row),
+        *_about_positions(row),
+        *refusal_findings(row, cell["refusals"], cell["refusal_gaps"]),
+    ]
+
+
+def _noun(row: dict[Any, Any]) -> str:
+    return "answers" if pd.isna(row.get("replies")) else "segments"
 
 
 def _about_answers(row: dict[Any, Any]) -> list[str]:
     lines = []
+    has_segments = not pd.isna(row.get("replies"))
     if row["answered"]:
-        lines.append(f"Accuracy: {row['accuracy']:.1f}% ({row['correct']} of {row['answered']} answers)")
+        source = f" in {row['replies']:.0f} replies" if has_segments else ""
+        counts = f"{row['correct']:.0f} of {row['answered']:.0f} {_noun(row)}{source}"
+        lines.append(f"Accuracy: {row['accuracy']:.1f}% ({counts})")
     if not pd.isna(row.get("ungradable")):
-        lines.append(f"  {row['ungradable']:.0f} replies could not be graded, and count neither as right nor as wrong")
+        ungradable = f"{row['ungradable']:.0f} {'segments' if has_segments else 'replies'}"
+        lines.append(f"  {ungradable} could not be graded, and count neither as right nor as wrong")
     if not pd.isna(row.get("labelled_elsewhere")):
         lines.append(
             f"  {row['labelled_elsewhere']:.0f} were labelled elsewhere: their verdicts stand in place of grading"
         )
     lines += _about_options(row)
     coverage = {"right": row.get("span_coverage_correct"), "wrong": row.get("span_coverage_incorrect")}
-    shares = [f"{share:.1f}% of {kind} answers" for kind, share in coverage.items() if not pd.isna(share)]
+    shares = [f"{share:.1f}% of {kind} {_noun(row)}" for kind, share in coverage.items() if not pd.isna(share)]
     if shares:
         lines.append(f"Spans found for {' and '.join(shares)}")
     return lines
@@ -140,13 +155,40 @@ def _about_probe(row: dict[Any, Any]) -> list[str]:
         return lines
     lines += [
         f"Best probe AUC: {row['auc']:.3f} [{row['auc_low']:.3f}, {row['auc_high']:.3f}] on {row['analysed']:.0f} "
-        f"answers, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",
+        f"{_noun(row)}, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",
         f"  beside: question only {row['auc_question_only']:.3f}, token log-probability {row['auc_logprob']:.3f}, "
         f"relation, popularity and length {row['auc_surface']:.3f}, shuffled labels {row['auc_shuffled']:.3f}",
     ]
     if not pd.isna(row["auc_within_relation"]):
         lines.append(f"  within relation: {row['auc_within_relation']:.3f}")
+    if not pd.isna(row.get("auc_position")):
+        lines.append(f"  position and length alone: {row['auc_position']:.3f}")
+    if not pd.isna(row.get("auc_within_reply")):
+        lines.append(
+            f"  within a reply: {row['auc_within_reply']:.3f}, beside token log-probability "
+            f"{row['auc_logprob_within_reply']:.3f}, position and length {row['auc_position_within_reply']:.3f}"
+        )
     return lines
+
+
+def _about_positions(row: dict[Any, Any]) -> list[str]:
+    """Say whether the knockout flips more of a reply's first segments than of its later ones."""
+    if pd.isna(row.get("position_gap")):
+        return []
+
+    def points(name: str) -> str:
+        if pd.isna(row[name]):
+            return "an unknown amount"
+        interval = "" if pd.isna(row[f"{name}_low"]) else f" [{row[f'{name}_low']:+z.1f}, {row[f'{name}_high']:+z.1f}]"
+        return f"{row[name]:+z.1f} points{interval}"
+
+    return [
+        f"At layer {row['best_layer']:.0f} the knockout flips {row['flip_rate_first']:.1f}% of first segments and "
+        f"{row['flip_rate_later']:.1f}% of later ones, a random cut {row['flip_rate_first_random']:.1f}% and "
+        f"{row['flip_rate_later_random']:.1f}%",
+        f"  its excess over the random cut, first less later: {points('position_gap')}; "
+        f"at the same grade, relation and clean score, {points('adjusted_position_gap')}",
+    ]
 
 
 def claims_in(cell: Tables) -> dict[str, str]:
@@ -249,6 +291,30 @@ def detection_findings(detection: pd.DataFrame) -> list[str]:
         f"  beside: best baseline ({rival}) {methods['auc'][rival]:.3f}, "
         f"shuffled labels {methods['auc']['shuffled']:.3f}",
     ]
+
+
+def token_detection_findings(table: pd.DataFrame) -> Iterator[str]:
+    """For each level, give our detector's AUC, its lead over the best rival, and the control."""
+
+    def with_interval(row: Any, name: str, sign: str = "") -> str:
+        return f"{row[name]:{sign}.3f} [{row[f'{name}_low']:{sign}.3f}, {row[f'{name}_high']:{sign}.3f}]"
+
+    for level, rows in table.groupby("level", sort=False) if len(table) else ():
+        methods = rows.set_index("method")
+        ours: Any = methods.loc["detector"]
+        counts = f"{ours['n_wrong']:,} of {ours['n']:,} {level}"
+        if pd.isna(ours["auc"]):
+            yield f"Finding the wrong {counts}: too few for an AUC"
+            continue
+        shuffled = methods["auc"]["shuffled"]
+        yield f"Finding the wrong {counts}: AUC {with_interval(ours, 'auc')}, with shuffled labels {shuffled:.3f}"
+        rivals = methods[~methods["kind"].isin(["ours", "control"])]
+        for suffix in ("", "_within_writer"):
+            if not pd.isna(ours.get(f"auc{suffix}")):
+                best = str(rivals[f"auc{suffix}"].idxmax())
+                opening = f"within a writer {ours[f'auc{suffix}']:.3f}; " if suffix else ""
+                lead = with_interval(rivals.loc[best], f"lead{suffix}", "+")
+                yield f"  {opening}less the best rival's ({best}, {rivals[f'auc{suffix}'][best]:.3f}): {lead}"
 
 
 def experiment_findings(cell: Tables) -> Iterator[str]:

@@ -29,6 +29,8 @@ class Results:
     """The headline figures, a row per model and dataset."""
     answers: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row per answer, with the reason if it was left out of the analysis."""
+    replies: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per long reply whose segments are the rows of `answers`, with its prompt, text and gold answers."""
     effects: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row per example, layer and condition: the probe's probability before and after."""
     curves: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -49,6 +51,10 @@ class Results:
     """The pathway probe beside its baseline, and what was chosen or learned inside the training folds."""
     detection_coverage: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each detector's accuracy on the share of answers that it trusts most."""
+    token_detection: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per detector of wrong parts and level (tokens, segments, answers): its AUC, and ours less that."""
+    token_detection_scores: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per segment or answer and detector of wrong parts: its held-out probability of being right."""
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The AUC on each dataset of a detector that was fitted on another."""
     conditions: pd.DataFrame = field(default_factory=pd.DataFrame)

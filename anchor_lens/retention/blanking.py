@@ -12,11 +12,11 @@ A denial is blanked too, since "It is not Lima" names Lima. A synonym that no al
 
 from collections.abc import Iterator, Sequence
 
-from anchor_lens.data.answers import apply_grader
 from anchor_lens.data.extraction import CharRange, key_phrase
 from anchor_lens.data.extraction.words import FUNCTION_WORDS, NATIONALITIES, Word, words
 from anchor_lens.data.grading import Grade, grade
 from anchor_lens.data.questions import Question
+from anchor_lens.data.verdicts import apply_grader
 
 BLANK = "___"
 _SHORTEST_STEM = 4

@@ -21,13 +21,14 @@ from anchor_lens.core.measuring import Asking, Measuring
 from anchor_lens.core.refusals import refusals_of
 from anchor_lens.core.scheduling import measure_each
 from anchor_lens.core.shards import CLEAN, Shard, objection
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.errors import AnchorLensError, UndefinedError
 from anchor_lens.hooks.sites import check_indices
 from anchor_lens.model.lens import Lens
-from anchor_lens.probes.crossfit import CrossFit, assign_folds, cross_fit, flipped, related_groups, require_both_classes
+from anchor_lens.probes.crossfit import CrossFit, cross_fit, flipped, require_both_classes
+from anchor_lens.probes.folds import assign_folds, related_groups
 from anchor_lens.results.settings import MeasureSettings, refusal_pool
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED
 from anchor_lens.retention.ratios import (

@@ -16,11 +16,11 @@ from typing import Any
 
 import pandas as pd
 
-from anchor_lens.data.answers import apply_grader
 from anchor_lens.data.extraction.words import fold
 from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question
+from anchor_lens.data.verdicts import apply_grader
 from anchor_lens.model.generation import replies
 from anchor_lens.model.lens import Lens
 from anchor_lens.results.frames import concatenate

@@ -9,11 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from anchor_lens.data.answers import grader_for
 from anchor_lens.data.grading import GRADERS, Grader
 from anchor_lens.data.language import language_notes
 from anchor_lens.data.prompts import Prompt, as_record, passage_notes, resolve_prompt
 from anchor_lens.data.questions import Question, Questions, questions_hash
+from anchor_lens.data.verdicts import grader_for
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash, fingerprint, may_change_unseen
 from anchor_lens.hooks.hook import describe_value

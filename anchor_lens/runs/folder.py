@@ -85,7 +85,7 @@ class Run(Results):
         return reopen(self.folder, cell, manifest, self.answers, changes, layers)
 
     def _to_save(self) -> ToSave:
-        from anchor_lens.detection.detector import Detector
+        from anchor_lens.detection.token_detector import load_either
         from anchor_lens.runs.stored_analysis import has_probes, pathways_stage, read_pathways
 
         manifest = Manifest.model_validate(self.manifest)
@@ -102,7 +102,7 @@ class Run(Results):
                 )
                 warnings.warn(message, AnchorLensWarning, stacklevel=3)
         descriptions = sorted(self.folder.glob(f"{DETECTORS_FOLDER}/*/{DESCRIPTION}"))
-        detectors = [Detector.load(path.parent)._to_save() for path in descriptions]
+        detectors = [load_either(path.parent)._to_save() for path in descriptions]
         return ToSave(tables_of(self), analyses, detectors, run_manifest=self.manifest)
 
 

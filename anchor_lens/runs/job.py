@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any
 from anchor_lens.core.cuts import cuts_of
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
+from anchor_lens.data.grading import GRADERS
 from anchor_lens.data.prompts import Prompt, as_record
 from anchor_lens.data.questions import Questions, questions_hash
-from anchor_lens.data.spans import ANSWER_SPANS, PASSAGE_SPANS, PROMPT_SPANS, span
+from anchor_lens.data.spans import ANSWER_SPANS, PASSAGE_SPANS, PROMPT_SPANS, SEGMENT_SPANS, span
 from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.hooks.attention import knockout_site
 from anchor_lens.hooks.sites import check_indices, check_vector_site, layers_of
 from anchor_lens.model.source import Loading, ModelSource
-from anchor_lens.probes.crossfit import MIN_CLASS, assign_folds, related_groups
+from anchor_lens.probes.crossfit import MIN_CLASS
+from anchor_lens.probes.folds import assign_folds, related_groups
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.manifest import Manifest, ModelRecord, holds_run, read_manifest, slug
 from anchor_lens.results.settings import REFUSALS_ONLY, MeasureSettings
@@ -43,13 +45,16 @@ class Recipe:
     """The layers as they were asked for. Text such as `::4` depends on the depth, so `for_depth` resolves it."""
     has_probes: bool = True
     """Without probes, the questions are only answered and asked again."""
+    splitter: Choice | None = None
+    """What splits each reply into segments, which are then the rows."""
 
     def measuring(self, settings: MeasureSettings) -> "Measuring":
         from anchor_lens.core.measuring import Asking, Measuring  # it loads TransformerLens, which a refusal need not
 
+        asking = Asking(self.encoder, splitter=self.splitter.load() if self.splitter else None)
         if not self.has_probes:
-            return Measuring(settings, Asking(self.encoder), reads_activations=False)
-        return Measuring.for_analysis(settings, Asking(self.encoder))
+            return Measuring(settings, asking, reads_activations=False)
+        return Measuring.for_analysis(settings, asking)
 
     def for_depth(self, n_layers: int) -> "Recipe":
         return replace(self, measure=replace(self.measure, layers=layers_of(self.layers, n_layers)))
@@ -68,6 +73,8 @@ class Recipe:
             **as_record(self.measure),
             "layers": self.layers,
         }
+        if self.splitter:
+            settings["segments"] = self.splitter.identity
         if not self.has_probes:
             settings["preset"] = REFUSALS_ONLY
         return dict(json.loads(json.dumps(settings)))
@@ -105,8 +112,16 @@ class Job:
             if name in PASSAGE_SPANS:
                 for questions in self.datasets:
                     self._require_passages(name, questions)
-            if name not in (*PROMPT_SPANS, *ANSWER_SPANS, "random_0"):
+            if name in SEGMENT_SPANS and not self.recipe.splitter:
+                raise AnchorLensError(f"Span {name!r} needs {argument('segments')}.")
+            if name not in (*PROMPT_SPANS, *ANSWER_SPANS, *SEGMENT_SPANS, "random_0"):
                 raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(PROMPT_SPANS + ANSWER_SPANS)}.")
+        if self.recipe.splitter and not self.recipe.splitter.is_reusable:
+            raise AnchorLensError(
+                "A run stores its segments, so their function must give the same each time. This one reads files, the "
+                "environment or the clock, or uses a package that we do not know; load its data at the top of its "
+                "file, or call `answers.segments` in Python."
+            )
         for task in self.experiments:
             if task.check:
                 task.check(measure, self.probes)
@@ -128,8 +143,11 @@ class Job:
     def _check(self, questions: Questions) -> None:
         if sum(other.name == questions.name for other in self.datasets) > 1:
             raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
-        graded = [q for q in questions if q.gold or q.correct is not None]
-        if self.recipe.has_probes and len(graded) < 2 * MIN_CLASS:
+        graded = [q for q in questions if q.gold or q._verdict is not None]
+        if self.recipe.splitter and self.grader.function not in (None, *GRADERS.values()):
+            graded = list(questions)  # a user's grader of segments may need no gold answer
+        fewest = 1 if self.recipe.splitter else 2 * MIN_CLASS
+        if self.recipe.has_probes and len(graded) < fewest:
             raise AnchorLensError(
                 f"{questions.name} gives {len(graded)} questions with a gold answer, but a probe needs at least "
                 f"{MIN_CLASS} right and {MIN_CLASS} wrong answers; {argument('preset', REFUSALS_ONLY)} needs no probe."
@@ -182,7 +200,7 @@ class Job:
     def _conflicts(self, manifest: Manifest) -> Iterator[str]:
         if manifest.has_probes != self.recipe.has_probes:
             yield "probes" if manifest.has_probes else "no probes"
-        for name, value in self.recipe.record().items():
+        for name, value in {"segments": None, **self.recipe.record()}.items():
             stored = manifest.settings.get(name)
             if stored != value:
                 label = name.replace("_", " ")

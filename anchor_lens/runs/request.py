@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from anchor_lens.choices import Choices, is_built_in, split_names
-from anchor_lens.data.answers import refuse_verdicts_without_answers
 from anchor_lens.data.language import refuse_other_languages
+from anchor_lens.data.verdicts import refuse_verdicts_without_answers
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, argument
 from anchor_lens.fingerprints import examine
 from anchor_lens.hooks.hook import Hook, condition_name, listed
@@ -36,6 +36,7 @@ class Request(Choices):
             measure=MeasureSettings(**measure, refusal_prompt=self.refusal_prompt()),
             layers=parse_layers(self.get("layers")),
             has_probes=self.get("preset") != REFUSALS_ONLY,
+            splitter=None if self.get("segments") is None else self._files.choice("splitter", self.get("segments")),
         )
 
     def job(self) -> Job:
@@ -92,9 +93,13 @@ class Request(Choices):
         # TransformerLens takes seconds to import, which a run without experiments should not wait for yet.
         from anchor_lens.analyses.built_in import built_in_experiments
         from anchor_lens.core.experiment import is_experiment
-        from anchor_lens.detection.experiments import DETECTION
+        from anchor_lens.detection.experiments import DETECTION, TOKEN_DETECTION
 
         built_in = {task.name: task for task in [*map(self._task, built_in_experiments().values()), DETECTION]}
+        if self.get("segments") is not None:
+            built_in[TOKEN_DETECTION.name] = TOKEN_DETECTION
+        elif given == TOKEN_DETECTION.name:
+            raise AnchorLensError(f"The experiment {given} needs {argument('segments')}.")
         if isinstance(given, str) and ".py" not in given:
             if given != "all" and given not in built_in:
                 known = ", ".join(built_in)

@@ -17,6 +17,7 @@ from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.prompts import Prompt, prompt_number
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import Example
+from anchor_lens.data.splitting import SENTENCES
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import check_indices
 from anchor_lens.model.dimensions import Dimensions
@@ -32,6 +33,8 @@ _SAMPLE = 320
 _CHARACTERS_PER_TOKEN = 4
 _SHORT_REPLY = 4
 """The tokens of a reply that ends with its line, as the built-in prompts' do."""
+_TOKENS_OF_AN_ITEM = 5
+_TOKENS_OF_A_SENTENCE = 25
 _LAYERS_OF_HEADS = 4
 """How many layers' heads `head_knockout` cuts."""
 
@@ -63,7 +66,8 @@ def lengths_of(job: Job, questions: Questions, tokenizer: Any | None, reply: flo
         for ids, _ in _encoded([q for q in sample if prompt_number(q, len(pool)) == number], refusal_prompt, tokenizer)
     ]
     if reply is None:
-        usual = min(_SHORT_REPLY, prompt.max_new_tokens) if "\n" in prompt.stop else prompt.max_new_tokens
+        is_short = "\n" in prompt.stop and not (prompt.by_item or job.recipe.splitter)
+        usual = min(_SHORT_REPLY, prompt.max_new_tokens) if is_short else prompt.max_new_tokens
         reply = mean(usual if q.prediction is None else 1 + len(q.prediction) / _CHARACTERS_PER_TOKEN for q in sample)
     return Lengths(
         whole_prompt=mean(map(len, prompts)) / per_token,
@@ -188,7 +192,15 @@ class Size:
     def disk_bytes(self) -> int:
         """The activations, in float32: clean, at the end of the prompt, and under each cut."""
         width = self.model.width_of(self.job.recipe.measure.site)
-        return 4 * (2 + self._n_cut_arrays) * len(self.layers) * width * len(self.questions)
+        return 4 * (2 + self._n_cut_arrays) * len(self.layers) * width * round(self._n_rows)
+
+    @property
+    def _n_rows(self) -> float:
+        splitter = self.job.recipe.splitter
+        if splitter is None:
+            return len(self.questions)
+        tokens_of_a_segment = _TOKENS_OF_A_SENTENCE if splitter.identity == SENTENCES else _TOKENS_OF_AN_ITEM
+        return len(self.questions) * max(1, self.lengths.reply / tokens_of_a_segment)
 
     @property
     def shard_bytes(self) -> float:

@@ -10,7 +10,7 @@ import psutil
 
 from anchor_lens.core.measuring import measure
 from anchor_lens.core.shards import CLEAN, Shard
-from anchor_lens.data.answers import Answer
+from anchor_lens.data.answer import Answer, reply_id_of
 from anchor_lens.data.language import language_notes
 from anchor_lens.data.questions import Questions
 from anchor_lens.errors import AnchorLensError
@@ -46,7 +46,9 @@ def try_job(job: Job) -> str:
 
     # The trial gives the machine's speed, and the counts of operations say how much longer the whole job takes.
     dimensions = read_dimensions(source, job.loading.trust_remote_code)
-    reply = 1 + mean(len(answer.ids) - len(answer.spans["prompt"]) for answer in shard.answers)
+    # A reply's last segment has all its tokens.
+    reply_lengths = {reply_id_of(answer): len(answer.ids) - len(answer.spans["prompt"]) for answer in shard.answers}
+    reply = 1 + mean(reply_lengths.values())
 
     def size_of(asked: Questions) -> Size:
         return Size(job, asked, dimensions, lengths_of(job, asked, lens.tokenizer, reply), lens.dtype.itemsize)
@@ -147,7 +149,7 @@ def _weights(count: int) -> str:
 
 
 def _example_lines(lens: Lens, answer: Answer) -> Iterator[str]:
-    basis = f"gold: {', '.join(answer.question.gold[:3])}" if answer.question.correct is None else "labelled elsewhere"
+    basis = f"gold: {', '.join(answer.question.gold[:3])}" if answer.question._verdict is None else "labelled elsewhere"
     yield f"\nOne prompt and its answer, graded {answer.grade} ({basis}):"
     yield from (f"  | {line}" for line in lens.tokenizer.decode(answer.ids).split("\n"))
     for name in ("subject", "property", "exact_question", "random_0", "exact_answer"):

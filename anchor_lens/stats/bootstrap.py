@@ -8,6 +8,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -25,6 +26,7 @@ def random_stream(seed: int, *purpose: object) -> np.random.Generator:
 MIN_GROUP = 20
 """An estimate from fewer rows than this is NaN, which tables and figures show as a gap."""
 RESAMPLES = 1000
+_MOST_WEIGHTS_AT_ONCE = 2**22
 _RARE = 5
 """With fewer hits or misses than this, resamples vary too little to show how uncertain a rate is."""
 
@@ -48,8 +50,12 @@ class Bootstrap:
         equal_chances = np.full(n_groups, 1 / n_groups)
         times_drawn = random_stream(seed, "bootstrap").multinomial(n_groups, equal_chances, resamples)
         self._groups = group_of_row
-        # Shaped [resample, row]. Resample 0 is the sample itself.
-        self._weights = np.vstack([np.ones(len(groups)), times_drawn[:, group_of_row]])
+        # Shaped [group, resample]. Resample 0 is the sample itself.
+        self._group_weights = np.column_stack([np.ones(n_groups), times_drawn.T])
+
+    @cached_property
+    def _weights(self) -> Float[ndarray, "resample row"]:
+        return np.ascontiguousarray(self._group_weights[self._groups].T)
 
     def mean(
         self, values: Shaped[ndarray, "row #column"], among: Bool[ndarray, "row #column"] | None = None
@@ -153,24 +159,30 @@ class Bootstrap:
             rows_by_stratum = [np.arange(len(labels))]
         else:
             rows_by_stratum = [np.flatnonzero(strata == stratum) for stratum in set(strata)]
-        n_resamples = len(self._weights)
+        n_resamples = self._group_weights.shape[1]
         wins = np.zeros((n_resamples, scores.shape[1]))
         pairs = np.zeros((n_resamples, 1))
         for rows in rows_by_stratum:
             positives = rows[labels[rows]]
             negatives = rows[~labels[rows]]
-            positive_weights = self._weights.T[positives]
-            negative_weights = self._weights.T[negatives]
-            pairs[:, 0] += positive_weights.sum(axis=0) * negative_weights.sum(axis=0)
+            if not (len(positives) and len(negatives)):
+                continue
+            # The rows may be a dataset's tokens, whose weights in all resamples would not fit in memory.
+            step = max(1, _MOST_WEIGHTS_AT_ONCE // len(rows))
+            blocks = [slice(start, start + step) for start in range(0, n_resamples, step)]
             for column, score in enumerate(scores.T):
-                order = np.argsort(score[negatives])
-                sorted_negatives = score[negatives][order]
-                # Row k is the total weight of the k lowest negatives, in each resample.
-                weight_of_lowest = np.vstack([np.zeros(n_resamples), negative_weights[order].cumsum(axis=0)])
+                by_score = negatives[np.argsort(score[negatives])]
                 # "left" counts a tie as a loss and "right" as a win, so their mean counts it half.
-                for side in ("left", "right"):
-                    n_beaten = np.searchsorted(sorted_negatives, score[positives], side)
-                    wins[:, column] += np.einsum("pb,pb->b", positive_weights, weight_of_lowest[n_beaten]) / 2
+                n_beaten = [np.searchsorted(score[by_score], score[positives], side) for side in ("left", "right")]
+                for block in blocks:
+                    positive_weights = self._group_weights[self._groups[positives], block]
+                    # Row k is the total weight of the k lowest negatives, in each resample.
+                    weight_of_lowest = np.zeros((len(negatives) + 1, positive_weights.shape[1]))
+                    np.cumsum(self._group_weights[self._groups[by_score], block], axis=0, out=weight_of_lowest[1:])
+                    for beaten in n_beaten:
+                        wins[block, column] += np.einsum("pb,pb->b", positive_weights, weight_of_lowest[beaten]) / 2
+                    if column == 0:
+                        pairs[block, 0] += positive_weights.sum(axis=0) * weight_of_lowest[-1]
         return _divide_or_nan(wins, pairs)
 
     def ratio(self, top: Float[ndarray, "row column"], bottom: Float[ndarray, "row #column"]) -> Estimate:

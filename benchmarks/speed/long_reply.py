@@ -7,11 +7,9 @@ Each side runs in a process of its own, and its memory is its peak beyond what t
 import argparse
 import multiprocessing
 import tempfile
-import threading
-import time
 
-import psutil
 import transformers
+from peak import time_and_memory
 
 import anchor_lens as al
 
@@ -23,22 +21,9 @@ def measure(model: str, n_tokens: int, as_reply: bool) -> tuple[float, float]:
     lens.answer([al.Question(QUESTION, "Lima", prediction="Lima")])
     facts = " ".join(f"{question.text} {question.gold[0]}." for question in al.load_questions("geography"))
     text = lens.tokenizer.decode(lens.tokenizer(facts, verbose=False).input_ids[:n_tokens])
-    process = psutil.Process()
-    finished = threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not finished.wait(0.002):
-            sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=watch).start()
-    started = time.perf_counter()
     if as_reply:
-        lens.answer([al.Question(QUESTION, "Lima", prediction=text)])
-    else:
-        lens.read(lens.encode(text), at="prompt")
-    finished.set()
-    return time.perf_counter() - started, (max(sizes) - sizes[0]) / 1e6
+        return time_and_memory(lambda: lens.answer([al.Question(QUESTION, "Lima", prediction=text)]))
+    return time_and_memory(lambda: lens.read(lens.encode(text), at="prompt"))
 
 
 def narrow_model(name: str, folder: str, n_tokens: int) -> str:

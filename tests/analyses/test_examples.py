@@ -12,6 +12,7 @@ import pytest
 import anchor_lens as al
 from anchor_lens.analyses.built_in import built_in_experiments
 from tests.support import tiny
+from tests.support.long_replies import labelled_replies, without_passages
 from tests.support.oracle import Oracle
 
 ROOT = Path(__file__).parents[2]
@@ -24,6 +25,8 @@ SCRIPTS = [
     "reopen_run",
     "base_against_adapter",
     "score_strings",
+    "statements",
+    "wrong_parts",
 ]
 BUILT_IN = [Path(sys.modules[function.__module__].__file__) for function in built_in_experiments().values()]
 pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
@@ -122,3 +125,19 @@ def test_a_detector_scores_answers_to_strings(script):
     generated = found["detector"].score(found["lens"], [answer.question for answer in found["answers"]])
     assert supplied["probability"].tolist() == pytest.approx(generated["probability"].tolist(), abs=1e-3)
     assert supplied["probability"].nunique() == len(supplied)
+
+
+@pytest.mark.slow
+def test_probes_of_statements_are_tested_on_their_negations(script):
+    names = script("statements")
+    assert names["found"].overview["auc"].item() > 0.7 > 0.5 > names["on_negations"].overview["auc"].item()
+    assert Path("runs/statements/probe_auc.png").exists()
+
+
+@pytest.mark.slow
+def test_the_detector_of_wrong_parts_is_kept_with_its_report(script, lens, monkeypatch):
+    monkeypatch.setattr(al.Lens, "load", lambda name: lens)
+    monkeypatch.setattr(al, "load_questions", lambda name: without_passages(labelled_replies(20)))
+    script("wrong_parts", "replies.jsonl")
+    assert al.TokenDetector.load("runs/wrong-parts-replies").dataset == "replies"
+    assert Path("runs/wrong-parts-replies/figures/token_detection.png").exists()

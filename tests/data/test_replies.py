@@ -7,10 +7,10 @@ import pytest
 from transformers import AutoTokenizer
 
 import anchor_lens as al
-from anchor_lens.data.answers import apply_grader
 from anchor_lens.data.encoder import Encoder, Unaskable
 from anchor_lens.data.grading import GRADERS
 from anchor_lens.data.prompts import PROMPTS
+from anchor_lens.data.verdicts import apply_grader
 
 RED = al.Question("Which planet is called red?", "Mars")
 CHOICE = al.Question(RED.text, "B", choices=["Venus", "Mars", "Jupiter"])

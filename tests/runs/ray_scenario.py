@@ -36,7 +36,7 @@ def main(out, *flags):
         run(*flags, "--ray", cluster.address, "--out", str(Path(out) / "cluster"))
     finally:
         cluster.shutdown()
-    run(*flags, "--ray", "local", "--out", str(Path(out) / "ray-local"))
+    run(*flags, "--segments", "items", "--ray", "local", "--out", str(Path(out) / "ray-local"))
 
 
 if __name__ == "__main__":

@@ -56,10 +56,11 @@ def test_ray_gives_the_local_result_although_a_worker_is_killed(run, zoo, data, 
     assert run(*own).code == 0
     local = al.load_run(tmp_path / "run")
     assert {"mute(site='mlp_out')", "length", "answer_only"} <= set(local.effects["condition"])
-    for name in ("cluster", "ray-local"):
+    assert run(*own, "--segments", "items", out="segments").code == 0
+    for on_ray, here in (("cluster", local), ("ray-local", al.load_run(tmp_path / "segments"))):
         for table in ("answers", "effects"):
             pd.testing.assert_frame_equal(
-                getattr(al.load_run(tmp_path / name), table), getattr(local, table), atol=1e-4
+                getattr(al.load_run(tmp_path / on_ray), table), getattr(here, table), atol=1e-4
             )
 
 

@@ -6,7 +6,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import anchor_lens as al
-from anchor_lens.probes.crossfit import assign_folds, auc, cross_fit, inner_auc, related_groups, require_both_classes
+from anchor_lens.probes.crossfit import auc, cross_fit, inner_auc, require_both_classes
+from anchor_lens.probes.folds import assign_folds, related_groups
 from anchor_lens.probes.logistic import fit_logistic
 from anchor_lens.probes.probe import ProbeSettings
 

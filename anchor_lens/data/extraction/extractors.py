@@ -108,13 +108,15 @@ def _answer_piece(question: Question, text: str, extractors: Extractors) -> tupl
     return extractors.answer(question.text, text), "the extractor found nothing in the answer"
 
 
+def subject_of(question: Question) -> str:
+    """Return the question's subject, or else its longest keyword."""
+    if question.subject:
+        return question.subject
+    return max((question.text[start:end] for start, end in question_keywords(question.text)), key=len, default="")
+
+
 def restates_subject(question: Question, reply: str) -> bool:
-    """Whether `reply` repeats the question's subject. A question with no subject uses its longest keyword."""
-    subject = question.subject
-    if not subject:
-        keywords = [question.text[start:end] for start, end in question_keywords(question.text)]
-        subject = max(keywords, key=len, default="")
-    return bool(occurrences(reply, subject))
+    return bool(occurrences(reply, subject_of(question)))
 
 
 def sentences_beside(question: Question, answer: str) -> tuple[CharRange | None, CharRange | None]:

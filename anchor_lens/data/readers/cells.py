@@ -59,7 +59,7 @@ def as_text(value: object) -> str | None:
         case str(text):
             if re.search("[\0\ud800-\udfff]", text):
                 raise CellError("holds a null or half a character, so the text is damaged")
-            return text.strip() or None
+            return str(text.strip()) or None
         case float(number) if number.is_integer():
             return str(int(number))  # pandas turns whole numbers into floats when a column has a gap
         case datetime.datetime() as moment if moment.time() == datetime.time():
@@ -110,16 +110,24 @@ def unpack(value: object) -> object:
     if _NUMPY_LIST.fullmatch(text):  # Python would read ['a' 'b'] as ['ab']
         text = f"[{','.join(re.findall(_QUOTED, text))}]"
     try:
-        return _parse_json_or_python(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return parse_literal(text)
+    except CellError:
         if _LIST_OF_NUMBERS.fullmatch(text):
             return value
+        raise
+
+
+def parse_literal(text: str) -> object:
+    """Return the value that a text spells in JSON or Python. JSON's numbers stay as they were written."""
+    try:
+        return _parse_json_or_python(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise CellError(f"starts like a list but cannot be read as one: {text[:60]!r}") from None
 
 
 def _parse_json_or_python(text: str) -> object:
     try:
-        return json.loads(text, parse_int=str, parse_float=str)
+        return json.loads(text, parse_int=JsonInteger, parse_float=str)
     except json.JSONDecodeError:
         with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which stay as they are
             return _literal(ast.parse(text, mode="eval").body)

@@ -4,7 +4,7 @@
 
 1. Take the columns that the user named.
 2. Find the simple fields by their known names, and options that have a column each.
-3. Find a column of verdicts, and the predictions that it judges.
+3. Find a column of verdicts or of wrong spans, and the predictions that it judges.
 4. Find the gold answers.
 5. Find passages among the columns that are left.
 6. Refuse a source that lacks questions, or anything to grade them by.
@@ -51,14 +51,17 @@ KNOWN_NAMES = {
     "exact_answer": ["exact_answer"],
     "choices": ["choices choices.text", "options answer_choices"],
     "correct": ["correct is_correct correctness automatic_correctness"],
+    "wrong_spans": ["wrong_spans"],
+    "writer": ["writer"],
 }
 # These take the place of `gold` where it holds the right option's number, and say where the count starts.
 NUMBERED_GOLD = {"gold_index": "index", "gold_number": "number"}
 FIELDS = (*KNOWN_NAMES, *NUMBERED_GOLD)
 # Columns that show a header to be one, although they fill no field as they stand.
 _LAYOUT_NAMES = {
-    "question": "messages conversations question.stem doc",
-    "gold": "messages conversations reward_model reward_model.ground_truth answer.mention mc1_targets",
+    "question": "messages conversations conversation question.stem doc model_input",
+    "gold": "messages conversations conversation reward_model reward_model.ground_truth answer.mention mc1_targets "
+    "hard_labels soft_labels",
 }
 # Beside a verdict, these hold the answer that it judges.
 _REPLY_NAMES = "response completion generation reply model_output model_response output"
@@ -99,7 +102,7 @@ def wants_gold(chosen: Mapping[str, str]) -> bool:
 
 def names_field(names: Iterable[str], field: str, chosen: Mapping[str, str]) -> bool:
     """Whether any of a would-be header's names is a column for the field. A verdict counts for the gold answer."""
-    fields = (field, *NUMBERED_GOLD, "correct") if field == "gold" else (field,)
+    fields = (field, *NUMBERED_GOLD, "correct", "wrong_spans") if field == "gold" else (field,)
     accepted = []
     for candidate in fields:
         if candidate not in chosen:
@@ -109,6 +112,12 @@ def names_field(names: Iterable[str], field: str, chosen: Mapping[str, str]) -> 
             accepted += [column, _outer_name(column)]
     if field not in chosen:
         accepted += _LAYOUT_NAMES[field].split()
+    return not set(map(name_key, accepted)).isdisjoint(map(name_key, names))
+
+
+def marks_spans(names: Iterable[str], chosen: Mapping[str, str]) -> bool:
+    """Whether a header has a column that may hold ranges of characters."""
+    accepted = [chosen.get("wrong_spans") or "wrong_spans", "labels", "hard_labels", "soft_labels", "spans"]
     return not set(map(name_key, accepted)).isdisjoint(map(name_key, names))
 
 
@@ -169,6 +178,10 @@ def choose_columns(
         columns["choices"] = available.take(_option_columns(available))
 
     # 3. Verdicts.
+    if columns["wrong_spans"] and not columns["prediction"]:
+        notes += _take_marked_replies(available, columns, chosen)
+    if not columns["prediction"] and "writer" not in chosen:  # such a column is about the question
+        columns["writer"] = []
     if wants_gold(chosen):
         notes += _settle_verdicts(available, columns, chosen)
 
@@ -353,6 +366,18 @@ def _settle_verdicts(available: _Available, columns: dict[str, list[str]], chose
     return [*notes, f"The verdicts are from {verdict_column}."]
 
 
+def _take_marked_replies(available: _Available, columns: dict[str, list[str]], chosen: Mapping[str, str]) -> list[str]:
+    """Put the column of replies that the wrong spans mark into `columns`, and return a note."""
+    candidates = [] if "prediction" in chosen else _first_filled(map(available.among, (_REPLY_NAMES, "answer")))
+    if not candidates:
+        raise AnchorLensError(
+            f"In {available.origin}, no column is known to hold the replies that {columns['wrong_spans'][0]} marks; "
+            f"give {_column_argument('prediction', 'NAME')}, or {_column_argument('wrong_spans', '')} to ignore it."
+        )
+    columns["prediction"] = available.take(_at_most_one(candidates, "prediction", available.origin))
+    return [f"The predictions are from {candidates[0]}."]
+
+
 def _verdict_columns(available: _Available, has_replies: bool) -> list[str]:
     """Return the column of verdicts, if there is one. A column called "label" counts only beside a model's replies."""
     names = [name for name in available.among(KNOWN_NAMES["correct"][0]) if available.holds_verdicts(name)]
@@ -473,7 +498,7 @@ def _holds_prompts(rows: Sequence[Row], column: str) -> bool:
 def _refuse_missing_columns(available: _Available, columns: Columns, chosen: Mapping[str, str]) -> None:
     if not columns["question"]:
         raise _no_column(available, "question", "questions")
-    if wants_gold(chosen) and not columns["gold"] and not columns.get("correct"):
+    if wants_gold(chosen) and not (columns["gold"] or columns.get("correct") or columns["wrong_spans"]):
         raise _no_column(available, "gold", "gold answers")
     numbered = chosen.keys() & NUMBERED_GOLD
     if numbered and ("gold" in chosen or len(numbered) > 1 or not columns["choices"]):

@@ -206,6 +206,56 @@ def _lm_eval(cells: Cells) -> dict[str, object]:
     return fields
 
 
+def _marks_ranges(cells: Cells, column: str) -> bool:
+    """Whether a cell is a list of records with a start and an end. An empty list counts."""
+    marks = _nested(cells, column)
+    return isinstance(marks, list | tuple) and all(isinstance(mark, Mapping) and "start" in mark for mark in marks)
+
+
+def _ragtruth(cells: Cells) -> dict[str, object]:
+    """Read a response that has been joined with its source. A summary's question is what its prompt begins with."""
+    source = _nested(cells, "source_info") if _cell(cells, "task_type") != "Summary" else _cell(cells, "source_info")
+    prompt = as_text(_cell(cells, "prompt")) or ""
+    if isinstance(source, Mapping) and "question" in source:
+        question = source["question"]
+        passage = source["passages"]
+    else:
+        # Structured data is shown as the writers saw it.
+        passage = source.strip() if isinstance(source, str) else prompt[prompt.index("{") : prompt.rindex("}") + 1]
+        question = prompt[: prompt.index(passage)]
+    return {
+        "question": question,
+        "context": passage,
+        "prediction": _cell(cells, "response"),
+        "wrong_spans": _cell(cells, "labels"),
+        "writer": _cell(cells, "model"),
+    }
+
+
+def _mu_shroom(cells: Cells) -> dict[str, object]:
+    """Without hard labels, a span is wrong if most of those who read it said so."""
+    marked = _cell(cells, "hard_labels")
+    if marked is None and _marks_ranges(cells, "soft_labels"):
+        marked = [mark for mark in _records(cells, "soft_labels") if float(mark["prob"]) > 0.5]
+    return {
+        "question": _cell(cells, "model_input"),
+        "prediction": _cell(cells, "model_output_text"),
+        "wrong_spans": marked,
+        "writer": _cell(cells, "model_id"),
+    }
+
+
+def _annotated_conversation(cells: Cells) -> dict[str, object]:
+    annotations = [entity for entity in _nested(cells, "annotations") or () if entity is not None]
+    return {"prediction": _turns(cells)[-1]["content"], "wrong_spans": annotations}
+
+
+def _marks_words(cells: Cells, column: str) -> bool:
+    """Whether a cell is a list of records that each quote a span. An empty list counts."""
+    marks = _nested(cells, column)
+    return isinstance(marks, list | tuple) and all(isinstance(mark, Mapping) and "span" in mark for mark in marks)
+
+
 LAYOUTS = (
     Layout(
         "lm-evaluation-harness",
@@ -257,12 +307,33 @@ LAYOUTS = (
         f"not used; to use them, give {argument('columns', {'exact_answer': 'exact_answer'})}.",
         reads=("question", "raw_question", "model_answer"),
     ),
+    Layout("RAGTruth", _has("source_info", "response", "labels"), _ragtruth, off=("gold",)),
+    Layout("Mu-SHROOM", _has("model_input", "model_output_text"), _mu_shroom, off=("gold",)),
+    Layout(
+        "LettuceDetect",
+        lambda cells: _has("prompt", "answer")(cells) and _marks_ranges(cells, "labels"),
+        lambda cells: {"prediction": _cell(cells, "answer"), "wrong_spans": _cell(cells, "labels")},
+        off=("gold",),
+    ),
+    Layout(
+        "hallucination_probes",
+        lambda cells: _has("prompt", "completion")(cells) and _marks_words(cells, "spans"),
+        lambda cells: {"prediction": _cell(cells, "completion"), "wrong_spans": _cell(cells, "spans")},
+        off=("gold",),
+    ),
+    Layout(
+        "hallucination_probes",
+        lambda cells: _turns(cells, ["conversation"]) and _marks_words(cells, "annotations"),
+        _annotated_conversation,
+        off=("gold",),
+    ),
 )
 
 
 def holds_one_row(document: Cells) -> bool:
-    """Whether a JSON object is one row whose lists are its messages or paragraphs, and not a wrapper of rows."""
-    return bool(_turns(document) or _records(document, "qas") or _records(document, "paragraphs"))
+    """Whether a JSON object is one row whose lists are its messages, paragraphs or labels, and no wrapper of rows."""
+    is_marked_reply = "response" in document and "labels" in document
+    return bool(is_marked_reply or _turns(document) or _records(document, "qas") or _records(document, "paragraphs"))
 
 
 class Unfolded(NamedTuple):

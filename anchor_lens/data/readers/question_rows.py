@@ -56,12 +56,14 @@ from anchor_lens.data.readers.columns import (
 )
 from anchor_lens.data.readers.gold import gold_answers
 from anchor_lens.data.readers.layouts import unfold
+from anchor_lens.data.readers.marked_spans import as_wrong_spans
 from anchor_lens.data.readers.table_reader import Row
 from anchor_lens.errors import AnchorLensError
 
 # With this many questions of two options each, chance puts every right option in one place only once in 500 times.
 _FEWEST_TO_SHUFFLE = 10
 _LONGEST_GROUP_NAME = 200
+_UNLABELLED = "blank wrong spans, where [] would mean checked and right"
 # The columns that mark a dataset as MMLU, ScienceQA or AGIEval, all of which count their options from 0.
 _COUNTED_FROM_ZERO = (("choices", "answer", "subject"), ("choices", "answer", "lecture"), ("query", "choices", "gold"))
 
@@ -184,6 +186,11 @@ def _read_record(row: Row, columns: Columns, converters: Mapping[str, Converter]
             passages = list(filter(None, (_read_cell(row, name, as_passage) for name in names)))
             if passages:
                 fields[field] = "\n".join(dict.fromkeys(passages))
+        elif field == "wrong_spans":
+            prediction = next(iter(look_up(row.cells, columns["prediction"][0])), None)
+            ranges = _read_cell(row, names[0], partial(as_wrong_spans, prediction=prediction))
+            if ranges is not None:
+                fields[field] = ranges
         elif len(names) > 1:  # of the other fields, only the options can have several columns
             fields[field] = _read_option_columns(row, names)
         else:
@@ -293,13 +300,17 @@ def _mark_blank_predictions(records: Sequence[Fields]) -> list[str]:
     Otherwise the model would answer that row itself, and its answer would get a verdict that was meant for another.
     """
     blank = [fields for fields in records if "prediction" not in fields]
-    judged = [fields for fields in blank if "correct" in fields]
+    judged = [fields for fields in blank if _is_judged(fields)]
     for fields in judged:
         fields["prediction"] = ""
     counts = {"Rows with a verdict but a blank prediction, which count as empty": len(judged)}
     if len(blank) < len(records):  # a source with no predictions at all needs no note
         counts["Rows with a blank prediction, which the model answers itself"] = len(blank) - len(judged)
     return _count_notes(counts, len(records))
+
+
+def _is_judged(fields: Fields) -> bool:
+    return "correct" in fields or "wrong_spans" in fields
 
 
 def _shuffle_fixed_options(records: Sequence[Fields], seed: int, is_known_fixed: bool) -> list[str]:
@@ -358,8 +369,9 @@ def _distinct_questions(records: Sequence[Fields], needs_gold: bool, dropped: Co
     """Return a question for each usable record that repeats no earlier one, by its row. `dropped` counts the others."""
     seen = set()
     by_row = {}
+    has_wrong_spans = any("wrong_spans" in fields for fields in records)
     for row, fields in enumerate(records):
-        reason = _why_unusable(fields, needs_gold)
+        reason = _why_unusable(fields, needs_gold, has_wrong_spans)
         if reason:
             dropped[reason] += 1
             continue
@@ -377,13 +389,13 @@ def _distinct_questions(records: Sequence[Fields], needs_gold: bool, dropped: Co
     return by_row
 
 
-def _why_unusable(fields: Fields, needs_gold: bool) -> str | None:
+def _why_unusable(fields: Fields, needs_gold: bool, has_wrong_spans: bool) -> str | None:
     if not fields.get("question"):
         return "no question"
     if "" in fields.get("choices", ()):
         return "an empty option"
-    if needs_gold and not fields["gold"] and "correct" not in fields:
-        return "no gold answer"
+    if needs_gold and not fields["gold"] and not _is_judged(fields):
+        return _UNLABELLED if has_wrong_spans else "no gold answer"
     return None
 
 
@@ -404,7 +416,7 @@ def _with_unique_ids(questions: Sequence[Question]) -> tuple[list[Question], int
 
 def _notes_on_oddities(questions: Sequence[Question], renamed_count: int) -> list[str]:
     """Return notes that count the questions which were kept, but which the user may want to look at."""
-    uses_of_text = Counter(question.text for question in questions)
+    uses_of_text = Counter(question.text for question in questions if question.wrong_spans is None)
     shared_texts = sum(uses for uses in uses_of_text.values() if uses > 1)
     absent_subjects = sum(map(_lacks_its_subject, questions))
     invisible_characters = sum(map(_has_invisible_character, questions))

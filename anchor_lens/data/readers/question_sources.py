@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from anchor_lens.data.questions import Question, Questions, question_record
-from anchor_lens.data.readers.columns import FIELDS, names_field, short_list, wants_gold
+from anchor_lens.data.readers.columns import FIELDS, marks_spans, names_field, short_list, wants_gold
 from anchor_lens.data.readers.decoding import ENCODING_REMEDY, codec
 from anchor_lens.data.readers.layouts import holds_one_row
 from anchor_lens.data.readers.question_rows import QuestionFields, assemble
@@ -28,7 +28,12 @@ from anchor_lens.data.readers.table_file import JSON_SUFFIXES, without_gz
 from anchor_lens.data.readers.table_reader import Header, Row, TableReader, filled
 from anchor_lens.errors import AnchorLensError, argument
 
-BUILT_IN = {"geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl"}
+BUILT_IN = {
+    "geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl",
+    "geography-lists": Path(__file__).parents[1] / "builtin" / "geography-lists.jsonl.gz",
+}
+_RAGTRUTH_REPLIES = "response.jsonl"
+_RAGTRUTH_SOURCES = "source_info.jsonl"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
 # For each short name, the hub id, the configuration and the split that has gold answers.
 BENCHMARKS = {
@@ -84,9 +89,13 @@ def load_questions(
     otherwise generated; a note counts both. A `label` of 0 and 1 that could be the gold or the verdict is refused, as
     are verdicts beside an `answer` but no prediction, with the option that settles it.
 
+    Long replies whose wrong parts are marked need no gold answer. They are read from a column `wrong_spans`, and from
+    the files of RAGTruth, Mu-SHROOM, LettuceDetect and hallucination_probes. A blank cell there is unlabelled, and `[]`
+    is checked and right.
+
     Args:
-        source: `geography`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a Hugging Face hub id, the path of a file or
-            folder, a `datasets.Dataset`, a DataFrame, or an iterable of dicts or `Question`s.
+        source: `geography`, `geography-lists`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a Hugging Face hub id, the
+            path of a file or folder, a `datasets.Dataset`, a DataFrame, or an iterable of dicts or `Question`s.
         limit: Keep a random sample of this many questions. By default all are kept.
         seed: Decides which questions are in that sample, and the order of options that are shuffled.
         most_popular: Before sampling, keep this share (above 0, up to 1) with the best-known subjects.
@@ -125,7 +134,12 @@ def load_questions(
         rows = reader.memory_rows(_dataset(source, split, revision, config, None))
     else:
         path = _path_of(source)
-        if path.is_dir():
+        ragtruth = _ragtruth_folder(path)
+        if ragtruth:
+            _refuse_options(str(source), split=split, revision=revision, config=config)
+            default_name = ragtruth.resolve().name
+            rows = _ragtruth_rows(reader, ragtruth)
+        elif path.is_dir():
             _refuse_options(f"the folder {path}", revision=revision)
             reader.origin = str(path)
             default_name = path.resolve().name
@@ -187,6 +201,24 @@ def _path_of(source: str | os.PathLike[str]) -> Path:
     raise AnchorLensError(f"There is no file {source}.")
 
 
+def _ragtruth_folder(path: Path) -> Path | None:
+    """Return the folder with RAGTruth's pair of files, if the path is that folder or one of the two."""
+    folder = path.parent if path.name in (_RAGTRUTH_REPLIES, _RAGTRUTH_SOURCES) else path
+    return folder if all((folder / name).is_file() for name in (_RAGTRUTH_REPLIES, _RAGTRUTH_SOURCES)) else None
+
+
+def _ragtruth_rows(reader: "QuestionReader", folder: Path) -> Iterator[Row]:
+    """Yield each response with the cells of its source."""
+    reader.origin = _RAGTRUTH_SOURCES
+    sources = {str(row.cells.get("source_id")): row.cells for row in reader.file_rows(folder / reader.origin, None)}
+    reader.origin = _RAGTRUTH_REPLIES
+    for row in reader.file_rows(folder / reader.origin, None):
+        source_id = str(row.cells.get("source_id"))
+        if source_id not in sources:
+            raise AnchorLensError(f"At {row.where}, the source_id {source_id!r} is not in {_RAGTRUTH_SOURCES}.")
+        yield row._replace(cells={**sources[source_id], **row.cells})
+
+
 def _refuse_options(what: str, **options: str | None) -> None:
     """Raise if any of these options is given, since none applies to the source that `what` describes."""
     for option, value in options.items():
@@ -245,6 +277,13 @@ class QuestionReader(TableReader):
         widths = [len(filled(line.cells)) for line in opening]
         widest = widths.index(max(widths))
         return opening[widest].cells, widest + 1
+
+    def keeps_leading_spaces(self, first_lines: Iterator[Row]) -> bool:
+        """Ranges of characters count a reply's leading space, unless the header too has spaces after its separators."""
+        for line in first_lines:
+            if marks_spans(line.cells, self.chosen):
+                return not any(name.startswith(" ") for name in line.cells)
+        return False
 
     def check_header(self, names: Sequence[str], where: str) -> None:
         if not (self.chosen or self._has_column(names, "question") or self._has_column(names, "gold")):

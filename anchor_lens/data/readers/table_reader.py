@@ -97,6 +97,10 @@ class TableReader(ABC):
     def check_header(self, names: Sequence[str], where: str) -> None:  # noqa: B027 (optional)
         """Raise if a table with this header is of no use."""
 
+    def keeps_leading_spaces(self, first_lines: Iterator[Row]) -> bool:
+        """Whether a space after a separator belongs to its cell. Usually it only follows the separator."""
+        return False
+
     def take_schema(self, metadata: Mapping[bytes, bytes]) -> None:  # noqa: B027 (optional)
         """Learn what a Parquet file says about its columns, before its rows are read."""
 
@@ -297,7 +301,9 @@ class TableReader(ABC):
             return
         if not self.streamed:
             row_limit.check_delimited(file, separator)
-        lines = self._split_lines(file, separator, strict=not self.streamed)
+        first_lines = self._split_lines(file, separator, HEADER_SEARCH_LINES, skipinitialspace=False)
+        skips_spaces = not self.keeps_leading_spaces(first_lines)
+        lines = self._split_lines(file, separator, strict=not self.streamed, skipinitialspace=skips_spaces)
         try:
             if not self.streamed:
                 lines = iter(list(lines))  # so that a fault in the quoting shows before any row is given
@@ -305,7 +311,9 @@ class TableReader(ABC):
             if separator != "\t":
                 raise
             # Many programs write TSV with no quoting at all.
-            yield from self._named_rows(self._split_lines(file, separator, quoting=csv.QUOTE_NONE))
+            yield from self._named_rows(
+                self._split_lines(file, separator, quoting=csv.QUOTE_NONE, skipinitialspace=skips_spaces)
+            )
             self.notes.append(f"{self.origin} does not follow CSV's quoting, so quotes are text.")
         else:
             yield from self._named_rows(lines)
@@ -324,7 +332,7 @@ class TableReader(ABC):
     ) -> Iterator[Row]:
         """Yield the cells of each line that is not blank. `dialect` goes to `csv.reader`."""
         lines = islice(_lines_without_hint(file), most_lines)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
+        reader = csv.reader(lines, delimiter=separator, **{"skipinitialspace": True, **dialect})
         where = f"line 1 of {self.origin}"
         try:
             for cells in reader:

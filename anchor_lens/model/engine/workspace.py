@@ -108,6 +108,11 @@ class Workspace:
         # NumPy indexes so small an array several times faster than torch.
         return torch.from_numpy(activations.numpy()[None, [layers.index(layer) for layer in plan.layers]])
 
+    def read_sites(self, examples: Sequence[Example], sites: Sequence[str], at: Span | str) -> list[Reading]:
+        """Do `read` at several sites, in every layer and in the same pass."""
+        requests = [Request(example, read_at=required_positions(at, example)) for example in examples]
+        return self._run(requests, self._plan(examples, sites, None, ()), self._reads_alone)
+
     def read_with_gradients(
         self, examples: Sequence[Example], site: str, at: Span, layer: int, hook: Hook
     ) -> Float[Tensor, "example feature"]:

@@ -4,15 +4,29 @@ const ARMS = ["before", "after", "random"], RANGES = ["before", "after", "delta"
 const collator = new Intl.Collator(undefined, { numeric: true });
 const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 
+function wholeAnswer([id, question, answer, gold, grade, rest, highlights, refused]) {
+  return { id, question, answer, gold, grade, rest, highlights, refused, reply: null };
+}
+
+function segment(stored, reply) {
+  const { question, gold, rest, highlights } = reply, answer = reply.characters.slice(stored.start, stored.end).join("");
+  const made = { ...stored, question, answer, gold, rest, highlights, reply };
+  reply.segments.push(made);
+  return made;
+}
+
 const EXAMPLES = DATA.cells.flatMap((cell, number) => {
   const packed = atob(cell.scores), scores = new Uint16Array(packed.length / 2), size = ARMS.length * cell.layers.length;
   for (let at = 0; at < scores.length; at++) scores[at] = packed.charCodeAt(2 * at) | (packed.charCodeAt(2 * at + 1) << 8);
-  const own = cell.rows.map(([id, question, answer, gold, grade, rest, highlights, refused], row) => ({
-    key: `${number}:${id}`, cell, id, question, answer, gold, grade, rest, highlights, refused,
-    scores: scores.subarray(row * size, (row + 1) * size),
-    leftOut: [],
-    words: null,
-  }));
+  for (const reply of cell.replies) {
+    // Ranges count code points, as Python does.
+    Object.assign(reply, { key: `${number}:${reply.id}`, cell, characters: Array.from(reply.text), segments: [] });
+  }
+  const own = cell.rows.map((stored, row) => {
+    const example = Array.isArray(stored) ? wholeAnswer(stored) : segment(stored, cell.replies[stored.reply]);
+    const common = { key: `${number}:${example.id}`, cell, leftOut: [], words: null };
+    return Object.assign(example, common, { scores: scores.subarray(row * size, (row + 1) * size) });
+  });
   for (const { scope, reason, rows } of cell.exclusions) for (const row of rows) own[row].leftOut.push(`${scope}: ${reason}`);
   return own;
 });

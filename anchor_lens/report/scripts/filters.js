@@ -44,9 +44,11 @@ function drawExamples() {
   }
   byId("ignored").hidden = !ignored.length;
   byId("ignored").textContent = `The address asks for what this report does not have, so it ignores ${ignored.join(", ")}.`;
-  byId("count").textContent = `${counted(matched.length)} of ${counted(EXAMPLES.length)} examples`;
+  const entries = entriesOf(matched), nReplies = entries.filter((entry) => entry.reply).length;
+  const inReplies = nReplies ? `, with segments of ${counted(nReplies)} ${nReplies === 1 ? "reply" : "replies"}` : "";
+  byId("count").textContent = `${counted(matched.length)} of ${counted(EXAMPLES.length)} examples${inReplies}`;
   byId("no-match").hidden = matched.length > 0;
-  drawTable(matched, Math.max(1, Math.min(Number(choice.page), Math.ceil(matched.length / PAGE))), choice);
+  drawTable(entries, Math.max(1, Math.min(Number(choice.page), Math.ceil(entries.length / PAGE))), choice);
 }
 
 function connectFilters() {

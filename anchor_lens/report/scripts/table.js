@@ -1,85 +1,12 @@
 // The table of examples. Only one page of rows is ever in the document.
 const PAGE = 50;
-const signed = (value) => `${value > 0 ? "+" : ""}${value.toFixed(1)}`.replace("-", "−").replace(/^.0\.0$/, "0.0");
 
-function highlighted(example, from) {
-  // Ranges count code points, as Python does.
-  const characters = Array.from(example.cell.opening + example.rest), pieces = [];
-  const ranges = ["exact_question", "random_0", "exact_answer"]
-    .flatMap((name) => (example.highlights[name] ?? []).map((range) => [...range, name]))
-    .sort((one, other) => one[0] - other[0]);
-  for (const [start, end, name] of ranges) {
-    if (end <= from) continue;
-    const marked = characters.slice(Math.max(start, from), end).join("");
-    pieces.push(characters.slice(from, start).join(""), element("mark", name, marked));
-    from = end;
-  }
-  return [...pieces, characters.slice(from).join("")];
-}
-
-function byLayer({ example, layer: chosen }, width, height, labelled) {
-  if (score(example, 1, 0) === null) return "";
-  const layers = example.cell.layers, [first, last] = [layers[0], layers.at(-1)];
-  const x = (layer) => (width * (layer - first)) / (last - first || 1), y = (value) => height * (1 - value);
-  const guides = `M0 ${y(0.5)}H${width}${chosen === null ? "" : `M${x(chosen)} 0V${height}`}`;
-  const viewBox = labelled ? `-28 -8 ${width + 40} ${height + 28}` : `0 0 ${width} ${height}`;
-  const svg = shape("svg", { viewBox, class: "by-layer", role: "img", "aria-label": "P(correct) by layer" });
-  svg.append(shape("path", { class: "guide", d: guides + (labelled ? `M0 0H${width}M0 ${height}H${width}` : "") }));
-  ARMS.slice(0, labelled ? 3 : 2).forEach((name, arm) => {
-    if (score(example, arm, 0) === null) return;
-    const points = layers.map((layer, index) => `${x(layer).toFixed(1)} ${y(score(example, arm, index)).toFixed(1)}`);
-    svg.append(shape("path", { class: name, d: `M${points.join("L")}h0` }));
-  });
-  if (!labelled) return svg;
-  for (const value of [0, 0.5, 1]) svg.append(shape("text", { x: -6, y: y(value) + 4, "text-anchor": "end" }, value));
-  for (const layer of distinct([first, chosen ?? first, last])) {
-    svg.append(shape("text", { x: x(layer), y: height + 15, "text-anchor": "middle" }, layer));
-  }
-  return svg;
-}
-
-function detailRow(row) {
-  const { id, gold, leftOut, refused } = row.example;
-  const about = [`\n\nid: ${id}`, `gold: ${gold.join(" | ")}`, ...leftOut.map((why) => `left out of ${why}`)];
-  if (refused !== null) about.push(`asked again with leave to refuse: ${refused ? "refused" : "answered"}`);
-  const prompt = element("pre", "", ...highlighted(row.example, 0), element("span", "quiet", about.join("\n")));
-  const cell = element("td", "", element("div", "", prompt, byLayer(row, 360, 140, true)));
-  return element("tr", "detail", Object.assign(cell, { colSpan: 8 }));
-}
-
-function whyNoPathway({ example, layer }) {
-  if (example.leftOut[0]?.startsWith("the analysis: ")) return example.leftOut[0].replace("the analysis", "Left out");
-  return layer === null && example.cell.layers.length ? "Not probed at this layer" : "No probe";
-}
-
-function exampleRow(row, isOpen, withLayer) {
-  const { example } = row, { cell, gold } = example;
-  const source = DATA.cells.length > 1 ? [element("div", "aside", `${cell.name} on ${cell.dataset}`)] : [];
-  const where = withLayer && row.pathway ? [element("div", "aside", `at layer ${row.layer}`)] : [];
-  const columns = {
-    question: [...source, ...highlighted(example, example.highlights.question?.[0]?.[0] ?? 0)],
-    gold: [gold.slice(0, 2).join(" | "), element("span", "quiet", gold.length > 2 ? ` +${gold.length - 2}` : "")],
-    grade: [example.grade],
-    before: row.pathway ? [row.before.toFixed(2)] : [],
-    after: row.pathway ? [row.after.toFixed(2)] : [],
-    delta: row.pathway ? [signed(row.delta)] : [],
-    pathway: [row.pathway ?? element("span", "quiet", whyNoPathway(row)), ...where],
-    layers: [byLayer(row, 130, 34, false)],
-  };
-  const cells = Object.entries(columns).map(([name, children]) => element("td", `of-${name}`, ...children));
-  const made = Object.assign(element("tr", "example", ...cells), { tabIndex: 0, ariaExpanded: String(isOpen) });
-  const toggle = () => changeView("examples", toggled("open", [example.key], !isOpen), true);
-  made.dataset.key = example.key;
-  made.addEventListener("click", () => getSelection().isCollapsed && toggle());
-  made.addEventListener("keydown", (event) => event.key === "Enter" && toggle());
-  return isOpen ? [made, detailRow(row)] : [made];
-}
-
-function drawTable(rows, page, choice) {
+function drawTable(entries, page, choice) {
   const body = byId("example-table").tBodies[0], open = view.settings.getAll("open");
   const focused = body.contains(document.activeElement) ? document.activeElement.dataset.key : null;
-  const shown = rows.slice((page - 1) * PAGE, page * PAGE);
-  body.replaceChildren(...shown.flatMap((row) => exampleRow(row, open.includes(row.example.key), choice.layer === "")));
+  const shown = entries.slice((page - 1) * PAGE, page * PAGE);
+  const answerRows = ([row]) => exampleRow(row, open.includes(row.example.key), choice.layer === "");
+  body.replaceChildren(...shown.flatMap((entry) => (entry.reply ? replyRows(entry, open, choice) : answerRows(entry.rows))));
   [...body.rows].find((row) => row.dataset.key === focused)?.focus({ preventScroll: true });
   byId("at-layer").textContent = choice.layer === "" ? "At the best layer" : `At layer ${choice.layer}`;
   for (const heading of document.querySelectorAll("th[data-sort]")) {
@@ -89,10 +16,10 @@ function drawTable(rows, page, choice) {
   const first = (page - 1) * PAGE;
   for (const pager of document.querySelectorAll(".pager")) {
     const [previous, place, next] = pager.children;
-    place.textContent = rows.length ? `${counted(first + 1)}–${counted(first + shown.length)}` : "";
+    place.textContent = entries.length ? `${counted(first + 1)}–${counted(first + shown.length)}` : "";
     // A disabled button would drop the keyboard's focus, and with it the reader's place.
     previous.ariaDisabled = String(page === 1);
-    next.ariaDisabled = String(page * PAGE >= rows.length);
+    next.ariaDisabled = String(page * PAGE >= entries.length);
     pager.dataset.page = page;
   }
 }
