@@ -63,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", default="geography", help="the questions, which are split in two")
     parser.add_argument("--model", action="append")
-    parser.add_argument("--steps", type=int, default=32)
+    parser.add_argument("--steps", type=int, default=28)
     parser.add_argument("--every", type=int, default=4)
     parser.add_argument("--questions", type=int, default=200)
     parser.add_argument("--replay-questions", type=int, default=160)

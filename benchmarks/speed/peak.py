@@ -8,7 +8,7 @@ import psutil
 
 
 def time_and_memory(call: Callable[[], object]) -> tuple[float, float]:
-    """Return the seconds that a call takes, and the most megabytes that the process holds beyond what it held before."""
+    """Return the seconds that a call takes, and the most megabytes that it adds to the process."""
     process = psutil.Process()
     finished = threading.Event()
     sizes = [process.memory_info().rss]

@@ -1,7 +1,7 @@
 """What reading every segment costs, beside reading each reply once: `python benchmarks/speed/segments.py MODEL`.
 
-Both sides read one layer under the question's cut, of lists with eight items. Memory is the peak beyond what the process
-held before, each size in a process of its own.
+Both sides read one layer under the question's cut, of lists with eight items. Memory is the peak beyond what the
+process held before, each size in a process of its own.
 """
 
 import argparse

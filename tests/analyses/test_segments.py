@@ -73,7 +73,7 @@ def test_a_function_and_a_grader_of_ones_own(lens):
     halves = answers.segments(lambda answer: [(13, 25), (0, 12)], grader=lambda text, *_: "old" in text)
     assert [(s.text, s.grade) for s in halves] == [("Tarn is old.", "correct"), ("Tarn is big.", "incorrect")]
     assert [segment.grade for segment in answers.segments()] == ["ungraded"] * 2
-    with pytest.raises(al.AnchorLensError, match="no .start, end. range within the 25 characters"):
+    with pytest.raises(al.AnchorLensError, match=r"no \(start, end\) range within the 25 characters"):
         answers.segments(lambda answer: [(0, 26)])
     with pytest.raises(al.AnchorLensError, match="segments already"):
         halves.segments("items")
