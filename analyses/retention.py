@@ -6,6 +6,7 @@ Repeat the command to resume a training that was interrupted.
 import argparse
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
@@ -59,6 +60,34 @@ def train(model: str, folder: Path, options: argparse.Namespace) -> None:
     trainer.save_state()
 
 
+def draw(folders: list[Path], out: Path) -> None:
+    by_metric = {
+        "replay": [al.retention.load(folder / "retention/replay") for folder in folders],
+        "knowledge": [al.retention.load(folder / "retention/knowledge") for folder in folders],
+        "groups": [al.retention.read_log(folder, "groups") for folder in folders],
+    }
+    for metric, results in by_metric.items():
+        al.figures.save(results, out / metric, only="retention", width="double")
+        print(*(result.summary() for result in results), sep="\n\n")
+
+    # With its two controls, each model needs a panel to itself.
+    figure, panels = plt.subplots(1, len(folders), figsize=(7, 2.5), sharey=True, layout="constrained", squeeze=False)
+    for ax, folder, replay in zip(panels[0], folders, by_metric["replay"], strict=True):
+        al.figures.retention(replay, axes=ax, width="double")
+        ax.set_title(folder.name, fontsize=9)
+        ax.set_xticks(replay.steps["step"])
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.label_outer()
+        for line in ax.lines:
+            line.set(marker="o", markersize=2.5)
+        legend = ax.get_legend()
+        legend.remove()
+    labels = [text.get_text() for text in legend.get_texts()[:3]]
+    figure.legend(legend.legend_handles[:3], labels, loc="outside lower center", ncols=3, frameon=False, fontsize=8)
+    for suffix in ("png", "pdf"):
+        figure.savefig(out / f"replay/by_model.{suffix}", dpi=250)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", default="geography", help="the questions, which are split in two")
@@ -76,15 +105,7 @@ def main() -> None:
         if not (folder / "trainer_state.json").exists():
             train(model, folder, options)
 
-    for metric in ("knowledge", "replay", "groups"):
-        results = [
-            al.retention.read_log(folder, metric, scalars="reward")
-            if metric == "groups"
-            else al.retention.load(folder / "retention" / metric)
-            for folder in folders.values()
-        ]
-        al.figures.save(results, options.out / metric, only="retention")
-        print(*(result.summary() for result in results), sep="\n\n")
+    draw(list(folders.values()), options.out)
 
 
 if __name__ == "__main__":

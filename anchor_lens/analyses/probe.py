@@ -113,7 +113,8 @@ def probe(
         at: The span at whose last token they read; by default the text's last token.
         layers: The layers to probe, as numbers, a slice or text like "0-7,12"; by default all.
         groups: For each text, any value that related texts share, such as the city that a statement is about. Those
-            stay in one fold. So do equal texts, and answers that share a question, a subject or a passage.
+            stay in one fold, as equal texts always do. By default answers that share a question, a subject or a
+            passage are related.
         name: What the figure and the summary call the texts.
         probe: The kind of probe, as for `pathways`.
         balance: Whether both labels count equally in a fit; by default as for `pathways`.
@@ -199,12 +200,14 @@ class _Labelled:
                 f"{n_yes} of {len(truths)} labels are yes, but an AUC needs {MIN_GROUP} texts, and at least "
                 f"{MIN_CLASS} with each label."
             )
-        links: list[list[Hashable]] = [[related] for related in related_groups([each.question for each in examples])]
-        if groups is not None:
+        if groups is None:
+            numbers = related_groups([example.question for example in examples])
+        else:
             numbers, _ = pd.factorize(pd.Series(_one_for_each(groups, examples, "groups"), dtype=object))
-            for of_row, number in zip(links, numbers, strict=True):
-                if number >= 0:  # a missing value ties a text to no other
-                    of_row.append(("given", number))
+        links: list[list[Hashable]] = []
+        for example, number in zip(examples, numbers, strict=True):
+            # A missing value has the number -1, and ties a text to no other.
+            links.append([example.ids] if number < 0 else [example.ids, number])
         return cls(examples, truths, linked_groups(links), span(at))
 
     @property
