@@ -198,9 +198,9 @@ class Size:
     def _n_rows(self) -> float:
         splitter = self.job.recipe.splitter
         if splitter is None:
-            return len(self.questions)
+            return float(len(self.questions))
         tokens_of_a_segment = _TOKENS_OF_A_SENTENCE if splitter.identity == SENTENCES else _TOKENS_OF_AN_ITEM
-        return len(self.questions) * max(1, self.lengths.reply / tokens_of_a_segment)
+        return len(self.questions) * max(1.0, self.lengths.reply / tokens_of_a_segment)
 
     @property
     def shard_bytes(self) -> float:

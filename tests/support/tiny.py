@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 import anchor_lens as al
 from anchor_lens.data.prompts import PROMPTS
+from anchor_lens.data.readers import load_questions
 
 END, START = "<|end|>", "<|start|>"
 CHAT_TEMPLATE = (
@@ -56,7 +57,7 @@ CONFIGS = {
 
 @cache
 def geography(limit):
-    return al.load_questions("geography", limit=limit)
+    return load_questions("geography", limit=limit)  # not through `al`, where a test may have put a stand-in
 
 
 def train_tokenizer():
