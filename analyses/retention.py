@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
@@ -60,6 +61,16 @@ def train(model: str, folder: Path, options: argparse.Namespace) -> None:
     trainer.save_state()
 
 
+def gain_from_lessons(replay: al.retention.Retention) -> str:
+    """Over all steps, the ratio less that with another question's lesson. Its 95% interval resamples the questions."""
+    retries = replay.examples.dropna(subset=["kept", "other_lesson"])
+    gains = retries["kept"].astype(float) - retries["other_lesson"].astype(float)
+    by_question = gains.groupby(retries["id"]).agg(["sum", "count"]).to_numpy()
+    resampled = np.random.default_rng(0).choice(by_question, (2000, len(by_question))).sum(axis=1)
+    low, high = np.percentile(resampled[:, 0] / resampled[:, 1], [2.5, 97.5])
+    return f"{gains.mean():+.2f} [{low:+.2f}, {high:+.2f}]"
+
+
 def draw(folders: list[Path], out: Path) -> None:
     by_metric = {
         "replay": [al.retention.load(folder / "retention/replay") for folder in folders],
@@ -73,6 +84,7 @@ def draw(folders: list[Path], out: Path) -> None:
     # With its two controls, each model needs a panel to itself.
     figure, panels = plt.subplots(1, len(folders), figsize=(7, 2.5), sharey=True, layout="constrained", squeeze=False)
     for ax, folder, replay in zip(panels[0], folders, by_metric["replay"], strict=True):
+        print(f"{folder.name}, own lesson less another's: {gain_from_lessons(replay)}")
         al.figures.retention(replay, axes=ax, width="double")
         ax.set_title(folder.name, fontsize=9)
         ax.set_xticks(replay.steps["step"])
