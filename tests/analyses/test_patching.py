@@ -160,15 +160,19 @@ def test_a_pair_without_the_metric_is_counted_and_mistakes_are_explained(lens):
 
 @pytest.mark.wide
 def test_the_map_by_head_finds_the_name_movers_of_gpt_2():
-    """Wang et al. (2022) name heads 9.9, 9.6 and 10.0. The other sentences have other names."""
+    """Wang et al. (2022) name heads 9.9, 10.0 and 9.6, and as negative name movers 10.7 and 11.10.
+
+    They ranked direct effects. A patch also has effects through later heads, so some backup heads come before 9.6.
+    """
     lens = al.Lens.load("gpt2")
     sentence = "When {0} and {1} went to the store, {1} gave a drink to"
     names = [("Mary", "John", "Tom", "Anna"), ("Paul", "Sarah", "Kate", "Mark"), ("Dan", "Amy", "Lisa", "Sam")]
     clean = [lens.encode(sentence.format(a, b), answer=f" {a}") for a, b, _, _ in names]
     other = [lens.encode(sentence.format(c, d), answer=f" {c}") for _, _, c, d in names]
     found = al.analyses.patching_map(lens, clean, other, by="head")
-    strongest = found.values.flatten().topk(3).indices.tolist()
-    assert {divmod(index, lens.n_heads) for index in strongest} == {(9, 9), (9, 6), (10, 0)}
+    ranked = [divmod(index, lens.n_heads) for index in found.values.flatten().argsort(descending=True).tolist()]
+    assert ranked[:2] == [(9, 9), (10, 0)] and (9, 6) in ranked[:6]
+    assert ranked[-2:] == [(11, 10), (10, 7)]
 
     one_pair = found.by_pair[0]
     expected, _ = by_hand(lens.model, clean[0], other[0], "attn.hook_z", [np.s_[:, 9]])

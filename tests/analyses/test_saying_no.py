@@ -140,7 +140,8 @@ def test_the_strongest_layer_is_the_one_furthest_above_its_control():
 def test_the_best_of_32_layers_of_noise_is_near_chance(zoo):
     answers, rng = zoo.answers("llama", 300), np.random.default_rng(0)
     arrays = {name: rng.normal(size=(32, 300, 4)) for name in ("clean", "prompt", "knockout", "random_0")}
-    arrays |= {name: np.zeros((32, 300)) for name in ("knockout.attention", "random_0.attention", "refusal")}
+    arrays |= {name: np.zeros((32, 300)) for name in ("knockout.attention", "random_0.attention")}
+    arrays["refusal"] = np.zeros((2, 300))
     result = analyse(Measured([Shard(answers, arrays)], tuple(range(32)), MeasureSettings()), ProbeSettings())
     by_layer = result.curves.query("measure == 'probe_auc' and series == 'probe'")["value"]
     headline = result.overview.iloc[0]
