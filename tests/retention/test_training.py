@@ -27,7 +27,7 @@ def watched(training, questions, **more):
 def babble_counts_as_finished():
     """A random model repeats one token up to the limit, and every step would be a gap."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("data.answers", "data.encoder", "model.generation"):
+        for module in ("data.verdicts", "data.encoder", "model.generation"):
             patch.setattr(f"anchor_lens.{module}.finished_part", lambda question, reply: reply)
         yield
 

@@ -61,6 +61,10 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
         "patching_curves",
         "patching_map",
         "restated_subject",
+        "refusals",  # this run asks nothing again
+        "by_position",
+        "by_position_and_grade",
+        "token_detection",
     }:
         png, pdf, csv = ((tmp_path / f"run/figures/{name}.{kind}").read_bytes() for kind in ("png", "pdf", "csv"))
         assert (png[:4], pdf[:4]) == (b"\x89PNG", b"%PDF") and b"model,dataset" in csv.splitlines()[0]
