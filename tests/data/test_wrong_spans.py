@@ -44,6 +44,8 @@ def test_each_layout_loads_with_no_options(name):
         {"question": "Describe Tarn.", "response": REPLY, "wrong_spans": [38, 42]},
         {"question": "Describe Tarn.", "answer": REPLY, "Wrong Spans": "[(38, 42)]"},
         {"question": "Describe Tarn.", "prediction": REPLY, "wrong_spans": "[[38, 42]]"},
+        {"question": "Describe Tarn.", "prediction": REPLY, "wrong_spans": [[38.0, 42.0]]},
+        {"question": "Describe Tarn.", "prediction": REPLY, "wrong_spans": [{"span": "1802", "label": 1.0}]},
         {"question": "Describe Tarn.", "prediction": REPLY, "wrong_spans": 1802},
         {"question": "Describe Tarn.", "prediction": f" \n😀 {REPLY}\n", "wrong_spans": [[42, 46]]},
         {

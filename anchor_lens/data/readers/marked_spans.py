@@ -9,7 +9,7 @@ from anchor_lens.data.wrong_spans import BadSpan, Ranges, within, wrong_ranges
 # hallucination_probes marks right spans too, and those that it could not judge.
 _IS_WRONG = {
     **dict.fromkeys(("1", "not supported", "ns", "insufficient information"), True),
-    **dict.fromkeys(("0", "supported", "s", "-100", "-100.0", ""), False),
+    **dict.fromkeys(("0", "supported", "s", "-100", ""), False),
 }
 
 
@@ -84,14 +84,14 @@ def _piece_of_record(record: Mapping[str, Any], reply: str) -> Iterator[str | tu
 
 
 def _is_marked_wrong(record: Mapping[str, Any]) -> bool:
-    label = keyword(record.get("label", 1))
+    label = keyword(record.get("label", 1)).removesuffix(".0")
     if label not in _IS_WRONG:
         raise BadSpan(f"has the label {label[:60]!r}, where 1 is needed for a wrong span and 0 for a right one")
     return _IS_WRONG[label]
 
 
 def _offset(value: object) -> int:
-    text = as_text(value) or ""
+    text = (as_text(value) or "").removesuffix(".0")  # pandas writes whole numbers so where a column has a gap
     if not text.removeprefix("-").isdecimal() or len(text) > 18:
         raise BadSpan(f"has {text[:60]!r} where the number of a character is needed")
     return int(text)
