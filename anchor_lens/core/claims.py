@@ -18,6 +18,7 @@ from numpy import ndarray
 from anchor_lens.core.cohort import Cohort, flips
 from anchor_lens.core.information import Information
 from anchor_lens.core.layer_probes import Paired, paired_excess
+from anchor_lens.data.answer import Segment, reply_id_in, reply_id_of
 from anchor_lens.results.summary import WORTH
 from anchor_lens.results.tables import EVERYONE
 from anchor_lens.stats.bootstrap import MIN_GROUP
@@ -142,7 +143,11 @@ def _standard_error(cohort: Cohort, excess: Float[ndarray, "row layer"]) -> Floa
 
 
 def _n_questions_asked(cohort: Cohort) -> int:
-    return len(cohort.answers) + len(cohort.answers.excluded)
+    """Count the questions behind the rows and behind those left out. The segments of one reply count once."""
+    answers = cohort.answers
+    if any(isinstance(answer, Segment) for answer in answers):
+        return len({*map(reply_id_of, answers), *map(reply_id_in, answers.excluded)})
+    return len(answers) + len(answers.excluded)
 
 
 def _untestable(claim: str, cohort: Cohort, smaller_group_size: int) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from anchor_lens.core.cohort import Cohort
 from anchor_lens.core.layer_probes import Paired
 from anchor_lens.core.positions import ByPosition
 from anchor_lens.data.answer_files import ANSWERS_FILE
+from anchor_lens.stats.significance import reach
 from tests.support.long_replies import PROMPT, labelled_replies, listed_replies
 from tests.support.oracle import assert_close, cutting
 from tests.support.tiny import geography
@@ -204,3 +205,15 @@ def test_a_run_equals_the_analysis_and_resumes(zoo, analysis, command, tmp_path,
     np.testing.assert_allclose(run.pathways().clean, analysis.clean, atol=1e-3)
     np.testing.assert_allclose(run.pathways().activations("random_0"), analysis.activations("random_0"), atol=1e-4)
     assert "segments items, not None" in command(*flags).err
+
+
+def test_the_questions_that_would_settle_a_claim_are_not_counted_in_segments(zoo, items, monkeypatch):
+    asked = set()
+
+    def recording(excess, error, worth, n_questions):
+        asked.add(n_questions)
+        return reach(excess, error, worth, n_questions)
+
+    monkeypatch.setattr("anchor_lens.core.claims.reach", recording)
+    al.analyses.pathways(zoo.lens("llama"), items, layers=[1], refusal_prompt=None)
+    assert len(items) > 44 and asked == {44}
