@@ -269,6 +269,7 @@ def cautions(cohort: Cohort, settings: MeasureSettings, probing: ProbeSettings) 
         yield f"All of {settings.keys} is cut, so the control puts as many unrelated tokens before it, and cuts those."
     restating = sum(answer.restates_subject for answer in cohort.answers)
     if restating:
-        yield f"{restating} of {total} answers restate the subject, which carries it past the knockout."
+        rows = "answers restate" if cohort.positions is None else "segments come after a restatement of"
+        yield f"{restating} of {total} {rows} the subject, which carries it past the knockout."
     if np.isnan(cohort.log_popularity).all():
         yield "These questions have no popularity, so that figure has no line for them."

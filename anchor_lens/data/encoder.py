@@ -210,7 +210,8 @@ class Encoder:
         # Left in, the "</s>" of another model could share a token with the answer's last character.
         text = without_end(text)
         if not self.prompt.chat:
-            return self._ids_after(prompt_text, text if prompt_text[-1].isspace() else f" {text}")
+            is_set_off = prompt_text[-1].isspace() or text[:1].isspace()
+            return self._ids_after(prompt_text, text if is_set_off else f" {text}")
         # A reply that has marks of reasoning brings its own channels and blocks.
         if self._reply_opening and (self._reply_opening.isspace() or not mentions_reasoning(text)):
             text = self._reply_opening + text.lstrip()

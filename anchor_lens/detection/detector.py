@@ -24,6 +24,7 @@ from anchor_lens.data.questions import Question, in_distinct_rounds
 from anchor_lens.data.spans import span
 from anchor_lens.detection.combined import Combined, PlainProbe, evidence_of
 from anchor_lens.detection.origin import (
+    Fitted,
     Origin,
     built_in_signature,
     read_detector,
@@ -44,13 +45,12 @@ from anchor_lens.written import replacing
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Detector:
+class Detector(Fitted):
     """Says how likely a model's answer is to be right, without a gold answer.
 
     Take one from `al.analyses.detection(...).detectors`, or from `Detector.load`.
     """
 
-    _origin: Origin
     _probe: PlainProbe
     _combined: Combined
 
@@ -130,21 +130,6 @@ class Detector:
             "design_aucs": combined.design_aucs,
         }
         write_detector(self._origin, {"design": combined.design, "pathway_layer": self.layer}, arrays, folder)
-
-    @property
-    def model(self) -> str:
-        """The name of the model that it was fitted on. Outside its run, a stored one has only a folder's last part."""
-        return self._origin.model
-
-    @property
-    def dataset(self) -> str:
-        """The name of the questions that it was fitted on."""
-        return self._origin.dataset
-
-    @property
-    def prompt(self) -> Prompt:
-        """The prompt with which it asks new questions."""
-        return self._origin.prompt
 
     @property
     def layer(self) -> int:
@@ -295,8 +280,7 @@ class Detector:
         if has_todays_rule and self._origin.had_subjects and n_without_subject:
             notes.append(
                 f"The detector was fitted on questions that name their subject. {n_without_subject} of these name "
-                "none,"
-                "so other words may be cut and their probabilities may be less well calibrated."
+                "none, so other words may be cut and their probabilities may be less well calibrated."
             )
         if floor is not None and np.isinf(floor):
             notes.append("No threshold reached that error rate in validation, so every answer is an abstention.")

@@ -97,6 +97,28 @@ class Origin:
         return signature_texts != built_in_texts
 
 
+@dataclass(frozen=True, repr=False, eq=False)
+class Fitted:
+    """What both kinds of detector say of their origin."""
+
+    _origin: Origin
+
+    @property
+    def model(self) -> str:
+        """The name of the model that it was fitted on. Outside its run, a stored one has only a folder's last part."""
+        return self._origin.model
+
+    @property
+    def dataset(self) -> str:
+        """The name of the questions or replies that it was fitted on."""
+        return self._origin.dataset
+
+    @property
+    def prompt(self) -> Prompt:
+        """The prompt under which it reads a reply, and answers a question that brings none."""
+        return self._origin.prompt
+
+
 def methods_of(answers: Answers) -> Methods:
     return next(iter(distinct_methods(answers)), Methods.under(RULES))
 

@@ -20,7 +20,7 @@ from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.prompts import Prompt
 from anchor_lens.detection.detector import Detector
 from anchor_lens.detection.highlighting import Highlighted, ScoredText
-from anchor_lens.detection.origin import Origin, read_detector, the_detector_in, write_detector
+from anchor_lens.detection.origin import Fitted, Origin, read_detector, the_detector_in, write_detector
 from anchor_lens.detection.scoring_inputs import ToScore, answered, listed, split_as_fitted
 from anchor_lens.detection.token_layout import REPLY, Layout, all_right
 from anchor_lens.detection.token_search import ANSWERS, LEVELS, SEGMENTS, TOKENS, Design
@@ -42,14 +42,13 @@ def count_by_probability(logits: Float[ndarray, " token"], is_right: Bool[ndarra
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class TokenDetector:
+class TokenDetector(Fitted):
     """Says how likely each token, segment or whole reply is to be right, whichever model wrote it.
 
     It takes one pass of the model that it was fitted on, and no score depends on any later token. Take one from
     `al.analyses.token_detection(...).detector`, or from `TokenDetector.load`.
     """
 
-    _origin: Origin
     _designs: Mapping[str, Design]
     """For tokens and for segments. Each one's `view` is an index into the origin's layers."""
     _probes: Mapping[str, Probe]
@@ -96,21 +95,6 @@ class TokenDetector:
 
     def _to_save(self) -> DetectorToSave:
         return DetectorToSave(self.model, self.dataset, self._write, stage="token-detector")
-
-    @property
-    def model(self) -> str:
-        """The name of the model that it was fitted on. Outside its run, a stored one has only a folder's last part."""
-        return self._origin.model
-
-    @property
-    def dataset(self) -> str:
-        """The name of the replies that it was fitted on."""
-        return self._origin.dataset
-
-    @property
-    def prompt(self) -> Prompt:
-        """The prompt under which it reads replies, and answers a question that brings none."""
-        return self._origin.prompt
 
     @property
     def layers(self) -> dict[str, int]:
