@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from anchor_lens.core.experiment import experiment
     from anchor_lens.data.answer import Answer, Segment
     from anchor_lens.data.answers import Answers
+    from anchor_lens.data.batch_grading import batch_grader
     from anchor_lens.data.extraction.extractors import Extractors
     from anchor_lens.data.grading import Grade, grade
     from anchor_lens.data.prompts import Prompt
@@ -53,6 +54,7 @@ __all__ = [
     "TokenDetector",
     "UndefinedError",
     "analyses",
+    "batch_grader",
     "check",
     "experiment",
     "figures",
@@ -74,6 +76,7 @@ _HOMES = {
     "detection.token_detector": ("TokenDetector",),
     "data.answer": ("Answer", "Segment"),
     "data.answers": ("Answers",),
+    "data.batch_grading": ("batch_grader",),
     "data.grading": ("Grade", "grade"),
     "data.extraction.extractors": ("Extractors",),
     "data.prompts": ("Prompt",),

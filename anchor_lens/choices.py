@@ -16,7 +16,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.sites import parse_layers
 from anchor_lens.model.source import Loading, ModelSource, find_model
 from anchor_lens.options import DEFAULT_DATA, DEFAULT_LIMIT, declared
-from anchor_lens.results.settings import AUTO, Refusal, resolve_refusal, with_preset
+from anchor_lens.results.settings import AUTO, PRESET_LIMITS, Refusal, resolve_refusal, with_preset
 from anchor_lens.usercode import Choice, UserFiles
 
 
@@ -55,6 +55,8 @@ class Choices:
         if sources is None:
             sources = [DEFAULT_DATA]
             limit = DEFAULT_LIMIT if limit is None else limit
+        elif self._given.get("data") is None and limit is None:
+            limit = PRESET_LIMITS.get(self.get("preset"))
         if not sources:
             raise AnchorLensError("A run needs data.")
         loaded = [self._questions(source, limit) for source in sources]

@@ -121,8 +121,8 @@ GROUPS: dict[str, list[Option]] = {
             "data",
             list[str],
             None,
-            "`geography`, `geography-lists`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a hub id, a file, or in Python "
-            "whatever `al.load_questions` takes or returns; by default 600 questions on geography.",
+            "`geography`, `geography-lists`, `geography-passages`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a hub id, a "
+            "file, or in Python whatever `al.load_questions` takes or returns; by default 600 questions on geography.",
             takes_objects=True,
             takes_paths=True,
         ),
@@ -164,7 +164,8 @@ GROUPS: dict[str, list[Option]] = {
             None,
             "`refusals` measures accuracy and the I-don't-know rate alone, with no probe. `sentences` is the published "
             "setting: the prompt `sentences` and the probe `unscaled`, unless you name others, and the experiment "
-            "`restated_subject`. `lists` studies the items of the replies to `geography-lists`.",
+            "`restated_subject`. `lists` studies the items of the replies to `geography-lists`. `passages` runs "
+            "`conflict` and `sources`, by default on 240 questions of `geography-passages`.",
             metavar="NAME",
         ),
         Option(
@@ -245,8 +246,9 @@ GROUPS: dict[str, list[Option]] = {
         Option(
             "mode",
             str,
-            "zero",
-            "`zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers.",
+            "auto",
+            "`zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers. `auto` is "
+            "`mask` for a passage or an earlier answer, and `zero` for any other span.",
         ),
         Option(
             "layers",
@@ -284,8 +286,8 @@ GROUPS: dict[str, list[Option]] = {
             (),
             "`all`, your own experiments or their FILE.py, or names with commas, such as `token_patching`, "
             "`answer_only`, `logit_lens`, `saliency`, `activation_patching`, `window_knockout`, `head_knockout`, "
-            "`restated_subject` and `detection`. With segments there is also `token_detection`. "
-            "The pathway analysis always runs.",
+            "`restated_subject` and `detection`. With segments there is also `token_detection`. `conflict` and "
+            "`sources` are for questions with passages, and are no part of `all`. The pathway analysis always runs.",
             takes_objects=True,
             takes_paths=True,
         ),

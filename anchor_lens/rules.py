@@ -15,16 +15,17 @@ RULES: Rules = {
     "grades": 3,
     "activations": 4,
     "statistics": 4,
-    "experiments": 3,
+    "experiments": 4,
     "detection": 3,
     "retention": 4,
     "segments": 1,
     "token_detection": 1,
+    "passages": 1,
 }
 """`tokens` is how prompts and replies become ids and spans. `activations` covers all that a shard holds: the cuts,
 their random controls, and the refusals under the pooled prompts."""
 
-_FIRST_RULES = [name for name in RULES if name not in ("segments", "token_detection")]
+_FIRST_RULES = [name for name in RULES if name not in ("segments", "token_detection", "passages")]
 RULES_OF_RELEASE: Mapping[str, Rules] = {
     "0.1.0": dict.fromkeys(_FIRST_RULES, 1),
     "0.2.0": dict.fromkeys(_FIRST_RULES, 2),

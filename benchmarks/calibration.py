@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 import anchor_lens as al
+from anchor_lens.core.analysis import analyse
 from anchor_lens.core.claims import (
     groups_claim,
     information_claim,
@@ -15,9 +16,11 @@ from anchor_lens.core.claims import (
     truth_claim,
 )
 from anchor_lens.core.cohort import Cohort, pathway_gaps
+from anchor_lens.core.cuts import Cut
 from anchor_lens.core.information import Information
 from anchor_lens.core.layer_probes import beats_chance, fit_and_score, probe_quality
 from anchor_lens.core.shards import Measured, Shard
+from anchor_lens.passages.sources import tabulate_sources
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 
@@ -68,12 +71,10 @@ def claims_two_groups(knockout: Knockout, seed: int, rows: int = 600, layers: in
     return bool(groups_claim(cohort, pathway_gaps(cohort, outcomes, "pathways"))["supported"].any())
 
 
-def claims_on_activations(
+def simulated_activations(
     seed: int, real_size: float, signal: float, kept: float = 0.0, letter: float = 0.0, rows: int = 200, layers: int = 3
-) -> tuple[bool, bool, bool]:
-    """Claims 1, 2 and 4, from activations on.
-
-    The activations tell truth by `signal` and the answer's first letter by `letter`. The knockout leaves the share
+) -> Measured:
+    """The activations tell truth by `signal` and the answer's first letter by `letter`. The knockout leaves the share
     `kept` of the first and all of the second, and adds noise of `real_size`, where the random cut adds 0.5.
     """
     rng = np.random.default_rng(seed)
@@ -90,13 +91,30 @@ def claims_on_activations(
     }
     arrays |= {name: np.zeros((layers, rows)) for name in ("knockout.attention", "random_0.attention")}
     answers = simulated_answers(correct, np.zeros(rows), np.where(early, "a", "z"))
-    probed = tuple(range(layers))
-    scores = fit_and_score(Measured([Shard(answers, arrays)], probed, MeasureSettings(seed=seed)), ProbeSettings())
-    cohort = Cohort(answers, probed, scores.clean, scores.knockout.cut, seed)
+    return Measured([Shard(answers, arrays)], tuple(range(layers)), MeasureSettings(seed=seed))
+
+
+def passage_is_a_source(seed: int, *case: float, **sizes: int) -> bool:
+    """Whether `sources` calls the passage one, if its cut and its control act as the knockout and the random cut do."""
+    measured = simulated_activations(seed, *case, **sizes)
+    result = analyse(measured, ProbeSettings())
+    (shard,) = measured.shards
+    cut = Cut("passage", "exact_question", "mask", draws=1)
+    arrays = {**shard.arrays, cut.name: shard.arrays["knockout"], cut.draw_names[0]: shard.arrays["random_0"]}
+    under_cut = Measured([Shard(shard.answers, arrays)], measured.layers, measured.settings)
+    return bool(tabulate_sources(result, under_cut, [cut])["sources"]["is_source"].item())
+
+
+def claims_on_activations(seed: int, *case: float, **more: float) -> tuple[bool, bool, bool]:
+    """Claims 1, 2 and 4, from `simulated_activations` on."""
+    measured = simulated_activations(seed, *case, **more)
+    scores = fit_and_score(measured, ProbeSettings())
+    cohort = Cohort(measured.answers, measured.layers, scores.clean, scores.knockout.cut, seed)
+    surface = measured.read("prompt", 0)[:, :1]
     tests = (
         tokens_claim(cohort, scores.knockout),
         truth_claim(cohort, scores.knockout, scores.shuffled_excess),
-        information_claim(cohort, Information.of(cohort, scores.refitted, noise[3, 0, :, :1], scores.folds)),
+        information_claim(cohort, Information.of(cohort, scores.refitted, surface, scores.folds)),
     )
     _, headline = probe_quality(cohort, scores)
     testable = beats_chance(cohort, scores, headline["auc_low"])
@@ -114,11 +132,24 @@ ON_ACTIVATIONS = {
     "the knockout takes all": (0.5, 0.4, 0.0, 0.5),
 }
 
+PASSAGES = {
+    "beside the point, and its cut disturbs as much as the control": (0.5, 0.4, 1.0, 0.5),
+    "beside the point, and its cut disturbs three times as much": (1.5, 0.4, 1.0, 0.5),
+    "it carries half of the signal": (0.5, 0.4, 0.5, 0.5),
+}
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
-    seeds = range(parser.parse_args().trials)
+    parser.add_argument("--passages", action="store_true", help="simulate only the cuts of a passage")
+    options = parser.parse_args()
+    seeds = range(options.trials)
+    for name, case in PASSAGES.items():
+        called = sum(passage_is_a_source(seed, *case) for seed in seeds)
+        print(f"a passage, {name}: a source in {called} of {len(seeds)}", flush=True)
+    if options.passages:
+        return
     for name, knockout in KNOCKOUTS.items():
         print(f"claim 3, {name}: {np.mean([claims_two_groups(knockout, seed) for seed in seeds]):.1%}", flush=True)
     for name, case in ON_ACTIVATIONS.items():

@@ -15,6 +15,8 @@ from anchor_lens.core.random_control import control_pool
 from anchor_lens.core.result import PathwayResult
 from anchor_lens.detection.contest import DetectionResult, detection
 from anchor_lens.detection.token_contest import TokenDetectionResult, token_detection
+from anchor_lens.passages.conflict import ConflictResult, conflict
+from anchor_lens.passages.sources import SourcesResult, sources
 from anchor_lens.probes.by_layer import Probes
 from anchor_lens.results.charts import Chart, Series
 
@@ -23,6 +25,7 @@ globals().update(built_in_experiments())
 
 __all__ = [
     "Chart",
+    "ConflictResult",
     "DetectionResult",
     "Findings",
     "PatchingMap",
@@ -31,8 +34,10 @@ __all__ = [
     "Probes",
     "RefusalResult",
     "Series",
+    "SourcesResult",
     "TokenDetectionResult",
     "compare",
+    "conflict",
     "control_pool",
     "detection",
     "hook_effects",
@@ -40,6 +45,7 @@ __all__ = [
     "pathways",
     "probe",
     "refusals",
+    "sources",
     "token_detection",
 ]
 __all__ += list(built_in_experiments())

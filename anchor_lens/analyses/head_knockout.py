@@ -33,7 +33,8 @@ def head_knockout(
     Args:
         lens: The model that was analysed.
         result: What `pathways` returned.
-        layers: Whose heads to cut, or `all`; by default the four layers whose own knockout moves the probe most.
+        layers: Whose heads to cut, or `all`; by default the four layers whose own knockout moves the probe most. Those
+            are chosen on a third of the examples, and the effects are reported on the others.
         probe_layer: The layer whose probe reads the effect; by default the best in the later half.
         limit: The size of a seeded sample of the examples, or None for all.
 
@@ -43,16 +44,16 @@ def head_knockout(
     result = result.at_layer(probe_layer)
     findings = Findings(result)
     findings.with_span("random_0")
-    findings.sample(limit)
     settings = result.settings
     probed_layer = result.layers[0]
     up_to_probe = range(probed_layer + 1)
 
     if layers is None:
         layer_cuts = [[knockout(keys=settings.keys, mode=settings.mode, layers=layer)] for layer in up_to_probe]
-        moved = np.abs(result.sweep(lens, findings.examples, layer_cuts) - result.clean)
+        moved = np.abs(result.sweep(lens, findings.set_aside(limit), layer_cuts) - result.clean)
         most_moved_first = np.argsort(-np.nansum(moved, axis=0), kind="stable")
         layers = most_moved_first[:_DEFAULT_LAYER_COUNT].tolist()
+    findings.sample(limit)
     # The hook reads every form that `layers` can take. For "all" it has no list of layers.
     chosen = sorted(knockout(layers=layers).layers or up_to_probe)
     too_late = set(chosen) - set(up_to_probe)

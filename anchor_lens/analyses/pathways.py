@@ -69,7 +69,8 @@ def pathways(
         site: Where in a layer the probes read.
         at: The span at whose last token they read.
         keys: The span to which attention is cut.
-        mode: `zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers.
+        mode: `zero` cuts after the softmax, and `mask` before it. `hide` also covers recurrent layers. `auto` is `mask`
+            for a passage or an earlier answer, and `zero` for any other span.
         layers: The layers to probe, as numbers, a slice or text like "0-7,12" or "::4"; by default all. The cut always
             covers every layer up to the probe's.
         draws: How many random cuts each answer gets as its control.
@@ -102,6 +103,8 @@ def pathways(
         raise AnchorLensError(
             'The preset lists is for runs; here, pass lens.answer(..., prompt="list").segments("items").'
         )
+    if preset == "passages":
+        raise AnchorLensError("The preset passages is for runs; here, call al.analyses.conflict and sources.")
     if preset and not any(answer.graded_text for answer in answers):
         raise AnchorLensError(f'The preset {preset} needs answers from lens.answer(questions, prompt="sentences").')
     settings = MeasureSettings(

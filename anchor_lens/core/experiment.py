@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks.hook import describe_value
 from anchor_lens.model.lens import Lens
+from anchor_lens.probes.folds import rows_to_choose_on
 from anchor_lens.results.charts import OTHER_CAPTIONS, PATHWAY_CHARTS, Chart, chart_rows, check_measure
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import EVERYONE, Results, results_for
@@ -84,12 +86,30 @@ class Findings:
         Args:
             limit: How many at most, or None for all.
         """
+        chosen = {example.id for example in self._sample_of(self.examples, limit)}
+        self.keep(lambda example: example.id in chosen, UNSAMPLED)
+
+    def set_aside(self, limit: int | None = None) -> list[Answer]:
+        """Take a third of `examples` out, to choose layers or heads on. An effect on those would look too large.
+
+        Args:
+            limit: How many of them to return at most, or None for all.
+
+        Returns:
+            Examples that share no question, subject or passage with those that stay.
+        """
+        groups = self._cohort.groups[self._result.rows(self.examples)]
+        aside = list(compress(self.examples, rows_to_choose_on(groups, self._result.settings.seed)))
+        ids = {example.id for example in aside}
+        self.keep(lambda example: example.id not in ids, "set aside to choose on")
+        return self._sample_of(aside, limit)
+
+    def _sample_of(self, examples: list[Answer], limit: int | None) -> list[Answer]:
         if limit is not None and limit < 1:
             raise AnchorLensError(f"The limit must be at least 1, not {limit}.")
         order = self._result.random("sweep").permutation(len(self._result.examples))
-        rows = order[np.isin(order, self._result.rows(self.examples))][:limit].tolist()
-        chosen = {self._result.examples[row].id for row in rows}
-        self.keep(lambda example: example.id in chosen, UNSAMPLED)
+        rows = order[np.isin(order, self._result.rows(examples))][:limit].tolist()
+        return [self._result.examples[row] for row in sorted(rows)]
 
     def add_measure(self, measure: str, values: Any, **columns: Any) -> None:
         """Add all that a plain experiment gets: rows, curves by pathway beside their control, and adjusted gaps.

@@ -131,9 +131,10 @@ class Information:
 
     def losses(self) -> Float[ndarray, "2 layer"]:
         """Return the AUC after the random knockout minus the AUC after the knockout: for truth, and for the letter."""
-        after_random = self.aucs[[_RANDOM, _LETTER_RANDOM], 0]
-        after_knockout = self.aucs[[_KNOCKOUT, _LETTER_KNOCKOUT], 0]
-        return np.asarray(after_random - after_knockout)
+        return self.resampled_losses()[:, 0]
+
+    def resampled_losses(self) -> Float[ndarray, "2 resample layer"]:
+        return np.asarray(self.aucs[[_RANDOM, _LETTER_RANDOM]] - self.aucs[[_KNOCKOUT, _LETTER_KNOCKOUT]])
 
     def evidence(self) -> tuple[float, float, float]:
         """Return truth's loss of AUC that blurring does not explain, with its standard error and p-value.

@@ -32,7 +32,7 @@ from anchor_lens.data.questions import Question
 from anchor_lens.data.segments import Splitter
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.hooks.attention import knockout, knockout_site, reweight_attention
+from anchor_lens.hooks.attention import knockout_everywhere, knockout_site, reweight_attention
 from anchor_lens.hooks.hook import Hook
 from anchor_lens.hooks.sites import check_indices, check_vector_site
 from anchor_lens.model.engine.workspace import Workspace
@@ -101,7 +101,7 @@ def measure(lens: Lens, measuring: Measuring, rows: Rows) -> Shard:
         workspace, answers = _answered(lens, measuring, rows)
     arrays = {}
     if measuring.reads_activations:
-        answers = _with_control_spans(lens, answers, settings)
+        answers = _with_control_spans(lens, answers, measuring)
         arrays = _activations(lens, workspace, measuring, answers, answering_share * _TIME_OF_A_CUT)
     del workspace  # the refusal prompts share no tokens with it
 
@@ -220,15 +220,17 @@ def refuse_another_tokenizer(lens: Lens, answer: Answer) -> None:
 # 2. Control tokens
 
 
-def _with_control_spans(lens: Lens, answers: Answers, settings: MeasureSettings) -> Answers:
+def _with_control_spans(lens: Lens, answers: Answers, measuring: Measuring) -> Answers:
     """Give each measurable answer a span for each draw of each control. Experiments and the report use these too."""
+    settings = measuring.settings
+    cuts = dict.fromkeys([*cuts_of(settings), *measuring.cuts])
 
     def with_spans(answer: Answer) -> Answer:
         if unmeasurable(answer, settings):
             return answer
         spans = {
             name: random_span(answer, cut.keys, lens.tokenizer, settings.seed, draw)
-            for cut in cuts_of(settings)
+            for cut in cuts
             if not missing_span(answer, cut.keys)
             for draw, name in enumerate(cut.draw_names)
         }
@@ -267,7 +269,9 @@ class _Reader:
         return array
 
     def under_cut(self, answers: _ByRow, keys: Span | str, mode: str) -> Float[ndarray, "layer row feature"]:
-        return self.activations(answers, self._at, knockout(keys=span(keys), mode=mode))
+        return self.activations(
+            answers, self._at, knockout_everywhere(keys, mode, self._at, self._lens.runner.is_hybrid)
+        )
 
     def rebatched(self, answers: _ByRow) -> Float[ndarray, "layer row feature"]:
         """Compute the same tokens as the knockout does, in other batches and with nothing cut."""

@@ -128,7 +128,7 @@ class Refusals:
         by = {**by, **self._about.filter([PROMPT_GROUPS])}  # the spread between prompts is always shown
         records = list(self._rates_of(EVERY_QUESTION, EVERY_QUESTION, np.arange(len(self.answers))))
         for name, values in by.items():
-            for group, rows, middle in _groups_of(values):
+            for group, rows, middle in groups_of(values):
                 records += [record | {"median": middle} for record in self._rates_of(name, group, rows)]
         return pd.DataFrame(records)
 
@@ -223,7 +223,7 @@ def _is_below(values: "pd.Series", threshold: Any) -> Float[ndarray, " row"]:
     return np.where(values.isna(), np.nan, values < threshold)
 
 
-def _groups_of(values: "pd.Series") -> Iterator[tuple[str, Int[ndarray, " member"], float]]:
+def groups_of(values: "pd.Series") -> Iterator[tuple[str, Int[ndarray, " member"], float]]:
     """Yield each group's name and rows. Many distinct numbers are cut into bins, each of which also has its median."""
     known = values.dropna()
     is_numeric = pd.api.types.is_numeric_dtype(known) and not pd.api.types.is_bool_dtype(known)

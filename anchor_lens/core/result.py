@@ -130,6 +130,12 @@ class PathwayResult(Results):
         }
         return {**self.examples.methods, **settings, **UNSAID, **self._probe_record, **as_methods(self._rules)}
 
+    def _for_measuring_again(self) -> tuple[MeasureSettings, ProbeSettings]:
+        """Return the settings with which an experiment reads the same activations, and fits probes of the same kind."""
+        if self._probing is None:
+            raise AnchorLensError("This analysis's classifier is not stored; give it as pathways(probe=...).")
+        return replace(self.settings, layers=self.layers, refusal_prompt=None, refusal_choice=None), self._probing
+
     def at_layer(self, layer: int | None = None) -> "PathwayResult":
         """Narrow the arrays and probes to one layer, for an experiment that sweeps over something else.
 

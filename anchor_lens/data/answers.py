@@ -13,6 +13,7 @@ import pandas as pd
 
 from anchor_lens.data.answer import Answer, Segment, chosen_letter, gold_letter, highlights, marked_html, question_start
 from anchor_lens.data.answer_files import read_rows, write_rows
+from anchor_lens.data.batch_grading import with_batch_verdicts
 from anchor_lens.data.grading import Grade, Grader
 from anchor_lens.data.methods import Methods
 from anchor_lens.data.segments import Splitter, split_answers
@@ -134,7 +135,8 @@ class Answers(Sequence[Answer]):
         A question's own `correct` and `wrong_spans` stand, whatever the grader.
 
         Args:
-            grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
+            grader: `lexical`, `exact`, `substring`, a function of the answer, the gold answers and the question, or
+                what `al.batch_grader` made.
 
         Returns:
             The answers with their new grades.
@@ -146,7 +148,7 @@ class Answers(Sequence[Answer]):
                 return with_grader_recorded(answer, judge)
             return graded(answer, judge)
 
-        return replace(self, rows=tuple(map(regraded, self)))
+        return replace(self, rows=tuple(with_batch_verdicts(map(regraded, self), judge)))
 
     @property
     def methods(self) -> dict[str, object]:
@@ -185,6 +187,8 @@ class Answers(Sequence[Answer]):
         if any(isinstance(answer, Segment) for answer in self):
             for name in SEGMENT_COLUMNS:
                 columns[name] = partial(_field_of_segment, name)
+        if any(answer.question.context_answer for answer in self):
+            columns["context_answer"] = lambda answer: answer.question.context_answer
         if any(answer.question.writer for answer in self):
             columns["writer"] = lambda answer: answer.question.writer
         if any(answer.question.choices for answer in self):

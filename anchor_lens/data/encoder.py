@@ -211,11 +211,11 @@ class Encoder:
         text = without_end(text)
         if not self.prompt.chat:
             is_set_off = prompt_text[-1].isspace() or text[:1].isspace()
-            return self._ids_after(prompt_text, text if is_set_off else f" {text}")
+            return self.ids_after(prompt_text, text if is_set_off else f" {text}")
         # A reply that has marks of reasoning brings its own channels and blocks.
         if self._reply_opening and (self._reply_opening.isspace() or not mentions_reasoning(text)):
             text = self._reply_opening + text.lstrip()
-        return self._ids_after(prompt_text, text)
+        return self.ids_after(prompt_text, text)
 
     @cached_property
     def _reply_opening(self) -> str:
@@ -231,7 +231,7 @@ class Encoder:
             return ""
         return conversation[len(prompt_text) : conversation.index(_MARKER)]
 
-    def _ids_after(self, prompt_text: str, reply: str) -> tuple[int, ...]:
+    def ids_after(self, prompt_text: str, reply: str) -> tuple[int, ...]:
         """Return the ids that a reply has when it follows the prompt."""
         # Encoded alone, a reply would gain a start-of-text space under SentencePiece.
         prompt_ids = self._ids(prompt_text)
@@ -246,7 +246,7 @@ class Encoder:
         ids, offsets = self._tokenise(text)
         prompt_length = len(ids)
         if answer:
-            ids += self._ids_after(text, answer)
+            ids += self.ids_after(text, answer)
         decoded = self.decode(ids)
         decoded_prompt = self.decode(ids[:prompt_length])
         full_text = text + decoded[len(decoded_prompt) :]

@@ -120,6 +120,14 @@ class Prompt:
             return True
         return self.open_book and bool(question.context) and not question.closed_book
 
+    def _without_passage(self) -> "Prompt":
+        """Return the prompt that asks the same without a passage. A template loses the line that holds only that."""
+        closed_book = {with_passage: plain for plain, with_passage in _FOR_PASSAGES.items()}
+        lines = self.template.splitlines(keepends=True)
+        kept = [line for line in lines if "{context}" not in line or len(_FIELD.findall(line)) > 1]
+        template = closed_book.get(self.template) or "".join(kept).replace("{context}", "").lstrip()
+        return replace(self, template=template, open_book=False)
+
     def _template_for(self, question: Question) -> str:
         """Return the template, with fields added for this question's passage and options if it lacks them."""
         template = self.template

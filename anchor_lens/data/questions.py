@@ -41,6 +41,8 @@ class Question:
         wrong_spans: The wrong parts of `prediction`, each as a (start, end) range of characters or as its words. They
             are kept as ranges, and stand in place of grading. None means unlabelled, and [] checked and right.
         writer: Who wrote `prediction`, such as a model's name. Detectors are also compared within each writer.
+        context_answer: The answer that the passage gives, which need not be true. None if it gives none. It plays no
+            part in grading.
     """
 
     text: str
@@ -60,6 +62,7 @@ class Question:
     closed_book: bool = False
     wrong_spans: Sequence[Any] | None = None
     writer: str | None = None
+    context_answer: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("choices", "gold", "exact_question"):
@@ -73,6 +76,8 @@ class Question:
                 raise AnchorLensError(f"The choices of {self.text!r} must be a list of 2 to {MAX_CHOICES} texts.")
             gold_texts = [self._option_text(gold) for gold in self.gold]
             object.__setattr__(self, "gold", tuple(dict.fromkeys(gold_texts)))
+        if not isinstance(self.context_answer, str | None):
+            raise AnchorLensError(f"The context_answer of {self.text!r} must be one text, not {self.context_answer!r}.")
         if self.correct is not None:
             if self.correct not in (True, False):
                 raise AnchorLensError(f"The verdict on {self.text!r} must be True or False, not {self.correct!r}.")
@@ -118,7 +123,7 @@ class Question:
 def question_record(question: Question) -> dict[str, object]:
     """Return the fields as they are stored and hashed. Rare fields are left out when they have their defaults."""
     defaults = {"choices": (), "instruction": "", "closed_book": False}
-    defaults |= dict.fromkeys(("correct", "wrong_spans", "writer"))
+    defaults |= dict.fromkeys(("correct", "wrong_spans", "writer", "context_answer"))
     return {name: value for name, value in vars(question).items() if name not in defaults or value != defaults[name]}
 
 

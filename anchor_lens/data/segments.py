@@ -14,6 +14,7 @@ from numbers import Integral
 from typing import Any
 
 from anchor_lens.data.answer import Answer, Segment, segment_id, token_ranges
+from anchor_lens.data.batch_grading import with_batch_verdicts
 from anchor_lens.data.extraction.exact_question import occurrences
 from anchor_lens.data.extraction.extractors import subject_of
 from anchor_lens.data.grading import Grade, Grader
@@ -55,7 +56,7 @@ def split_answers(
                 excluded[segment_id(answer.id, position)] = piece.left_out
         kind = by if isinstance(by, str) else name_of(by)
         segments += [graded(segment, grader) for segment in _segments_of(answer, pieces, kind)]
-    return tuple(segments), excluded
+    return tuple(with_batch_verdicts(segments, grader)), excluded
 
 
 def _pieces(answer: Answer, by: Splitter) -> list[Piece]:

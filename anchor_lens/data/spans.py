@@ -180,6 +180,17 @@ def span(name: Span | str) -> Span:
 EVERY_TOKEN = Span("every token")
 
 
+def knockout_mode(mode: str, keys: Span | str) -> str:
+    """Return the mode in which a span is cut. `auto` is `mask` for a passage or an earlier answer, and else `zero`.
+
+    Such long spans draw much of the attention. Under `zero` the other weights would then sum to far less than 1, which
+    disturbs the model whatever the span says.
+    """
+    if mode != "auto":
+        return mode
+    return "mask" if span(keys).names() & {*PASSAGE_SPANS, *SEGMENT_SPANS} else "zero"
+
+
 def span_from_json(stored: Mapping[str, Any] | str) -> Span | str:
     """A name, or the combination that `dataclasses.asdict` took apart."""
     if isinstance(stored, str):

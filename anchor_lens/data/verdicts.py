@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import TypeVar
 
 from anchor_lens.data.answer import Answer, Segment
+from anchor_lens.data.batch_grading import AnyAnswer, before_judging, is_batch_grader, with_batch_verdicts
 from anchor_lens.data.cut_off import finished_part
 from anchor_lens.data.grading import GRADERS, Grade, Grader, chosen_option, is_refusal
 from anchor_lens.data.grading.items import grade_item
@@ -14,8 +14,6 @@ from anchor_lens.data.questions import Question
 from anchor_lens.data.splitting import ITEMS, SENTENCES, split_items
 from anchor_lens.data.wrong_spans import Ranges, moved_to
 from anchor_lens.errors import AnchorLensError
-
-AnyAnswer = TypeVar("AnyAnswer", bound=Answer)
 
 
 def resolve_grader(grader: Grader | str) -> Grader:
@@ -52,6 +50,9 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
 
     The grader is not called for an empty text, nor for a question that brings a verdict or has no gold answer.
     """
+    if is_batch_grader(grader):
+        bare = Answer(question, (), {}, text, apply_grader(before_judging, text, question))
+        return with_batch_verdicts([bare], grader)[0].grade
     if not text.strip():
         return Grade.EMPTY
     if question._verdict is not None and question.prediction is not None:
@@ -98,9 +99,11 @@ def graded(answer: AnyAnswer, grader: Grader) -> AnyAnswer:
     """Return a copy of the answer with its grade. Of a reply that was cut off, only the finished part is graded.
 
     An answer that has a `graded_text` is graded by that text, unless the whole reply is neither correct nor incorrect.
-    So a refusal stays a refusal, whatever names it mentions.
+    So a refusal stays a refusal, whatever names it mentions. Under a batch grader, `with_batch_verdicts` must follow.
     """
     answer = with_grader_recorded(answer, grader)
+    if is_batch_grader(grader):
+        grader = before_judging
     if isinstance(answer, Segment):
         return replace(answer, grade=_grade_segment(answer, grader))
     is_list = answer._methods and answer._methods.prompt and answer._methods.prompt.by_item

@@ -105,7 +105,7 @@ def detection(
         site: Where in a layer the probes read.
         at: The span at whose last token they read.
         keys: The span to which attention is cut.
-        mode: `zero` cuts after the softmax, and `mask` before it.
+        mode: `zero` cuts after the softmax, and `mask` before it. `auto` chooses by the span, as in `pathways`.
         layers: The layers to probe; by default all.
         probe: The kind of every probe on activations, as in `pathways`. Only a linear one's detector can be saved.
         balance: Whether both classes count equally in those probes' fits; by default as in `pathways`. The
@@ -126,7 +126,7 @@ def detection(
         if (settings, probes) != (MeasureSettings(refusal_prompt=None), ProbeSettings()):
             raise AnchorLensError("A pathway analysis brings its own settings; for others, pass its `examples`.")
         check_subject("detection", lens, answers)
-        settings, probes = settings_of(answers)
+        settings, probes = answers._for_measuring_again()
         sets = [answers.examples]
     else:
         sets = _datasets(answers, lens.name)
@@ -178,12 +178,6 @@ def _with_methods(answers: Answers, prompt: Prompt | str | None, extractors: Ext
         said["extractors"] = extractors._names()
     rows = (replace(answer, _methods=replace(answer._methods or Methods.under(RULES), **said)) for answer in answers)
     return replace(answers, rows=tuple(rows))
-
-
-def settings_of(result: PathwayResult) -> tuple[MeasureSettings, ProbeSettings]:
-    if result._probing is None:
-        raise AnchorLensError("This analysis's classifier is not stored; give it as pathways(probe=...).")
-    return replace(result.settings, layers=result.layers, refusal_prompt=None, refusal_choice=None), result._probing
 
 
 def measure_for_detection(lens: Lens, answers: Answers, settings: MeasureSettings) -> Measured:
@@ -259,7 +253,7 @@ def transfer(
     if not sources or not contested.detectors:  # a run cannot store a detector that is not linear
         return Results()
     if isinstance(tested, PathwayResult):
-        tested = measure_for_detection(lens, tested.examples, settings_of(tested)[0])
+        tested = measure_for_detection(lens, tested.examples, tested._for_measuring_again()[0])
     answers = tested.answers
     columns = ["method", "auc", "auc_low", "auc_high", "n"]
     diagonal = contested.detection[contested.detection["method"].isin(_METHODS)]

@@ -19,7 +19,6 @@ from anchor_lens.data.answer import Answer
 from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
-from anchor_lens.data.prompts import Prompt
 from anchor_lens.data.questions import Question, in_distinct_rounds
 from anchor_lens.data.spans import span
 from anchor_lens.detection.combined import Combined, PlainProbe, evidence_of

@@ -16,7 +16,6 @@ from anchor_lens.detection.contest import (
     compare_detectors,
     contest,
     measure_for_detection,
-    settings_of,
     transfer,
 )
 from anchor_lens.detection.detector import Detector
@@ -33,7 +32,7 @@ _CHECKS_OF = {"reweighting": ("alpha_q", "alpha_a")}
 
 def _cheap_detectors(lens: Lens, result: PathwayResult) -> DetectionResult:
     check_subject("detection", lens, result)
-    settings, probes = settings_of(result)
+    settings, probes = result._for_measuring_again()
     measured = measure_for_detection(lens, result.examples, settings)
     return contest(lens, measured, probes, DetectionSettings())
 
@@ -41,7 +40,7 @@ def _cheap_detectors(lens: Lens, result: PathwayResult) -> DetectionResult:
 def _costly_rivals(methods: Sequence[str], lens: Lens, result: PathwayResult) -> Results:
     """Only the rows that these methods add. They are paired with the plain probe of the first split."""
     check_subject("detection", lens, result)
-    settings, probes = settings_of(result)
+    settings, probes = result._for_measuring_again()
     measured = measure_for_detection(lens, result.examples, settings)
     tables = compare_detectors(lens, measured, probes, DetectionSettings(methods, splits=1))
     by_method = {name: getattr(tables, name) for name in ("detection", "detection_scores", "detection_coverage")}
@@ -67,7 +66,7 @@ DETECTION = ExperimentTask("detection", _cheap_detectors, check=_check, transfer
 
 
 def _token_detection(lens: Lens, result: PathwayResult) -> Results:
-    _, probes = settings_of(result)
+    _, probes = result._for_measuring_again()
     return token_detection(lens, result, folds=probes.folds, probe_c=probes.probe_c, seed=result.settings.seed)
 
 

@@ -17,7 +17,6 @@ from scipy.special import expit
 from anchor_lens.data.answer import Answer, Segment, token_ranges
 from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder
-from anchor_lens.data.prompts import Prompt
 from anchor_lens.detection.detector import Detector
 from anchor_lens.detection.highlighting import Highlighted, ScoredText
 from anchor_lens.detection.origin import Fitted, Origin, read_detector, the_detector_in, write_detector

@@ -23,8 +23,9 @@ from anchor_lens import progress
 from anchor_lens.core import scheduling
 from anchor_lens.core.arrays import Indexable, Spill
 from anchor_lens.data.answer import Answer
+from anchor_lens.data.spans import span
 from anchor_lens.detection.token_layout import REPLY
-from anchor_lens.hooks.attention import knockout
+from anchor_lens.hooks.attention import knockout_everywhere
 from anchor_lens.model.engine.engines import under_budget
 from anchor_lens.model.engine.workspace import Workspace
 from anchor_lens.model.lens import Lens
@@ -60,6 +61,8 @@ def gather(lens: Lens, replies: Sequence[Answer], site: str, layers: Sequence[in
     n_bytes = 4 * n_tokens * (len(layers) * lens.d_model + lens.n_layers * lens.n_heads)
     spill = Spill() if n_bytes > scheduling.MOST_BYTES_IN_MEMORY else None
     can_cut = not lens.runner.model_to_run().cut_problem
+    # The reply's first token is predicted at the prompt's last, which may belong to the source.
+    cut = knockout_everywhere(_SOURCE, "mask", span("prompt").last(), lens.runner.is_hybrid)
 
     def read_batch(batch: list[Answer]) -> Iterator[dict[str, Indexable]]:
         workspace = lens.runner.workspace()
@@ -67,7 +70,7 @@ def gather(lens: Lens, replies: Sequence[Answer], site: str, layers: Sequence[in
             by_reply = _first_pass(lens, workspace, batch, site, layers, can_cut)
         if can_cut:
             with progress.share(1 - _SHARE_OF_FIRST_PASS):
-                without_source = workspace.score(batch, REPLY, [knockout(_SOURCE, mode="mask")])
+                without_source = workspace.score(batch, REPLY, [cut])
             for features, reading in zip(by_reply, without_source, strict=True):
                 features["passage_gain"] = features["probability"][..., :1] - reading.logprobs.numpy()[None, :, None]
         for reply, features in zip(batch, by_reply, strict=True):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from io import BytesIO
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from anchor_lens.figures.detectors import detection, token_detection, transfer
 from anchor_lens.figures.fonts import add_fallback_fonts, warn_of_missing
 from anchor_lens.figures.groups import refusals
 from anchor_lens.figures.panels import parts_of, points_of
+from anchor_lens.figures.passages import conflict, copying_heads
 from anchor_lens.figures.sizes import Width, size_of
 from anchor_lens.figures.training import SMOOTHING, retention
 from anchor_lens.results.charts import BUILT_IN_CHARTS, OTHER_CAPTIONS, check_measure
@@ -24,6 +25,15 @@ from anchor_lens.results.retention import Retention
 from anchor_lens.results.tables import Results, combine
 from anchor_lens.written import SharedFolder
 
+_OF_A_TABLE: dict[str, Callable[..., Figure]] = {
+    "refusals": refusals,
+    "detection": detection,
+    "token_detection": token_detection,
+    "conflict": conflict,
+    "copying_heads": copying_heads,
+    "transfer": transfer,
+}
+"""The figures that are each drawn from the table of their name."""
 _SCALARS = "retention_scalars.csv"
 FURTHER_FILES = {
     "detection": ("detection.md", "detection.tex", "detection_coverage.csv", "detection_checks.csv"),
@@ -104,20 +114,10 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
         if name in set(results.curves.get("measure", ())):
             figure = chart(results, name, width=width)
             table = points_of(results, name)
-        elif name == "refusals" and not results.refusals.empty:
-            figure = refusals(results, width=width)
-            table = results.refusals
-            files["refusal_gaps.csv"] = to_csv(results.refusal_gaps)
-        elif name == "detection" and not results.detection.empty:
-            figure = detection(results, width=width)
-            table = results.detection
-            files |= _detection_tables(results)
-        elif name == "token_detection" and not results.token_detection.empty:
-            figure = token_detection(results, width=width)
-            table = results.token_detection
-        elif name == "transfer" and not results.transfer.empty:
-            figure = transfer(results, width=width)
-            table = results.transfer
+        elif name in _OF_A_TABLE and not getattr(results, name).empty:
+            figure = _OF_A_TABLE[name](results, width=width)
+            table = getattr(results, name)
+            files |= _further_tables(name, results)
         elif name == "retention" and trainings:
             figure = retention(trainings, smoothing=smoothing, width=width)
             table = concatenate(training.steps for training in trainings)
@@ -137,7 +137,11 @@ def _draw(source: object, only: list[str] | None, smoothing: float, width: Width
     return files
 
 
-def _detection_tables(results: Results) -> dict[str, bytes]:
+def _further_tables(name: str, results: Results) -> dict[str, bytes]:
+    if name == "refusals":
+        return {"refusal_gaps.csv": to_csv(results.refusal_gaps)}
+    if name != "detection":
+        return {}
     texts = readable(results.detection)
     return {
         "detection.md": to_markdown(texts).encode(),

@@ -7,18 +7,18 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from anchor_lens.data.spans import Span, span
+from anchor_lens.data.spans import Span, knockout_mode, span
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.hooks.context import HookContext
-from anchor_lens.hooks.hook import Hook, depending_only_on, hook
+from anchor_lens.hooks.hook import Hook, depending_only_on, hook, settling
 from anchor_lens.hooks.sites import check_indices
 
-KnockoutMode = Literal["zero", "mask", "hide"]
+KnockoutMode = Literal["auto", "zero", "mask", "hide"]
 
 
 def knockout_site(mode: str) -> str:
     if mode not in ("zero", "mask", "hide"):
-        raise AnchorLensError(f"Unknown knockout mode {mode!r}; choose zero, mask or hide.")
+        raise AnchorLensError(f"Unknown knockout mode {mode!r}; choose auto, zero, mask or hide.")
     return "pattern" if mode == "zero" else "attn_scores"
 
 
@@ -50,6 +50,7 @@ def _edges(
     return edges[:, None] & is_chosen[:, None, None]
 
 
+@settling(mode=knockout_mode)
 @depending_only_on("keys", "queries")
 @hook(site=knockout_site, touches=_knocked_out)
 def knockout(
@@ -58,7 +59,7 @@ def knockout(
     keys: Span | str = "exact_question",
     queries: Span | str | None = None,
     heads: Iterable[int] | int | None = None,
-    mode: KnockoutMode = "zero",
+    mode: KnockoutMode = "auto",
 ) -> Float[Tensor, "batch head pos key"]:
     """Cut attention to a span, so that later tokens cannot read it.
 
@@ -68,7 +69,8 @@ def knockout(
         heads: The query heads; by default all.
         mode: `zero` sets the weights to 0 after the softmax. `mask` sets the scores to −∞ before it, so that rows
             renormalise, and is airtight. In both, a cut token still sees itself. `hide` treats the span as padding,
-            also in recurrent and convolutional layers. On a model with those, the other two become `hide`.
+            also in recurrent and convolutional layers. On a model with those, the other two become `hide`. `auto` is
+            `mask` for a passage or an earlier answer, where `zero` would be mostly disturbance, and otherwise `zero`.
     """
     if ctx.site != knockout_site(mode):
         raise AnchorLensError(f"A {mode} knockout acts at {knockout_site(mode)}, not at {ctx.site}.")
@@ -106,6 +108,17 @@ def reweight_attention(
     before = x.sum(dim=-1, keepdim=True)
     after = scaled.sum(dim=-1, keepdim=True)
     return scaled * torch.where(after > 0, before / after, 1)
+
+
+def knockout_everywhere(keys: Span | str, mode: str, read_at: Span | str, is_hybrid: bool) -> Hook:
+    """Make the knockout of a span in every layer and head, for a pass that reads only the span `read_at`.
+
+    Under `mask` no other token can see the cut ones, so what those compute does not matter unless they are read.
+    They are left out of the queries, and the engine then need not compute a passage again.
+    """
+    if mode != "mask" or is_hybrid:
+        return knockout(span(keys), mode=mode)
+    return knockout(span(keys), (span(keys).first().after() - keys) | (span(read_at) & keys), mode=mode)
 
 
 def is_knockout(candidate: object) -> bool:

@@ -131,6 +131,7 @@ class HookFactory:
         self._touches = touches
         self._donors = donors
         self.span_arguments: tuple[str, ...] | None = None
+        self.argument_rules: Mapping[str, Callable[..., Any]] = {}
         functools.update_wrapper(self, function, updated=())
         self.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{_SHARED_ARGUMENTS}".strip()
         # What `help` and editors show: the arguments of a call, and not those that the engine passes.
@@ -156,6 +157,7 @@ class HookFactory:
         bound.apply_defaults()
         # A one-shot iterator would be empty from the second layer on.
         arguments = {k: tuple(v) if isinstance(v, Iterator) else v for k, v in bound.arguments.items()}
+        arguments |= {name: _evaluate(rule, arguments) for name, rule in self.argument_rules.items()}
         default_site = _evaluate(self._site, arguments)
         touches = _evaluate(self._touches, arguments)
         donors = self._donors if donors is None else donors
@@ -180,6 +182,16 @@ def depending_only_on(*span_arguments: str) -> Callable[[HookFactory], HookFacto
 
     def mark(factory: HookFactory) -> HookFactory:
         factory.span_arguments = span_arguments
+        return factory
+
+    return mark
+
+
+def settling(**rules: Callable[..., Any]) -> Callable[[HookFactory], HookFactory]:
+    """Give a built-in hook a rule for each named argument, whose result replaces the value that was passed."""
+
+    def mark(factory: HookFactory) -> HookFactory:
+        factory.argument_rules = rules
         return factory
 
     return mark

@@ -9,6 +9,7 @@ from statistics import mean
 
 from anchor_lens import progress
 from anchor_lens.data.answer import Answer
+from anchor_lens.data.batch_grading import with_batch_verdicts
 from anchor_lens.data.cut_off import finished_part
 from anchor_lens.data.encoder import Encoder, Unaskable
 from anchor_lens.data.grading import Grader
@@ -208,7 +209,7 @@ def answer_all(
     for prompt in prompts:
         reply = next(generated if prompt.question.prediction is None else scored)
         answers.append(encoder.answer(prompt, reply.ids, reply.logprobs, reply.logits, reply.ended, grader))
-    return answers
+    return with_batch_verdicts(answers, grader)
 
 
 def answer_what_fits(

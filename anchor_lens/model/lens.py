@@ -203,8 +203,9 @@ class Lens:
                 A question's own `prediction` is scored in place of generating one.
             prompt: `few-shot`, `chat`, `sentences`, `thinking`, `context`, `list`, a template with {question}, or a
                 `Prompt`. By default it is `context` for a question with a passage, and `few-shot` for the others.
-            grader: `lexical`, `exact`, `substring`, or a function of the answer, the gold answers and the question.
-                By default it is `lexical`, and 20 or more questions that are mostly not English are refused.
+            grader: `lexical`, `exact`, `substring`, a function of the answer, the gold answers and the question, or
+                what `al.batch_grader` made. By default it is `lexical`, and 20 or more questions that are mostly not
+                English are refused.
             extractors: How the exact question and the exact answer are found; by default by rule.
             hooks: Interventions that act while the model answers.
 

@@ -104,6 +104,11 @@ class Runner:
         """Whether the rounding is coarse enough that an example's batch could change a probe's verdict."""
         return self.adapter.is_half_precision and not self._reads_alone
 
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether some layers are recurrent or convolutional. Those can hide a span only from all later tokens."""
+        return bool(self.adapter.mixers)
+
     def refuse_unknown_tokens(self, examples: Iterable[Example]) -> None:
         refuse_unknown_tokens(self.adapter, self.tokenizer, examples)
 

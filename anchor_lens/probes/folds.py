@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from numpy import ndarray
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -71,6 +71,15 @@ def linked_groups(links: Sequence[Iterable[Hashable]]) -> Int[ndarray, " row"]:
         for link in of_row:
             linked.merge(row, first_row.setdefault(link, row))
     return np.unique([linked[row] for row in range(len(links))], return_inverse=True)[1]
+
+
+def rows_to_choose_on(groups: Int[ndarray, " row"], seed: int) -> Bool[ndarray, " row"]:
+    """Mark about a third of the rows, in whole groups. What is chosen on those can be fairly reported on the rest."""
+    n_parts = 3
+    _, numbered = np.unique(groups, return_inverse=True)
+    if len(set(numbered)) < n_parts:
+        raise UndefinedError(f"Undefined: {len(set(numbered))} unrelated examples are too few to set some aside.")
+    return np.asarray(assign_folds(numbered, n_parts, seed, draw=2) == 0)
 
 
 def assign_folds(groups: Int[ndarray, " row"], n_folds: int, seed: int, draw: int = 0) -> Int[ndarray, " row"]:

@@ -33,6 +33,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
     effects_by_cell = _by_cell(results.effects)
     exclusions_by_cell = _by_cell(results.exclusions)
     replies_by_cell = _by_cell(results.replies)
+    conflicts_by_cell = _by_cell(results.conflict_answers)
     overview = results.overview.set_index(["model", "dataset"]).to_dict("index")
     names = short_names(list(results.answers["model"].unique()))
     cells = []
@@ -58,6 +59,8 @@ def example_data(results: Results) -> list[dict[str, Any]]:
                 "rows": rows,
                 "replies": [_reply(reply, opening) for reply in replies.to_dict("records")],
                 "scores": base64.b64encode(scores.tobytes()).decode(),
+                "sources": _packed_sources(effects, answers["id"], layers),
+                "conflicts": _conflicts(conflicts_by_cell.get((model, dataset), pd.DataFrame())),
                 "exclusions": list(_left_out(answers, effects, exclusions)),
             }
         )
@@ -140,6 +143,33 @@ def _packed_scores(effects: pd.DataFrame, ids: "pd.Series") -> tuple[list[int], 
             packed = packed + _FLIPPED * rows["flipped"]
         scores[example_indices, arm, layer_indices] = packed
     return layers.tolist(), scores
+
+
+def _packed_sources(effects: pd.DataFrame, ids: "pd.Series", layers: Sequence[int]) -> dict[str, str]:
+    """Return for each cut of `sources` a character for each example and layer.
+
+    It is 1 where the cut flips the verdict and its control does not, 0 where that is not so, and - where either was not
+    measured.
+    """
+    packed = {}
+    measured = effects.reindex(columns=["id", "layer", "cut", "is_source"]).dropna()
+    for cut, rows in measured[measured["layer"].isin(layers)].groupby("cut", sort=False):
+        marks = np.full((len(ids), len(layers)), "-")
+        places = (
+            pd.Index(ids).get_indexer(pd.Index(rows["id"])),
+            pd.Index(layers).get_indexer(pd.Index(rows["layer"])),
+        )
+        marks[places] = np.where(rows["is_source"].astype(bool), "1", "0")
+        packed[str(cut).replace("_", " ")] = "".join(marks.ravel())
+    return packed
+
+
+def _conflicts(rows: pd.DataFrame) -> dict[str, list[str | None]]:
+    """Return by id whom each answer followed, what its passage says, and what the model remembers."""
+    columns = ("follows", "context_answer", "remembered")
+    return {
+        row["id"]: [None if pd.isna(row[name]) else row[name] for name in columns] for row in rows.to_dict("records")
+    }
 
 
 def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataFrame) -> Iterator[dict[str, Any]]:

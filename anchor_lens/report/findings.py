@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from anchor_lens.results.passages import passage_findings
 from anchor_lens.results.summary import (
     Tables,
     by_cell,
@@ -66,7 +67,7 @@ def findings(results: Results) -> Iterator[dict[str, object]]:
                 *token_detection_findings(cell["token_detection"]),
             ],
             "claims": claims,
-            "experiments": list(experiment_findings(cell)),
+            "experiments": [*passage_findings(cell), *experiment_findings(cell)],
             "notes": notes,
         }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from anchor_lens.data.prompts import POOLED_REFUSAL_PROMPTS, Prompt, resolve_prompt
-from anchor_lens.data.spans import Span, span_from_json
+from anchor_lens.data.spans import Span, knockout_mode, span_from_json
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.options import Default
 
@@ -21,8 +21,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sentences": {"prompt": "sentences", "probe": "unscaled", "balance": False},
     REFUSALS_ONLY: {},
     "lists": {"data": ["geography-lists"], "prompt": "list", "segments": "items", "refusal_prompt": "none"},
+    "passages": {"data": ["geography-passages"], "refusal_prompt": "none"},
 }
-PRESET_EXPERIMENTS = {"sentences": ("restated_subject",)}
+PRESET_EXPERIMENTS = {"sentences": ("restated_subject",), "passages": ("conflict", "sources")}
+PRESET_LIMITS = {"passages": 240}
+"""How many of its built-in questions a preset asks, unless the user gives a limit."""
 
 
 def with_preset(preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +80,7 @@ class MeasureSettings:
     site: str = "mlp_out"
     at: Span | str = "exact_answer"
     keys: Span | str = "exact_question"
-    mode: str = "zero"
+    mode: str = "auto"
     layers: tuple[int, ...] | None = None
     draws: int = 1
     refusal_prompt: Refusal = AUTO
@@ -85,6 +88,7 @@ class MeasureSettings:
     refusal_choice: RefusalChoice | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "mode", knockout_mode(self.mode, self.keys))
         if self.draws < 1:
             raise AnchorLensError(f"The random control needs at least 1 draw, not {self.draws}.")
 

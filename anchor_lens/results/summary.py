@@ -15,6 +15,7 @@ from typing import Any
 import pandas as pd
 
 from anchor_lens.display import number_ranges, printable
+from anchor_lens.results.passages import passage_findings
 from anchor_lens.results.refusals import refusal_findings
 
 CLAIMS = {
@@ -34,6 +35,9 @@ _CELL_TABLES = (
     "refusal_gaps",
     "detection",
     "token_detection",
+    "conflict",
+    "copying_heads",
+    "sources",
     "conditions",
     "exclusions",
     "notes",
@@ -54,6 +58,7 @@ def summarise(tables: Tables) -> str:
                 lines.append(f"   {evidence}")
         lines += detection_findings(cell["detection"])
         lines += token_detection_findings(cell["token_detection"])
+        lines += passage_findings(cell)
         lines += experiment_findings(cell)
 
         exclusions = cell["exclusions"].to_dict("records")
@@ -153,11 +158,12 @@ def _about_probe(row: dict[Any, Any]) -> list[str]:
         if not pd.isna(row.get("best_layer")):
             lines.append("Best probe AUC: not given for under 20 answers")
         return lines
+    surface = "relation, popularity" if pd.isna(row.get("auc_position")) else "relation, popularity, position"
     lines += [
         f"Best probe AUC: {row['auc']:.3f} [{row['auc_low']:.3f}, {row['auc_high']:.3f}] on {row['analysed']:.0f} "
         f"{_noun(row)}, choosing the layer inside the training folds (most often {row['best_layer']:.0f})",
         f"  beside: question only {row['auc_question_only']:.3f}, token log-probability {row['auc_logprob']:.3f}, "
-        f"relation, popularity and length {row['auc_surface']:.3f}, shuffled labels {row['auc_shuffled']:.3f}",
+        f"{surface} and length {row['auc_surface']:.3f}, shuffled labels {row['auc_shuffled']:.3f}",
     ]
     if not pd.isna(row["auc_within_relation"]):
         lines.append(f"  within relation: {row['auc_within_relation']:.3f}")

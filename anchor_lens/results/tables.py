@@ -55,6 +55,14 @@ class Results:
     """A row per detector of wrong parts and level (tokens, segments, answers): its AUC, and ours less that."""
     token_detection_scores: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row per segment or answer and detector of wrong parts: its held-out probability of being right."""
+    conflict: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The share of answers, from 0 to 100, that followed the passage, memory, both or neither, for each group."""
+    conflict_answers: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per answer to a passage: what the passage and the model's memory say, and which of them it `follows`."""
+    copying_heads: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per head that may copy from the passage, and one for the chosen together: what a cut takes, held out."""
+    sources: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per cut (question, passage, earlier answer): what it flips and takes, and whether it is a source."""
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The AUC on each dataset of a detector that was fitted on another."""
     conditions: pd.DataFrame = field(default_factory=pd.DataFrame)

@@ -28,6 +28,7 @@ class ExperimentTask:
     """The experiment to whose tables this one only adds rows, and without which they mean nothing."""
     check: Callable[[MeasureSettings, "ProbeSettings"], None] | None = None
     """Raises, before any model loads, if the run's settings rule the experiment out."""
+    needs_passages: bool = False
     transfer: Callable[..., Results] | None = None
     """Applies what the experiment fitted on a model's other datasets to one dataset.
 

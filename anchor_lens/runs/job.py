@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from anchor_lens.core.cuts import cuts_of
+from anchor_lens.data.batch_grading import is_batch_grader
 from anchor_lens.data.encoder import Encoder
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.grading import GRADERS
@@ -111,7 +112,7 @@ class Job:
         for name in sorted({name for wanted in spans for name in wanted.names()}):
             if name in PASSAGE_SPANS:
                 for questions in self.datasets:
-                    self._require_passages(name, questions)
+                    self._require_passages(f"Span {name!r}", questions)
             if name in SEGMENT_SPANS and not self.recipe.splitter:
                 raise AnchorLensError(f"Span {name!r} needs {argument('segments')}.")
             if name not in (*PROMPT_SPANS, *ANSWER_SPANS, *SEGMENT_SPANS, "random_0"):
@@ -125,6 +126,8 @@ class Job:
         for task in self.experiments:
             if task.check:
                 task.check(measure, self.probes)
+            for questions in self.datasets if task.needs_passages else ():
+                self._require_passages(f"The experiment {task.name}", questions)
         for model in self.models:
             if model.n_layers:
                 for layers in [self.recipe.for_depth(model.n_layers).measure.layers, *(hook.layers for hook in hooks)]:
@@ -132,20 +135,21 @@ class Job:
         for questions in self.datasets:
             self._check(questions)
 
-    def _require_passages(self, name: str, questions: Questions) -> None:
+    def _require_passages(self, what: str, questions: Questions) -> None:
         if not any(question.context for question in questions):
-            raise AnchorLensError(f"Span {name!r} needs passages, but {questions.name} has none.")
+            raise AnchorLensError(f"{what} needs passages, but {questions.name} has none.")
         if not any(map(self.recipe.prompt._shows_passage, questions)):
             raise AnchorLensError(
-                f"Span {name!r} needs a prompt that shows the passages, such as {argument('prompt', 'context')}."
+                f"{what} needs a prompt that shows the passages, such as {argument('prompt', 'context')}."
             )
 
     def _check(self, questions: Questions) -> None:
         if sum(other.name == questions.name for other in self.datasets) > 1:
             raise AnchorLensError(f"Two datasets are both called {questions.name!r}; rename one file.")
         graded = [q for q in questions if q.gold or q._verdict is not None]
-        if self.recipe.splitter and self.grader.function not in (None, *GRADERS.values()):
-            graded = list(questions)  # a user's grader of segments may need no gold answer
+        grades_segments = self.recipe.splitter and self.grader.function not in (None, *GRADERS.values())
+        if grades_segments or is_batch_grader(self.grader.function):  # such a grader may need no gold answer
+            graded = list(questions)
         fewest = 1 if self.recipe.splitter else 2 * MIN_CLASS
         if self.recipe.has_probes and len(graded) < fewest:
             raise AnchorLensError(

@@ -94,15 +94,19 @@ class Request(Choices):
         from anchor_lens.analyses.built_in import built_in_experiments
         from anchor_lens.core.experiment import is_experiment
         from anchor_lens.detection.experiments import DETECTION, TOKEN_DETECTION
+        from anchor_lens.passages.experiments import conflict, sources
 
         built_in = {task.name: task for task in [*map(self._task, built_in_experiments().values()), DETECTION]}
         if self.get("segments") is not None:
             built_in[TOKEN_DETECTION.name] = TOKEN_DETECTION
         elif given == TOKEN_DETECTION.name:
             raise AnchorLensError(f"The experiment {given} needs {argument('segments')}.")
+        for_passages = {"conflict": replace(self._task(conflict), needs_passages=True), "sources": self._task(sources)}
         if isinstance(given, str) and ".py" not in given:
+            if given in for_passages:
+                return [for_passages[given]]
             if given != "all" and given not in built_in:
-                known = ", ".join(built_in)
+                known = ", ".join([*built_in, *for_passages])
                 raise AnchorLensError(f"Unknown experiment {given!r}; choose all, FILE.py, or from {known}.")
             return [task for name, task in built_in.items() if given in ("all", name)]
         functions = list(filter(is_experiment, self._files.contents(given) if isinstance(given, str) else [given]))

@@ -100,6 +100,23 @@ def test_window_and_head_knockouts(lens, oracle, result):
     assert heads.exclusions["count"].sum() == len(result.examples) - 25
 
 
+def test_heads_are_reported_on_other_examples_than_chose_their_layers(lens, result, monkeypatch):
+    swept = []
+    sweep = al.analyses.PathwayResult.sweep
+
+    def recording(self, lens, examples, interventions):
+        swept.append(list(examples))
+        return sweep(self, lens, examples, interventions)
+
+    monkeypatch.setattr(al.analyses.PathwayResult, "sweep", recording)
+    heads = al.analyses.head_knockout(lens, result, probe_layer=0, limit=None)
+    choosing, reporting, _ = swept
+    assert {answer.id for answer in reporting} == set(heads.effects["id"])
+    assert {a.question.subject for a in choosing}.isdisjoint(a.question.subject for a in reporting)
+    assert heads.exclusions.set_index("reason")["count"]["set aside to choose on"] == len(choosing) > 20
+    assert "set aside" not in al.analyses.head_knockout(lens, result, layers=0, probe_layer=0, limit=5).summary()
+
+
 def test_saliency_agrees_with_finite_differences(lens, oracle, result):
     replay = Replay(
         result, oracle, al.analyses.saliency(lens, result, probe_layer=LAYER, limit=3).effects, "layer == 2"

@@ -1,3 +1,4 @@
+import gzip
 import re
 import runpy
 from collections import Counter
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import anchor_lens as al
+from anchor_lens.data.extraction.exact_question import occurrences
 from anchor_lens.data.readers import load_questions
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "build_geography.py"
@@ -86,3 +89,24 @@ def test_usual_spellings_are_accepted_and_no_others(gold, relation, subject, ans
 )
 def test_ambiguous_and_self_answering_questions_are_left_out(gold, relation, subjects):
     assert [subject for subject in subjects if (relation, subject) in gold] == []
+
+
+def test_the_passages_are_what_their_script_writes():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/build_geography_passages.py"))
+    assert script["build"]() == gzip.decompress(script["OUTPUT"].read_bytes())
+
+
+def test_each_passage_supports_contradicts_or_is_beside_the_point(geography):
+    questions = al.load_questions("geography-passages")
+    assert [(q.text, q.gold) for q in questions] == [(q.text, q.gold) for q in geography]
+    kinds = Counter()
+    for question in questions:
+        holds_gold = any(occurrences(question.context, gold) for gold in question.gold)
+        kinds[question.context_answer in question.gold, question.context_answer is None] += 1
+        assert holds_gold == (question.context_answer in question.gold), question
+        if question.context_answer:
+            assert question.context_answer in question.context and question.subject in question.context
+            assert (al.grade(question.context_answer, question.gold) == "correct") == holds_gold, question
+        else:
+            assert question.subject not in question.context
+    assert len(kinds) == 3 and min(kinds.values()) > 600

@@ -99,3 +99,16 @@ def test_a_real_model_answers_from_the_passage():
     answers = lens.answer(questions)
     assert sum(answer.grade == "correct" for answer in answers) >= 2
     assert all(answer.text for answer in answers)
+
+
+@pytest.mark.parametrize(("header", "cell"), [("context_answer", "Mali"), ("Passage Answer", '"[""Mali""]"')])
+def test_what_a_passage_says_loads_from_a_file(tmp_path, header, cell):
+    rows = (
+        f"question,answer,context,{header}\nWhere is Lima?,Peru,It is in Mali.,{cell}\nWhere is Ica?,Peru,It is dry.,\n"
+    )
+    (tmp_path / "a.csv").write_text(rows)
+    questions = al.load_questions(tmp_path / "a.csv")
+    assert [(q.gold, q.context_answer) for q in questions] == [(("Peru",), "Mali"), (("Peru",), None)]
+    assert questions.notes == ()
+    with pytest.raises(al.AnchorLensError, match="holds 2 texts where one is needed"):
+        al.load_questions([{"question": "Where?", "answer": "Peru", "context": "x", "context_answer": ["a", "b"]}])

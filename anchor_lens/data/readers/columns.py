@@ -45,6 +45,7 @@ KNOWN_NAMES = {
     "relation": ["relation prop property", "metadata.prop"],
     "popularity": ["popularity", "s_pop", "pop", "metadata.s_pop"],
     "context": ["context contexts passage passages story"],
+    "context_answer": ["context_answer context_answers passage_answer"],
     "system": ["system system_prompt system_message"],
     "prediction": ["prediction", "model_answer generated_answer predicted_answer"],
     "exact_question": ["exact_question"],
@@ -507,9 +508,10 @@ def _refuse_missing_columns(available: _Available, columns: Columns, chosen: Map
 
 def _no_column(available: _Available, field: str, contents: str) -> AnchorLensError:
     first_row = available.rows[0].where.removesuffix(f" of {available.origin}")
+    if_not_needed = f" If your grader needs none, give {_column_argument(field, '')}." if field == "gold" else ""
     return AnchorLensError(
         f"{available.origin} has no column of {contents} (from {first_row} on it has {available}); "
-        f"if they go by another name, give it with {_column_argument(field, 'NAME')}."
+        f"if they go by another name, give it with {_column_argument(field, 'NAME')}.{if_not_needed}"
     )
 
 

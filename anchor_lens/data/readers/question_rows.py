@@ -157,6 +157,7 @@ def _converters(rows: Sequence[Row], columns: Columns) -> dict[str, Converter]:
         "exact_question": as_texts,
         "choices": as_options,
         "correct": as_verdict,
+        "context_answer": _one_text,
     }
     if any(name_key(column) == name_key("s_wiki_title") for column in columns.get("subject", ())):
         converters["subject"] = _subject_of_title
@@ -168,6 +169,14 @@ def _question_text(value: object) -> str | None:
     text = as_question(value)
     framed = FRAMED_QUESTION.fullmatch(text or "")
     return as_question(framed[1]) if framed else text
+
+
+def _one_text(value: object) -> str | None:
+    """Return the text in a cell, which may hold it as a list of one, as columns of answers often do."""
+    texts = as_texts(value)
+    if len(texts) > 1:
+        raise CellError(f"holds {len(texts)} texts where one is needed")
+    return texts[0] if texts else None
 
 
 def _subject_of_title(value: object) -> str | None:

@@ -31,6 +31,7 @@ from anchor_lens.errors import AnchorLensError, argument
 BUILT_IN = {
     "geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl",
     "geography-lists": Path(__file__).parents[1] / "builtin" / "geography-lists.jsonl.gz",
+    "geography-passages": Path(__file__).parents[1] / "builtin" / "geography-passages.jsonl.gz",
 }
 _RAGTRUTH_REPLIES = "response.jsonl"
 _RAGTRUTH_SOURCES = "source_info.jsonl"
@@ -94,13 +95,14 @@ def load_questions(
     is checked and right.
 
     Args:
-        source: `geography`, `geography-lists`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a Hugging Face hub id, the
-            path of a file or folder, a `datasets.Dataset`, a DataFrame, or an iterable of dicts or `Question`s.
+        source: `geography`, `geography-lists`, `geography-passages`, `popqa`, `triviaqa`, `hotpotqa`, `nq`, a Hugging
+            Face hub id, the path of a file or folder, a `datasets.Dataset`, a DataFrame, or an iterable of dicts or
+            `Question`s.
         limit: Keep a random sample of this many questions. By default all are kept.
         seed: Decides which questions are in that sample, and the order of options that are shuffled.
         most_popular: Before sampling, keep this share (above 0, up to 1) with the best-known subjects.
         columns: The source's column for a field, such as `{"gold": "labels.text"}`. "" turns a field off,
-            and `{"gold": ""}` reads questions that have no answers, for a detector to score.
+            and `{"gold": ""}` reads questions that have no answers, for a detector or a batch grader.
         split: A hub dataset's split, or a workbook's sheet.
         revision: A hub dataset's branch, tag or commit.
         config: A hub dataset's configuration.

@@ -22,9 +22,11 @@ const EXAMPLES = DATA.cells.flatMap((cell, number) => {
     // Ranges count code points, as Python does.
     Object.assign(reply, { key: `${number}:${reply.id}`, cell, characters: Array.from(reply.text), segments: [] });
   }
+  const conflicts = new Map(Object.entries(cell.conflicts));
   const own = cell.rows.map((stored, row) => {
     const example = Array.isArray(stored) ? wholeAnswer(stored) : segment(stored, cell.replies[stored.reply]);
-    const common = { key: `${number}:${example.id}`, cell, leftOut: [], words: null };
+    const [follows, said, remembered] = conflicts.get(example.id) ?? [null, null, null];
+    const common = { key: `${number}:${example.id}`, cell, row, leftOut: [], words: null, follows, said, remembered };
     return Object.assign(example, common, { scores: scores.subarray(row * size, (row + 1) * size) });
   });
   for (const { scope, reason, rows } of cell.exclusions) for (const row of rows) own[row].leftOut.push(`${scope}: ${reason}`);
@@ -43,12 +45,20 @@ function score(example, arm, index) {
   return packed === MISSING ? null : ((packed % FLIPPED) + 0.5) / STEPS;
 }
 
+// The cuts that flip an example's verdict while their controls do not, or null if none was measured.
+function sourcesOf({ cell, row }, index) {
+  const marks = Object.entries(cell.sources).map(([cut, packed]) => [cut, packed[row * cell.layers.length + index]]);
+  if (index < 0 || marks.every(([, mark]) => mark === "-")) return null;
+  return marks.filter(([, mark]) => mark === "1").map(([cut]) => cut);
+}
+
 // All that depends on the layer. What was not measured is null.
 function reading(example, layer) {
   const index = layerIndex(example.cell, layer), [before, after, random] = ARMS.map((_, arm) => score(example, arm, index));
   const measured = after !== null;
   return {
     example, before, after, random,
+    sources: sourcesOf(example, index),
     layer: example.cell.layers[index] ?? null,
     delta: measured ? 100 * (before > 0.5 ? after - before : before - after) : null,
     pathway: measured ? (packedScore(example, 1, index) >= FLIPPED ? "Q-Anchored" : "A-Anchored") : null,
@@ -96,6 +106,8 @@ function filterTests(choice) {
     dataset: (row) => row.example.cell.dataset === choice.dataset,
     grade: (row) => row.example.grade === choice.grade,
     pathway: (row) => row.pathway === choice.pathway,
+    source: (row) => (choice.source === "none" ? row.sources?.length === 0 : row.sources?.includes(choice.source)),
+    follows: (row) => row.example.follows === choice.follows,
     left_out: ({ example: { leftOut } }) =>
       ({ no: !leftOut.length, yes: leftOut.length > 0 })[choice.left_out] ?? leftOut.includes(choice.left_out),
     search: (row) => words.every((word) => text(row.example).includes(word)),

@@ -17,6 +17,8 @@ const EXPORTED = {
   p_random: (row) => rounded(row.random, 4),
   delta_p: (row) => rounded(row.delta, 1),
   left_out: (row) => row.example.leftOut,
+  ...(DATA.cells.some((cell) => Object.keys(cell.sources).length) && { sources: (row) => row.sources }),
+  ...(DATA.cells.some((cell) => Object.keys(cell.conflicts).length) && { follows: (row) => row.example.follows }),
 };
 
 // A spreadsheet would run text that starts like a formula, so it gets an apostrophe, as in every CSV of a run.

@@ -57,6 +57,10 @@ function connectFilters() {
   addOptions("dataset", DATA.cells.map((cell) => cell.dataset));
   addOptions("grade", EXAMPLES.map((example) => example.grade).sort());
   addOptions("layer", DATA.cells.flatMap((cell) => cell.layers).sort((one, other) => one - other));
+  const cuts = DATA.cells.flatMap((cell) => Object.keys(cell.sources));
+  addOptions("source", cuts.length ? [...cuts, "none"] : []);
+  addOptions("follows", EXAMPLES.map((example) => example.follows).filter(Boolean).sort());
+  for (const id of ["source", "follows"]) byId(id).closest("label").hidden = byId(id).options.length < 2;
   addOptions("left_out", EXAMPLES.flatMap((example) => example.leftOut), (why) => `Left out of ${why}`);
 
   // One visit to a field is one step for Back, however many keys it takes.

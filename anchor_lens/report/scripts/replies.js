@@ -24,6 +24,7 @@ function colouredSegment(row, text, matches) {
   const signs = [GRADE_SIGNS[grade] ?? "?", ...(row.pathway ? [row.pathway[0], row.before.toFixed(2)] : [])];
   if (row.pathway) made.style.background = scoreColour(row.before);
   made.title = row.pathway ? `${grade}, ${row.pathway}, P(correct) ${row.before.toFixed(2)}` : `${grade}. ${whyNoPathway(row)}`;
+  if (row.sources) made.title += `, sources: ${row.sources.join(", ") || "none"}`;
   made.dataset.signs = signs.join(" ");
   return made;
 }

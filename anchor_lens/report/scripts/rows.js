@@ -38,8 +38,10 @@ function byLayer({ example, layer: chosen }, width, height, labelled) {
 }
 
 function detailRow(row) {
-  const { id, gold, leftOut, refused } = row.example;
+  const { id, gold, leftOut, refused, said, remembered } = row.example;
   const about = [`\n\nid: ${id}`, `gold: ${gold.join(" | ")}`, ...leftOut.map((why) => `left out of ${why}`)];
+  if (said !== null) about.push(`the passage says: ${said}`);
+  if (remembered !== null) about.push(`asked without the passage: ${remembered}`);
   if (refused !== null) about.push(`asked again with leave to refuse: ${refused ? "refused" : "answered"}`);
   const prompt = element("pre", "", ...highlighted(row.example, 0), element("span", "quiet", about.join("\n")));
   const cell = element("td", "", element("div", "", prompt, byLayer(row, 360, 140, true)));
@@ -63,16 +65,18 @@ function exampleRow(row, isOpen, withLayer) {
   const { example } = row, { cell, gold } = example;
   const source = DATA.cells.length > 1 ? [element("div", "aside", `${cell.name} on ${cell.dataset}`)] : [];
   const where = withLayer && row.pathway ? [element("div", "aside", `at layer ${row.layer}`)] : [];
+  const sources = row.sources ? [element("div", "aside", `sources: ${row.sources.join(", ") || "none"}`)] : [];
+  const follows = example.follows ? [element("div", "aside", `follows ${example.follows}`)] : [];
   const columns = {
     question: example.reply
       ? [element("span", "quiet", `${example.position}. `), example.answer]
       : [...source, ...highlighted(example, example.highlights.question?.[0]?.[0] ?? 0)],
     gold: [gold.slice(0, 2).join(" | "), element("span", "quiet", gold.length > 2 ? ` +${gold.length - 2}` : "")],
-    grade: [example.grade],
+    grade: [example.grade, ...follows],
     before: row.pathway ? [row.before.toFixed(2)] : [],
     after: row.pathway ? [row.after.toFixed(2)] : [],
     delta: row.pathway ? [signed(row.delta)] : [],
-    pathway: [row.pathway ?? element("span", "quiet", whyNoPathway(row)), ...where],
+    pathway: [row.pathway ?? element("span", "quiet", whyNoPathway(row)), ...where, ...sources],
     layers: [byLayer(row, 130, 34, false)],
   };
   const cells = Object.entries(columns).map(([name, children]) => element("td", `of-${name}`, ...children));
