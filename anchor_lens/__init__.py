@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from anchor_lens.detection.detector import Detector
     from anchor_lens.detection.token_detector import TokenDetector
     from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
-    from anchor_lens.hooks import HookContext, hook
+    from anchor_lens.hooks.context import HookContext
+    from anchor_lens.hooks.hook import hook
     from anchor_lens.model.judge import ModelJudge
     from anchor_lens.model.lens import Lens
     from anchor_lens.model.qa_extractor import QAExtractor
+    from anchor_lens.model.watching import Generation, Step
     from anchor_lens.results.tables import Results
     from anchor_lens.runs.combined_report import write_report
     from anchor_lens.runs.folder import Run, load_run
@@ -39,6 +41,7 @@ __all__ = [
     "Answers",
     "Detector",
     "Extractors",
+    "Generation",
     "Grade",
     "HookContext",
     "Lens",
@@ -51,6 +54,7 @@ __all__ = [
     "Run",
     "Segment",
     "Span",
+    "Step",
     "TokenDetector",
     "UndefinedError",
     "analyses",
@@ -88,6 +92,7 @@ _HOMES = {
     "model.judge": ("ModelJudge",),
     "model.lens": ("Lens",),
     "model.qa_extractor": ("QAExtractor",),
+    "model.watching": ("Generation", "Step"),
     "results.tables": ("Results",),
     "runs.combined_report": ("write_report",),
     "runs.folder": ("Run", "load_run"),

@@ -30,3 +30,10 @@ def first_cause(error: BaseException) -> str:
     starts_with_heading = lines[0].endswith(":")
     cause = " ".join(lines[:2]) if starts_with_heading else lines[0]
     return cause.rstrip(".")
+
+
+def check_name(name: object) -> str:
+    """Return a name that a user gave for figures to show."""
+    if not isinstance(name, str) or not name.strip():
+        raise AnchorLensError(f"A name must be some text, not {name!r}.")
+    return name

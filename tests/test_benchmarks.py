@@ -36,3 +36,8 @@ def test_the_gpu_check_prints_its_table():
 def test_the_segments_benchmark_runs(zoo):
     printed = python("benchmarks/speed/segments.py", zoo.folder("llama"), "--replies", 10, "--rounds", 1, "--sizes", 10)
     assert "their 80 segments" in printed and "10 replies: " in printed
+
+
+def test_the_benchmark_of_watching_runs(zoo):
+    printed = python("benchmarks/speed/watching.py", zoo.folder("llama"), "--reply", 5, "--lengths", 60, 120)
+    assert "times as long as plain transformers" in printed and "At token 120: " in printed

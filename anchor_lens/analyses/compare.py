@@ -8,26 +8,23 @@
 """
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
+from anchor_lens.analyses.paired_answers import QuestionKey, compare_answers, rows_by_question
 from anchor_lens.core.analysis import refitted_on
 from anchor_lens.core.cohort import curve, exclusion_rows
 from anchor_lens.core.result import PathwayResult
-from anchor_lens.data.answer import Segment
+from anchor_lens.data.answers import Answers
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.results.charts import Chart, Series, chart_rows
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for
 from anchor_lens.rules import differing
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, auc_estimate, estimate
-
-_QuestionKey = tuple[object, ...]
-"""A question's text, its context, for a segment its supplied reply and its position, and which asking of it this is."""
 
 # Each measure's label, caption and reference line.
 _CHARTS = {
@@ -37,8 +34,12 @@ _CHARTS = {
 }
 
 
-def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str] | None = None) -> Results:
-    """Compare two pathway analyses question by question: two models, checkpoints, prompts or probes.
+def compare(
+    first: PathwayResult | Answers, second: PathwayResult | Answers, *, names: Sequence[str] | None = None
+) -> Results:
+    """Compare two pathway analyses, or two sets of answers, question by question.
+
+    They may come from two models, checkpoints, prompts or probes, or from answering with a hook and without.
 
     Questions are matched by their text and context, and only those analysed in both count. Layers are matched by
     depth, as a share of each model's layers: each layer of the result with fewer meets the nearest of the other.
@@ -46,25 +47,31 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
     that they kept. Without those there are no AUCs, and a note says why. Segments are matched by their position too.
 
     Args:
-        first: What `pathways` or `run.pathways()` returned.
-        second: Another such result.
+        first: What `pathways` or `run.pathways()` returned, or what `lens.answer` did.
+        second: Another of the same kind.
         names: What to call the two; by default their models' names, if those differ.
 
     Returns:
         The paired difference in accuracy, in the summary, and three figures by depth with 95% intervals:
         `compared_flip_rate`, `compared_auc` and `compared_split`. A difference is the second less the first.
         A note names each setting and each rule in which the two differ.
+
+        For answers, the table `comparison` has the paired differences in `accuracy`, `idk_rate` (answers graded
+        `abstained`), `broken` (`empty` or `truncated`) and `stopped`. Each is over the questions that count on both
+        sides, so a stopped or a truncated answer is never taken for a wrong one.
     """
+    if isinstance(first, Answers) and isinstance(second, Answers):
+        return compare_answers(first, second, _names_of(first, second, names))
     if not isinstance(first, PathwayResult) or not isinstance(second, PathwayResult):
-        raise AnchorLensError("compare takes two results of pathways(); a run gives one with run.pathways().")
-    names = list(names or _default_names(first, second))
-    if len(set(names)) != 2 or len(names) != 2:
-        raise AnchorLensError(f"compare needs two different names, not {names}.")
+        raise AnchorLensError(
+            "compare takes two results of pathways(), or two sets of answers; a run gives a result with run.pathways()."
+        )
+    names = _names_of(first.examples, second.examples, names)
     notes = []
 
     # 1. Match the questions.
-    first_questions = _rows_by_question(first)
-    second_questions = _rows_by_question(second)
+    first_questions = rows_by_question(first.examples)
+    second_questions = rows_by_question(second.examples)
     shared = [question for question in first_questions if question in second_questions]
     if len(shared) < MIN_GROUP:
         raise AnchorLensError(f"The two analyses share {len(shared)} questions, but a comparison needs {MIN_GROUP}.")
@@ -132,27 +139,18 @@ def compare(first: PathwayResult, second: PathwayResult, *, names: Sequence[str]
     return results_for(" against ".join(names), " and ".join(datasets), tables)
 
 
-def _default_names(first: PathwayResult, second: PathwayResult) -> list[str]:
-    models = [result.examples.model.rstrip("/").rsplit("/", 1)[-1] for result in (first, second)]
+def _names_of(first: Answers, second: Answers, given: Sequence[str] | None) -> list[str]:
+    if given:
+        if len(set(given)) != 2 or len(given) != 2:
+            raise AnchorLensError(f"compare needs two different names, not {list(given)}.")
+        return list(given)
+    models = [answers.model.rstrip("/").rsplit("/", 1)[-1] for answers in (first, second)]
     return models if models[0] != models[1] else ["first", "second"]
 
 
-def _rows_by_question(result: PathwayResult) -> dict[_QuestionKey, int]:
-    """Return each question's row. A question's second asking has its own key, and so meets the other side's second."""
-    rows = {}
-    askings = Counter[_QuestionKey]()
-    for row, answer in enumerate(result.examples):
-        key: _QuestionKey = (answer.question.text.strip(), answer.question.context)
-        if isinstance(answer, Segment):
-            key += (answer.question.prediction, answer.position)
-        askings[key] += 1
-        rows[*key, askings[key]] = row
-    return rows
-
-
-def _on_questions(result: PathwayResult, questions: Sequence[_QuestionKey]) -> PathwayResult:
+def _on_questions(result: PathwayResult, questions: Sequence[QuestionKey]) -> PathwayResult:
     """Return the analysis with its probes fitted again, on these questions alone."""
-    rows = _rows_by_question(result)
+    rows = rows_by_question(result.examples)
     return refitted_on(result, [result.examples[rows[question]].id for question in questions])
 
 
@@ -165,9 +163,9 @@ def _depths(result: PathwayResult) -> ndarray:
 class _Side:
     """One analysis's arrays, with a row for each shared question and a column for the layer nearest each depth."""
 
-    def __init__(self, result: PathwayResult, shared: Sequence[_QuestionKey], depths: ndarray) -> None:
-        rows_by_question = _rows_by_question(result)
-        self.rows = [rows_by_question[question] for question in shared]
+    def __init__(self, result: PathwayResult, shared: Sequence[QuestionKey], depths: ndarray) -> None:
+        row_of = rows_by_question(result.examples)
+        self.rows = [row_of[question] for question in shared]
         columns = np.abs(depths[:, None] - _depths(result)).argmin(axis=1)
         cells = np.ix_(self.rows, columns)
 

@@ -10,7 +10,7 @@ from anchor_lens.core.cohort import correctness, exclusion_rows, has_key
 from anchor_lens.core.refusal_rates import Refusals
 from anchor_lens.data.answer import Answer, Segment, highlights, reply_id_of
 from anchor_lens.data.answers import Answers, distinct_methods
-from anchor_lens.data.grading import UNGRADABLE, Grade
+from anchor_lens.data.grading import UNFINISHED, UNGRADABLE, Grade
 from anchor_lens.data.options import LETTERS
 from anchor_lens.data.segments import count_unplaced_spans
 from anchor_lens.results.frames import concatenate
@@ -126,7 +126,7 @@ def _cautions(answers: Answers) -> Iterator[str]:
         f"answers came with the questions, and may be from another model or prompt. If so, the probes show how "
         f"{answers.model} reads them, not how it wrote them.": sum(q.prediction is not None for q in questions),
         "replies were cut off after giving their answer, and are graded by their finished part.": sum(
-            answer.cut_off and answer.grade is not Grade.TRUNCATED for answer in answers
+            answer.cut_off and answer.grade not in UNFINISHED for answer in answers
         ),
         "replies are right as a whole, but labelled wrong by their exact answer, which is what the probes read.": sum(
             (a.reply_grade, a.grade) == (Grade.CORRECT, Grade.INCORRECT) for a in answers

@@ -100,6 +100,18 @@ class PathwayResult(Results):
             )
         return np.stack([measured.read(cut or CLEAN, measured.layers.index(layer)) for layer in self.layers], axis=1)
 
+    def named(self, name: str) -> "PathwayResult":
+        """Give the result the name that figures shall show. The experiments that are then run on it take that too.
+
+        Args:
+            name: What takes the dataset's place in every table.
+
+        Returns:
+            A copy with that name.
+        """
+        cohort = replace(self._cohort, answers=replace(self.examples, dataset=name))
+        return replace(self, **self._tables_named(name), _cohort=cohort)
+
     def _to_save(self) -> ToSave:
         made_by = self.examples.methods
         settings: dict[str, object] = {

@@ -15,7 +15,7 @@ from anchor_lens.core.cuts import Cut, cuts_of
 from anchor_lens.core.refusal_rates import Refusals
 from anchor_lens.data.answer import Answer, Segment, reply_id_in, reply_id_of
 from anchor_lens.data.answers import Answers, refuse_mixed_rules
-from anchor_lens.data.grading import Grade
+from anchor_lens.data.grading import UNFINISHED, Grade
 from anchor_lens.data.spans import Span, span
 from anchor_lens.errors import AnchorLensError, UndefinedError, argument
 from anchor_lens.probes.crossfit import MIN_CLASS, require_both_classes
@@ -78,8 +78,8 @@ def missing_span(answer: Answer, wanted: Span | str) -> str | None:
 
 def unmeasurable(answer: Answer, settings: MeasureSettings) -> str | None:
     """Say why an answer's activations cannot be read or knocked out, or return None if they can."""
-    if answer.grade is Grade.TRUNCATED:
-        return "graded truncated"
+    if answer.grade in UNFINISHED:
+        return f"graded {answer.grade}"
     return missing_span(answer, settings.keys) or missing_span(answer, settings.at)
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from anchor_lens.data.answer import Answer, Segment, chosen_letter, gold_letter, highlights, marked_html, question_start
 from anchor_lens.data.answer_files import read_rows, write_rows
 from anchor_lens.data.batch_grading import with_batch_verdicts
-from anchor_lens.data.grading import Grade, Grader
+from anchor_lens.data.grading import UNFINISHED, Grader
 from anchor_lens.data.methods import Methods
 from anchor_lens.data.segments import Splitter, split_answers
 from anchor_lens.data.splitting import SENTENCES
@@ -130,7 +130,7 @@ class Answers(Sequence[Answer]):
         return replace(self, rows=rows, excluded={**self.excluded, **excluded})
 
     def regrade(self, grader: Grader | str) -> "Answers":
-        """Grade the same answers again, without the model. One that is `truncated` stays so.
+        """Grade the same answers again, without the model. One that is `truncated` or `stopped` stays so.
 
         A question's own `correct` and `wrong_spans` stand, whatever the grader.
 
@@ -144,7 +144,7 @@ class Answers(Sequence[Answer]):
         judge = resolve_grader(grader)
 
         def regraded(answer: Answer) -> Answer:
-            if answer.grade is Grade.TRUNCATED:
+            if answer.grade in UNFINISHED:
                 return with_grader_recorded(answer, judge)
             return graded(answer, judge)
 

@@ -47,6 +47,7 @@ from anchor_lens.data.questions import Question
 from anchor_lens.data.replies import (
     Reply,
     leaves_reasoning_open,
+    may_stop,
     mentions_reasoning,
     shuts_reasoning,
     split_reply,
@@ -134,6 +135,8 @@ Pieces = str | _Edges | Sequence[str | _Edges]
 _WHY_MISSING = {"context": "the prompt shows no passage", "choices": "the question has no options"}
 # Stands in for a message, to show where a chat template puts it.
 _MARKER = "\N{OBJECT REPLACEMENT CHARACTER}"
+_TOKENS_OF_A_MARK = 48
+"""More than any tag or end token takes, even when it is spelled out letter by letter."""
 _DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
@@ -275,6 +278,17 @@ class Encoder:
     def reply(self, generated: Sequence[int]) -> Reply:
         """Split the generated ids' text into reasoning and answer, by the prompt's stop strings."""
         return self.prompt._split_reply(self.decode(generated), self._inside_think_block, self._unfamiliar_tokens)
+
+    def has_just_stopped(self, generated: Sequence[int]) -> bool:
+        """Whether the last id ends a reply that had not ended before, under a prompt with stop strings.
+
+        This is asked after every token, so only the reply's end is decoded unless that has something to stop at.
+        """
+        stop = self.prompt.stop
+        if not stop:
+            return False
+        ending = self.decode(generated[-max(_TOKENS_OF_A_MARK, *(len(string.encode()) + 1 for string in stop)) :])
+        return may_stop(ending, stop, self._unfamiliar_tokens) and self.reply(generated).stopped
 
     def answer(
         self,

@@ -22,6 +22,8 @@ class Methods:
     prompt: Prompt | None = None
     extractors: Mapping[str, str] | None = None
     grader: str | None = None
+    sampling: Mapping[str, float] | None = None
+    """The `temperature` and the `seed`, unless the answer is greedy."""
 
     @classmethod
     def under(
@@ -40,12 +42,14 @@ class Methods:
             "prompt": self.prompt,
             **{f"{role}_extractor": name for role, name in (self.extractors or {}).items()},
             "grader": self.grader,
+            **(self.sampling or {}),
         }
         return {name: part for name, part in parts.items() if part is not None} | as_methods(self.rules)
 
     def to_json(self) -> str:
         prompt = as_record(self.prompt) if self.prompt else None
-        return json.dumps(vars(self) | {"prompt": prompt})
+        parts = {name: part for name, part in vars(self).items() if part or name != "sampling"}
+        return json.dumps(parts | {"prompt": prompt})
 
 
 @cache

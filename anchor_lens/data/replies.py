@@ -117,6 +117,12 @@ def _find_answer(text: str, start: int, stop: Sequence[str], special: Sequence[s
     return Reply(reasoning, (answer_start, answer_start + len(answer)), stopped=first_end is not None)
 
 
+def may_stop(ending: str, stop: Sequence[str], special: Sequence[str]) -> bool:
+    """Whether the end of a reply has anything at which `split_reply` could find the reply stopped."""
+    has_string = any(string in ending for string in (*stop, *special))
+    return has_string or bool(_END.search(ending) or _NEXT_QUESTION.search(ending))
+
+
 def _skip_lead(text: str, start: int) -> int:
     lead = _LEAD.match(text, start)
     return lead.end() if lead else start

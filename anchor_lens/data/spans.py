@@ -13,6 +13,8 @@ ANSWER_SPANS = (
     *("restated_subject", "with_restated_subject", "answer_sentence", "other_sentence"),
 )
 SEGMENT_SPANS = ("earlier_answer",)
+GENERATING = "generating"
+"""The prompt's last token and every token after it: the positions that choose the reply. It grows with the reply."""
 PASSAGE_SPANS = ("context", "answer_sentence", "other_sentence")
 
 
@@ -73,11 +75,15 @@ class Example:
         """
         if name in self.spans:
             return self.spans[name]
+        if name == GENERATING:
+            return Positions(range(max(self.named_span("prompt"), default=0), len(self.ids)))
         if name in SEGMENT_SPANS:
             raise AnchorLensError(f"Only a segment has the span {name!r}; `answers.segments` makes those.")
         if name in ANSWER_SPANS:
-            raise AnchorLensError(f"Span {name!r} is not known until the answer has been generated.")
-        raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(self.spans)}.")
+            raise AnchorLensError(
+                f"Span {name!r} is not known until the answer has been generated; use {GENERATING!r}."
+            )
+        raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join([*self.spans, GENERATING])}.")
 
     @property
     def label(self) -> str:
@@ -167,7 +173,7 @@ def span(name: Span | str) -> Span:
     """Refer to a stretch of tokens by its name, so that it can be combined with others.
 
     Args:
-        name: Such as "question", "subject", "exact_question" or "exact_answer".
+        name: Such as "question", "subject", "exact_question", "exact_answer" or "generating".
 
     Returns:
         A span that takes `|`, `&` and `-`, as in `span("question") - "subject"`, and `first`, `last` and `after`.

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -17,13 +18,16 @@ from scipy.special import expit
 from anchor_lens.data.answer import Answer, Segment, token_ranges
 from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.grading import Grader
+from anchor_lens.data.questions import Question
 from anchor_lens.detection.detector import Detector
 from anchor_lens.detection.highlighting import Highlighted, ScoredText
 from anchor_lens.detection.origin import Fitted, Origin, read_detector, the_detector_in, write_detector
 from anchor_lens.detection.scoring_inputs import ToScore, answered, listed, split_as_fitted
-from anchor_lens.detection.token_layout import REPLY, Layout, all_right
+from anchor_lens.detection.token_layout import REPLY, Layout, RunningMean, all_right
 from anchor_lens.detection.token_search import ANSWERS, LEVELS, SEGMENTS, TOKENS, Design
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.hooks.hook import AnyHook
 from anchor_lens.model.generation import refuse_another_prompt
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.probe import Probe
@@ -33,6 +37,7 @@ from anchor_lens.written import replacing
 
 _THRESHOLDS = np.linspace(0, 1, 1001)
 """The probabilities between which the validation tokens are counted."""
+_TOKENS_OF_AN_OPENING = 8
 
 
 def count_by_probability(logits: Float[ndarray, " token"], is_right: Bool[ndarray, " token"]) -> ndarray:
@@ -176,6 +181,72 @@ class TokenDetector(Fitted):
         threshold = self.threshold(error_rate)
         return Highlighted.of(self._scored_texts(lens, self._replies(lens, answers, columns)), threshold)
 
+    def answer(
+        self,
+        lens: Lens,
+        questions: Iterable[Question | str] | Question | str,
+        *,
+        stop_below: float,
+        grader: Grader | str | None = None,
+        hooks: Iterable[AnyHook] = (),
+        temperature: float = 0.0,
+        seed: int = 0,
+    ) -> Answers:
+        """Answer with the detector's own prompt, and stop a reply at its first doubtful token.
+
+        Each token is scored as it is written, from the generation's own pass, and gets the probability that `score`
+        would give it. Reasoning is not scored.
+
+        Args:
+            lens: The model that the detector was fitted on.
+            questions: As for `lens.answer`, but without predictions.
+            stop_below: A reply is stopped at the first token that is less likely to be right than this. A long reply
+                has more chances to dip, so choose it by the lowest token of whole replies that the detector never saw.
+            grader: As for `lens.answer`.
+            hooks: As for `lens.answer`.
+            temperature: As for `lens.answer`.
+            seed: As for `lens.answer`.
+
+        Returns:
+            The answers. One that was stopped ends with its doubtful token, and has the grade `stopped`.
+        """
+        if not 0 <= stop_below <= 1:
+            raise AnchorLensError(f"stop_below is a probability from 0 to 1, not {stop_below}.")
+        self._origin.signature.check(lens)
+        encoder = Encoder(lens.tokenizer, self.prompt)
+        refuse_another_prompt(encoder, self._origin.signature.examples)
+        generation = lens.generate(
+            questions,
+            site=self._origin.settings.site,
+            layers=self.layers[TOKENS],
+            prompt=self.prompt,
+            grader=grader,
+            hooks=hooks,
+            temperature=temperature,
+            seed=seed,
+        )
+        if any(question.prediction is not None for question in generation.questions):
+            raise AnchorLensError("A question that brings its `prediction` has no reply to stop; `score` reads those.")
+
+        written: defaultdict[int, list[int]] = defaultdict(list)
+        means: dict[int, RunningMean] = {}
+        for step in generation:
+            logits = self._probes[TOKENS](step.activations.flatten(1).numpy())
+            is_scored = np.zeros(len(logits), dtype=bool)
+            for index, (row, token) in enumerate(zip(step.rows.tolist(), step.tokens.tolist(), strict=True)):
+                written[row].append(token)
+                # What looks like the answer's beginning may yet turn out to be a label or an opening tag.
+                is_settled = row in means and len(written[row]) > _TOKENS_OF_AN_OPENING
+                if is_settled or _has_begun_answer(encoder, written[row]):
+                    logits[index] = means.setdefault(row, RunningMean(self._designs[TOKENS].half_life)).add(
+                        logits[index]
+                    )
+                    is_scored[index] = True
+                else:
+                    means.pop(row, None)
+            step.stop(is_scored & (expit(self._calibrations[TOKENS](logits[:, None])) < stop_below))
+        return generation.answers
+
     def _replies(self, lens: Lens, given: ToScore, columns: Mapping[str, str] | None) -> Answers:
         items = listed(given, columns)
         self._origin.signature.check(lens)
@@ -233,6 +304,11 @@ class TokenDetector(Fitted):
                     start = segment.start if isinstance(segment, Segment) and segment is not reply else 0
                     records.append((reply.id, start, start + len(segment.text), segment.text, expit(logit)))
         return records
+
+
+def _has_begun_answer(encoder: Encoder, generated: Sequence[int]) -> bool:
+    start, end = encoder.reply(generated).answer or (0, 0)
+    return start < end
 
 
 def _token_records(replies: Sequence[Answer], texts: Sequence[ScoredText]) -> Iterator[tuple[Any, ...]]:

@@ -66,7 +66,7 @@ def steer(
 
     Args:
         direction: One vector, such as `result.probes.direction(layer)`, or one for each of the model's layers.
-        at: The span.
+        at: The span. To steer a reply while it is written, give `generating`.
         scale: What the vector is multiplied by.
     """
     return _within(at, x, x + scale * _vector(direction, x, ctx), ctx)

@@ -123,7 +123,7 @@ class HookContext:
     being computed, which may start mid-sequence. The `key` axis of attention starts at position 0.
 
     During generation the answer's spans are not yet known, and asking for one is an error. The prompt's spans work,
-    and so does `al.span("prompt").after()`.
+    and so does `generating`: the prompt's last token, which chooses the reply's first, and every token after it.
     """
 
     layer: int
@@ -132,6 +132,9 @@ class HookContext:
     _rows: Rows = field(repr=False)
     _device: torch.device = field(repr=False)
     _donation: Donation | None = field(default=None, repr=False)
+    is_trial: bool = False
+    """Whether the engine is only trying the hook's promise of `touches`. Before a generation, such a pass has made-up
+    tokens. A hook that logs or keeps state should do neither then, but must still change `x` as it would."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layer", _Layer(self.layer))

@@ -18,11 +18,12 @@ from torch.nn import Module
 
 from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.display import number_ranges
-from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.errors import AnchorLensError, AnchorLensWarning, check_name
 from anchor_lens.fingerprints import content_hash, fingerprint
 from anchor_lens.hooks.context import Donation, Donors, HookContext, match_donors
 from anchor_lens.hooks.sites import Layers, as_indices, check_site, means_all, site_and_layers
 
+_NAMES_OF_SERIES = ("knockout", "random", "difference", "rebatched", "permuted", "pathways")
 _SHARED = ("site", "layers", "donors")
 _SHARED_ARGUMENTS = """Every hook also takes:
     site: Where in a layer it acts, in place of its usual site, such as "mlp_out" or "blocks.5.hook_resid_post".
@@ -55,6 +56,21 @@ class Hook:
     depends_on: tuple[Span, ...] | None = None
     """If set, the hook treats two examples alike for as long as their tokens, and their membership
     of these spans, agree. The engine then computes that stretch once."""
+    label: str | None = None
+    """The name that `named` gave."""
+
+    def named(self, name: str) -> "Hook":
+        """Give the hook the name that tables and figures shall show, in place of its function and arguments.
+
+        Args:
+            name: Such as "Feature 81 removed".
+
+        Returns:
+            A copy with that name.
+        """
+        if check_name(name) in _NAMES_OF_SERIES:
+            raise AnchorLensError(f"The name {name!r} belongs to a built-in line, so their results would mix.")
+        return replace(self, label=name)
 
     @property
     def name(self) -> str:
@@ -141,6 +157,10 @@ class HookFactory:
 
     def __get__(self, instance: object, owner: type | None = None) -> "HookFactory":
         return self  # having this method makes `help` treat the object as a function
+
+    def named(self, name: str) -> Hook:
+        """Do `Hook.named` on the hook with its default arguments."""
+        return self().named(name)
 
     def __call__(
         self,
@@ -267,7 +287,7 @@ def condition_name(hook: Hook | PlainHook) -> str:
     """What the tables call a typed hook or a plain `(name, function)` pair."""
     if isinstance(hook, tuple):
         return f"{describe_value(hook[1])} at {describe_value(hook[0])}"
-    return repr(hook)
+    return hook.label or repr(hook)
 
 
 def refuse_namesakes(hooks: Iterable[Hook | PlainHook]) -> None:

@@ -2,7 +2,7 @@
 
 import random
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from statistics import mean
@@ -26,6 +26,9 @@ from anchor_lens.model.engine.workspace import Workspace
 from anchor_lens.model.runner import Runner
 
 _LONG_TEXT = 1024
+
+DrawsFor = Callable[[Example], Iterator[Draw]]
+"""Gives a prompt's random numbers from their beginning, however often it is called."""
 
 
 @dataclass
@@ -98,24 +101,6 @@ def generate(
     """Continue each prompt until an end token, one of the prompt's stop strings, its limit, or the context's end."""
     limit = encoder.prompt.max_new_tokens
     continuations = [Continuation() for _ in prompts]
-
-    def take(row: int, token: int, logprob: float, logit: float) -> bool:
-        """Add a token to a reply if it belongs there. Returns whether the reply goes on."""
-        continuation = continuations[row]
-        if token in workspace.end_tokens:
-            continuation.ended = True
-            return False
-        if len(prompts[row].ids) + len(continuation.ids) >= workspace.context_length:
-            return False
-        is_stop = bool(encoder.prompt.stop) and encoder.reply([*continuation.ids, token]).stopped
-        # The token that completes a stop string is no part of the answer, so it does not count against the limit.
-        if len(continuation.ids) == limit and not is_stop:
-            return False
-        continuation.ids.append(token)
-        continuation.logprobs.append(logprob)
-        continuation.logits.append(logit)
-        return not is_stop
-
     steps = workspace.generate(prompts, hooks, draws, recorded_sites, recorded_layers)
     if not prompts:
         return []
@@ -125,7 +110,7 @@ def generate(
         step = next(steps, None)
     while step is not None:
         for row, token, logprob, logit in zip(step.rows, step.tokens, step.logprobs, step.logits, strict=True):
-            if take(row, token, logprob, logit):
+            if add_token(workspace, encoder, prompts[row], continuations[row], token, logprob, logit):
                 written[row] = len(continuations[row].ids) / (limit + 1)
             else:
                 step.stop(row)
@@ -134,6 +119,31 @@ def generate(
         with progress.share(0.0):
             step = next(steps, None)
     return continuations
+
+
+def add_token(
+    workspace: Workspace,
+    encoder: Encoder,
+    prompt: Example,
+    continuation: Continuation,
+    token: int,
+    logprob: float,
+    logit: float,
+) -> bool:
+    """Add a token to a reply if it belongs there. Returns whether the reply goes on."""
+    if token in workspace.end_tokens:
+        continuation.ended = True
+        return False
+    if len(prompt.ids) + len(continuation.ids) >= workspace.context_length:
+        return False
+    is_stop = encoder.has_just_stopped([*continuation.ids, token])
+    # The token that completes a stop string is no part of the answer, so it does not count against the limit.
+    if len(continuation.ids) == encoder.prompt.max_new_tokens and not is_stop:
+        return False
+    continuation.ids.append(token)
+    continuation.logprobs.append(logprob)
+    continuation.logits.append(logit)
+    return not is_stop
 
 
 def _share_of_prompts(prompts: Sequence[Example], limit: int) -> float:
@@ -191,6 +201,7 @@ def answer_all(
     hooks: Iterable[AnyHook] = (),
     recorded_sites: Sequence[str] = (),
     recorded_layers: Layers = None,
+    draws_for: DrawsFor | None = None,
 ) -> list[Answer]:
     """Generate each prompt's answer, or score the answer that came with its question."""
     hooks = list(hooks)
@@ -198,9 +209,16 @@ def answer_all(
     supplied = [(prompt, prompt.question.prediction) for prompt in prompts if prompt.question.prediction is not None]
     unanswered_share = len(unanswered) / max(1, len(prompts))
     with progress.share(unanswered_share):
+        draws = list(map(draws_for, unanswered)) if draws_for else None
         generated = iter(
             generate(
-                workspace, encoder, unanswered, hooks, recorded_sites=recorded_sites, recorded_layers=recorded_layers
+                workspace,
+                encoder,
+                unanswered,
+                hooks,
+                draws=draws,
+                recorded_sites=recorded_sites,
+                recorded_layers=recorded_layers,
             )
         )
     with progress.share(1 - unanswered_share):
@@ -220,6 +238,7 @@ def answer_what_fits(
     hooks: Sequence[AnyHook] = (),
     recorded_sites: Sequence[str] = (),
     recorded_layers: Layers = None,
+    draws_for: DrawsFor | None = None,
 ) -> tuple[Workspace, list[Answer], dict[str, str]]:
     """Do `answer_all` in a new workspace, without any question that is too long for the memory.
 
@@ -230,7 +249,7 @@ def answer_what_fits(
         workspace = runner.workspace()
         asked = [prompt for prompt in prompts if prompt.question.id not in skipped]
         try:
-            answers = answer_all(workspace, encoder, asked, grader, hooks, recorded_sites, recorded_layers)
+            answers = answer_all(workspace, encoder, asked, grader, hooks, recorded_sites, recorded_layers, draws_for)
         except DoesNotFit as error:
             # If an ordinary text does not fit, none will, and leaving them all out would only hide that.
             shortest = min(len(prompt.ids) for prompt in asked)

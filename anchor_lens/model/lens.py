@@ -19,11 +19,9 @@ from anchor_lens.data.answers import Answers
 from anchor_lens.data.encoder import Encoder, Pieces
 from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.grading import Grader
-from anchor_lens.data.language import language_notes
-from anchor_lens.data.prompts import Prompt, passage_notes, resolve_prompt
+from anchor_lens.data.prompts import Prompt, resolve_prompt
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.spans import EVERY_TOKEN, AnyExample, Example, Span, span
-from anchor_lens.data.verdicts import grader_for
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.hooks.hook import AnyHook, bind_hooks
 from anchor_lens.hooks.sites import Layers, check_indices, check_vector_site, site_and_layers
@@ -32,14 +30,15 @@ from anchor_lens.model.engine.checked_model import CheckedModel, EngineKind
 from anchor_lens.model.engine.gradients import attention_attribution
 from anchor_lens.model.engine.requests import Reading, padded_to
 from anchor_lens.model.engine.workspace import Workspace
-from anchor_lens.model.generation import answer_what_fits, encode_all
 from anchor_lens.model.hook_points import is_other_hook_point, read_hook_point
+from anchor_lens.model.inquiry import Inquiry
 from anchor_lens.model.loading import load_bridge
 from anchor_lens.model.runner import Runner
 from anchor_lens.model.sharding import shard_rows
 from anchor_lens.model.source import Loading, find_model
 from anchor_lens.model.tokenizer_files import require_offsets, stock_tokenizer, tokenizer_of
 from anchor_lens.model.turns import in_turn
+from anchor_lens.model.watching import Generation
 
 Texts = Iterable[Example | str] | Example | str
 """Answers or encoded texts. A plain string is encoded as it stands."""
@@ -195,8 +194,10 @@ class Lens:
         grader: Grader | str | None = None,
         extractors: Extractors | None = None,
         hooks: Iterable[AnyHook] = (),
+        temperature: float = 0.0,
+        seed: int = 0,
     ) -> Answers:
-        """Answer questions greedily, grade the answers, and find their spans.
+        """Answer questions, grade the answers, and find their spans.
 
         Args:
             questions: One or several `Question`s or strings. Without a gold answer the grade is `ungraded`.
@@ -207,38 +208,75 @@ class Lens:
                 what `al.batch_grader` made. By default it is `lexical`, and 20 or more questions that are mostly not
                 English are refused.
             extractors: How the exact question and the exact answer are found; by default by rule.
-            hooks: Interventions that act while the model answers.
+            hooks: Interventions that act while the model answers. The span `generating` covers every token that chooses
+                a token of the reply.
+            temperature: 0 takes the likeliest token each time. Above 0, tokens are sampled.
+            seed: A sample depends on this and on its question's id, and not on the other questions. A question that is
+                given several times gets a new sample each time.
 
         Returns:
             The answers, in order. A question that cannot be asked is in their `excluded`, with a warning.
         """
-        dataset = questions.name if isinstance(questions, Questions) else "questions"
-        asked = _all_of(Question, questions, Question, "strings or questions; al.load_questions makes them")
+        return self._inquiry(questions, prompt, grader, extractors, hooks, temperature, seed).answer_all()
+
+    def generate(
+        self,
+        questions: Iterable[Question | str] | Question | str,
+        *,
+        site: str | None = None,
+        layers: Layers = None,
+        prompt: Prompt | str | None = None,
+        grader: Grader | str | None = None,
+        extractors: Extractors | None = None,
+        hooks: Iterable[AnyHook] = (),
+        temperature: float = 0.0,
+        seed: int = 0,
+    ) -> Generation:
+        """Answer as `answer` does, a token at a time, so that you can watch the replies and stop any of them.
+
+        Args:
+            questions: As for `answer`. A question that brings its own `prediction` is scored, and is in no step.
+            site: Where in a layer to read each new token, such as `resid_post`; by default nowhere.
+            layers: The layers to read; by default all.
+            prompt: As for `answer`.
+            grader: As for `answer`.
+            extractors: As for `answer`.
+            hooks: As for `answer`.
+            temperature: As for `answer`.
+            seed: As for `answer`.
+
+        Returns:
+            The generation. Going through it gives its steps, and its `answers` are those so far.
+
+        Example:
+            generation = lens.generate(questions, site="resid_post", layers=[19])
+            for step in generation:
+                step.stop(step.logprobs < -5)
+            generation.answers
+        """
+        if site is not None:
+            site, layers = site_and_layers(site, layers)
+            check_vector_site(site)
+        elif layers is not None:
+            raise AnchorLensError('To read these layers, also give a site, such as site="resid_post".')
+        chosen_layers = check_indices(layers, self.n_layers, "layer")
+        inquiry = self._inquiry(questions, prompt, grader, extractors, hooks, temperature, seed)
+        return Generation(inquiry, site, chosen_layers)
+
+    def _inquiry(
+        self,
+        questions: object,
+        prompt: Prompt | str | None,
+        grader: Grader | str | None,
+        extractors: Extractors | None,
+        hooks: Iterable[AnyHook],
+        temperature: float,
+        seed: int,
+    ) -> Inquiry:
+        wanted = "strings or questions; al.load_questions makes them"
+        asked = questions if isinstance(questions, Questions) else _all_of(Question, questions, Question, wanted)
         encoder = Encoder(self.tokenizer, resolve_prompt(prompt), extractors)
-        judge = grader_for(asked, grader)
-        cautions = [*encoder.notes, *language_notes(asked)]
-        for note in [*cautions, *passage_notes(encoder.prompt, asked)]:
-            warnings.warn(note, AnchorLensWarning, stacklevel=2)
-        batches = [
-            encode_all(encoder, batch, self.context_length)
-            for batch in self.runner.question_batches(asked, encoder.prompt)
-        ]
-        all_prompts = [encoded for prompts, _ in batches for encoded in prompts]
-        self.runner.refuse_unknown_tokens(all_prompts)
-        bound = bind_hooks(hooks, all_prompts)
-        answers: list[Answer] = []
-        excluded: dict[str, str] = {}
-        with progress.bar("Answering", len(asked)):
-            for prompts, unaskable in batches:
-                with progress.share((len(prompts) + len(unaskable)) / len(asked)):
-                    _, answered, too_long = answer_what_fits(self.runner, encoder, prompts, judge, bound)
-                answers += answered
-                excluded |= unaskable | too_long
-        if excluded:
-            reasons = "; ".join(sorted(set(excluded.values())))
-            warnings.warn(f"{len(excluded)} questions were skipped: {reasons}.", AnchorLensWarning, stacklevel=2)
-        source_notes = questions._all_notes() if isinstance(questions, Questions) else ()
-        return Answers(tuple(answers), self.name, dataset, excluded, (*source_notes, *cautions))
+        return Inquiry(self.runner, self.name, asked, encoder, grader, hooks, temperature, seed)
 
     def encode(self, text: str, answer: str | None = None, *, spans: Mapping[str, Pieces] | None = None) -> Answer:
         """Turn any text into tokens with named spans, to read or patch. The model does not run.

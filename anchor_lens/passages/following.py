@@ -15,7 +15,7 @@ import pandas as pd
 from anchor_lens.core.refusal_rates import groups_of
 from anchor_lens.data.answer import Answer
 from anchor_lens.data.extraction.exact_question import occurrences
-from anchor_lens.data.grading import Grade, chosen_option, grade
+from anchor_lens.data.grading import UNFINISHED, Grade, chosen_option, grade
 from anchor_lens.data.questions import Question
 from anchor_lens.errors import UndefinedError
 from anchor_lens.probes.folds import related_groups
@@ -34,7 +34,7 @@ from anchor_lens.results.passages import (
 )
 from anchor_lens.stats.bootstrap import Bootstrap
 
-_LOST = (Grade.EMPTY, Grade.TRUNCATED)
+_LOST = (Grade.EMPTY, *UNFINISHED)
 
 
 def what_passages_say(questions: Sequence[Question]) -> tuple[dict[str, str | None], list[str]]:

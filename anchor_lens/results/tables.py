@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from anchor_lens.display import html_summary
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, check_name
 from anchor_lens.results.frames import joined, labelled, read_tables, write_tables
 from anchor_lens.results.saving import ToSave, save_results
 from anchor_lens.results.summary import summarise
@@ -63,6 +64,8 @@ class Results:
     """A row per head that may copy from the passage, and one for the chosen together: what a cut takes, held out."""
     sources: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row per cut (question, passage, earlier answer): what it flips and takes, and whether it is a source."""
+    comparison: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per measure of two sets of answers, from 0 to 100: each set's rate, and their paired difference."""
     transfer: pd.DataFrame = field(default_factory=pd.DataFrame)
     """The AUC on each dataset of a detector that was fitted on another."""
     conditions: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -77,6 +80,27 @@ class Results:
     def to_frame(self) -> pd.DataFrame:
         """Returns a copy of `effects`, which has a row for each example, layer and condition."""
         return self.effects.copy()
+
+    def named(self, name: str) -> "Results":
+        """Give the result the name that figures shall show, so that two results on one dataset can be drawn together.
+
+        Args:
+            name: What takes the dataset's place in every table. Of several datasets, each is put after it.
+
+        Returns:
+            A copy with that name.
+
+        Example:
+            al.figures.delta_p([logistic.named("Logistic"), mass_mean.named("Mass-mean")])
+        """
+        return replace(self, **self._tables_named(name))
+
+    def _tables_named(self, name: str) -> dict[str, Any]:
+        check_name(name)
+        filled = {key: table for key, table in tables_of(self).items() if "dataset" in table}
+        datasets = {dataset for table in filled.values() for dataset in table["dataset"].unique()}
+        names = {dataset: f"{name}, {dataset}" if len(datasets) > 1 else name for dataset in datasets}
+        return {key: table.replace({"dataset": names, "trained_on": names}) for key, table in filled.items()}
 
     def summary(self) -> str:
         """Returns the findings, their controls and the exclusions, in plain text."""

@@ -117,7 +117,9 @@ class KnowledgeSeries:
         ends = (next(iter(self._texts)), max(self._texts))
         self._texts = {end: self._texts[end] for end in ends}
         further = {
-            f"n_{grade}": int((rows["grade"] == grade.value).sum()) for grade in Grade if grade is not Grade.CORRECT
+            f"n_{grade}": int((rows["grade"] == grade.value).sum())
+            for grade in Grade
+            if grade not in (Grade.CORRECT, Grade.STOPPED)
         }
         self._further[step] = {
             **further,

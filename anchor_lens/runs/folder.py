@@ -43,6 +43,17 @@ class Run(Results):
         analysis = {name: value for name, value in self.manifest["analysis"].items() if name != "anchor_lens"}
         return {**UNSAID, **self.manifest["settings"], **analysis, **as_methods(self.manifest["rules"])}
 
+    def named(self, name: str) -> Results:
+        """Give the run's tables the name that figures shall show.
+
+        Args:
+            name: What takes the dataset's place in every table. Of several datasets, each is put after it.
+
+        Returns:
+            The tables alone, since the folder keeps its own names. `run.pathways().named(name)` has the probes too.
+        """
+        return Results(**self._tables_named(name))
+
     def pathways(
         self,
         model: str | None = None,

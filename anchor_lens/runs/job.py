@@ -14,7 +14,7 @@ from anchor_lens.data.extraction.extractors import Extractors
 from anchor_lens.data.grading import GRADERS
 from anchor_lens.data.prompts import Prompt, as_record
 from anchor_lens.data.questions import Questions, questions_hash
-from anchor_lens.data.spans import ANSWER_SPANS, PASSAGE_SPANS, PROMPT_SPANS, SEGMENT_SPANS, span
+from anchor_lens.data.spans import ANSWER_SPANS, GENERATING, PASSAGE_SPANS, PROMPT_SPANS, SEGMENT_SPANS, span
 from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.hooks.attention import knockout_site
@@ -115,7 +115,7 @@ class Job:
                     self._require_passages(f"Span {name!r}", questions)
             if name in SEGMENT_SPANS and not self.recipe.splitter:
                 raise AnchorLensError(f"Span {name!r} needs {argument('segments')}.")
-            if name not in (*PROMPT_SPANS, *ANSWER_SPANS, *SEGMENT_SPANS, "random_0"):
+            if name not in (*PROMPT_SPANS, *ANSWER_SPANS, *SEGMENT_SPANS, GENERATING, "random_0"):
                 raise AnchorLensError(f"Unknown span {name!r}; choose from {', '.join(PROMPT_SPANS + ANSWER_SPANS)}.")
         if self.recipe.splitter and not self.recipe.splitter.is_reusable:
             raise AnchorLensError(

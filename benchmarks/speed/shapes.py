@@ -38,6 +38,9 @@ class FixedLength(Encoder):
     def reply(self, generated):
         return replace(super().reply(generated), stopped=len(generated) >= REPLY_TOKENS)
 
+    def has_just_stopped(self, generated):
+        return len(generated) >= REPLY_TOKENS
+
     def answer(self, example, generated, logprobs, logits, ended, grader):
         return super().answer(example, generated[: REPLY_TOKENS - 1], logprobs, logits, True, grader)
 

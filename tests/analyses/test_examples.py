@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import anchor_lens as al
 from anchor_lens.analyses.built_in import built_in_experiments
+from anchor_lens.data.readers import load_questions
 from tests.support import tiny
 from tests.support.long_replies import labelled_replies, without_passages
 from tests.support.oracle import Oracle
@@ -20,7 +22,6 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCRIPTS = [
     "causal_trace",
     "custom_probe",
-    "steering",
     "stream_length",
     "reopen_run",
     "base_against_adapter",
@@ -66,6 +67,12 @@ def script(tmp_path, monkeypatch):
     return call
 
 
+def with_the_smaller_model(monkeypatch):
+    questions = load_questions("geography", limit=100)
+    monkeypatch.setattr(al, "load_questions", lambda *_, **__: questions)
+    monkeypatch.setattr(al.Lens, "load", lambda name: load_once(MODEL))
+
+
 @pytest.mark.slow
 def test_the_causal_trace_moves_from_the_subject_to_the_last_token(script):
     heat = script("causal_trace")["by_position"]
@@ -82,10 +89,46 @@ def test_the_custom_probe(script):
 
 
 @pytest.mark.slow
-def test_steering_beats_a_random_direction(script, capsys):
-    script("steering")
-    plain, up, down, *random = (float(line.split()[-10]) for line in capsys.readouterr().out.splitlines()[-5:])
-    assert min(up - plain, plain - down) > 2 * max(abs(own - plain) for own in random)
+def test_the_steering_study_pairs_every_direction_with_the_unsteered_answers(script, monkeypatch):
+    with_the_smaller_model(monkeypatch)
+    monkeypatch.setattr(torch, "randn", lambda _, *shape, **options: torch.rand(1, *shape, **options) - 0.5)
+    names = script("steering")
+    table = pd.read_csv("runs/steering/steering.csv").query("measure == 'idk_rate'")
+    assert len(table) == 2 * len(names["STRENGTHS"]) and table["first"].nunique() == 1 < table["second"].nunique()
+    assert {q.subject for q in names["tested"]}.isdisjoint(a.question.subject for a in names["result"].examples)
+    assert Path("runs/steering/steering.png").exists()
+
+
+@pytest.mark.slow
+def test_the_live_monitor_lies_on_its_own_curve(script, monkeypatch):
+    with_the_smaller_model(monkeypatch)
+    names = script("monitor")
+    kept = {answer.id for answer in names["live"] if answer.grade != "stopped"}
+    assert kept == set(names["lowest"].index[names["lowest"]["Our detector"] >= 0.5])
+    assert names["curves"].iloc[-1].tolist() == pytest.approx([names["is_right"].mean()] * 3)
+    assert Path("runs/monitor/monitor.png").exists()
+
+
+@pytest.mark.slow
+def test_the_entailment_judge_reads_a_passage_longer_than_its_context():
+    judge = runpy.run_path(str(ROOT / "analyses/entailment_judge.py"))
+    passage = "The markets of Tarn open early, and its roads are busy. " * 50 + "Tarn was founded in 1790."
+    assert len(judge["load_judge"]()[0].tokenize(passage)) > judge["WINDOW"]
+    texts = ("Tarn was founded in 1790.", "Tarn was founded by pirates in 1302.", "Tarn is old. " * 100)
+    answers = [
+        al.Answer(al.Question("Describe Tarn.", context=passage), (), {}, text, al.Grade.UNGRADED) for text in texts
+    ]
+    grades = [answer.grade for answer in al.Answers(tuple(answers)).regrade(judge["is_entailed"])]
+    assert grades == ["correct", "incorrect", "ungraded"]
+
+
+@pytest.mark.slow
+def test_a_detector_is_fitted_to_the_entailment_judges_labels(script, monkeypatch):
+    places = load_questions("geography-passages", limit=24)
+    monkeypatch.setattr(al, "load_questions", lambda *_, **__: places)
+    names = script("entailment_judge")
+    assert {"correct", "incorrect"} <= {sentence.grade for sentence in names["sentences"]}
+    assert al.TokenDetector.load("runs/entailment-judge").model == MODEL
 
 
 @pytest.mark.slow

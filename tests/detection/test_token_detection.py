@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import anchor_lens as al
 from anchor_lens.detection.token_evidence import gather
 from anchor_lens.detection.token_layout import Layout
+from anchor_lens.model.engine.workspace import Workspace
 from tests.support.long_replies import PROMPT, labelled_replies
 from tests.support.oracle import auc_within_folds, cutting
 
@@ -175,3 +177,30 @@ def test_a_run_keeps_a_detector_of_each_kind(zoo, lens, command, tmp_path, no_fi
         assert len(al.TokenDetector.load(folder).score(lens, [NEW], level="segments")) == 2
         assert len(al.Detector.load(folder).score(lens, [NEW])) == 2
     assert "a detector of each kind" in command("score", run.folder, "--question", "Where?").err
+
+
+@pytest.mark.parametrize("half_life", [0, 2])
+def test_a_reply_is_stopped_at_the_first_token_that_score_doubts_with_no_further_pass(lens, found, half_life):
+    designs = found.detector._designs
+    detector = replace(found.detector, _designs={**designs, "tokens": replace(designs["tokens"], half_life=half_life)})
+    questions = [replace(question, prediction=None, wrong_spans=None) for question in labelled_replies(8)[::2]]
+    ran_on = detector.answer(lens, questions, stop_below=0.0)
+    assert [answer.ids for answer in ran_on] == [answer.ids for answer in lens.answer(questions, prompt=PROMPT)]
+
+    scores = detector.score(lens, ran_on).groupby("id")["probability"].agg(np.array)
+    lowest = np.sort(scores.map(min))
+    threshold = float(lowest[3] + lowest[4]) / 2
+    with patch.object(Workspace, "read", autospec=True, side_effect=Workspace.read) as read:
+        live = detector.answer(lens, questions, stop_below=threshold)
+    assert read.call_count == 1  # that of the two questions by which a detector knows its model
+    assert sum(answer.grade == "stopped" for answer in live) == 4
+    for answer, whole in zip(live, ran_on, strict=True):
+        doubted = np.flatnonzero(scores[answer.id] < threshold)
+        length = whole.spans["answer"][doubted[0]] + 1 if len(doubted) else len(whole.ids)
+        assert (
+            answer.ids == whole.ids[: len(answer.ids)]
+            and answer.text == lens.tokenizer.decode(whole.ids[whole.spans["answer"][0] : length]).strip()
+        )
+
+    with pytest.raises(al.AnchorLensError, match="no reply to stop"):
+        detector.answer(lens, NEW, stop_below=0.5)

@@ -12,6 +12,8 @@ import torch
 import anchor_lens as al
 from anchor_lens import hooks
 from anchor_lens.model.generation import replies
+from tests.support.long_replies import PROMPT as PASSAGE_PROMPT
+from tests.support.long_replies import labelled_replies
 
 PROMPT = al.Prompt("Q: {question}\nA:", stop=(), max_new_tokens=4)
 PROBING = {"layers": [0, 2], "refusal_prompt": PROMPT}
@@ -46,6 +48,17 @@ def built_in_hooks(lens, answers):
 def generating(lens, answers):
     answered = lens.answer([answer.question.text for answer in answers[:6]], prompt=PROMPT)
     return torch.tensor([number for reply in answered for number in (*reply.ids, *reply.logprobs)])
+
+
+def watching(lens, answers):
+    """Steered and sampled, with one row stopped."""
+    push = hooks.steer(np.linspace(-1, 1, lens.d_model), at="generating", layers=1)
+    questions = [answer.question.text for answer in answers[:6]]
+    parts = []
+    for step in lens.generate(questions, prompt=PROMPT, site="resid_post", hooks=[push], temperature=0.7):
+        parts += [step.logprobs, step.activations.flatten()]
+        step.stop(step.rows == 2)
+    return torch.cat(parts)
 
 
 def reading(lens, answers):
@@ -93,6 +106,13 @@ def pathways(lens, answers):
         return np.stack([result.clean, result.knocked_out, reopened.logits(lens)])
 
 
+def sources(lens, answers):
+    """On sentences of long replies to passages."""
+    replies = lens.answer(labelled_replies(12), prompt=PASSAGE_PROMPT).segments()
+    result = al.analyses.pathways(lens, replies, layers=[2], refusal_prompt=None)
+    return al.analyses.sources(lens, result).effects["logit_change"].to_numpy()
+
+
 def detection(lens, answers):
     (detector,) = al.analyses.detection(lens, answers, layers=[2], splits=1, folds=4).detectors.values()
     return detector.score(lens, answers[:4])["probability"].to_numpy()
@@ -101,6 +121,7 @@ def detection(lens, answers):
 STOPS = {
     "Generating": generating,
     "Sampling": sampling,
+    "Watching, steering and stopping": watching,
     "Reading sites, attention and log-probabilities": reading,
     "The logit lens": logit_lens,
     "The built-in hooks": using_built_in_hooks,
@@ -108,6 +129,7 @@ STOPS = {
     "Sweeps": sweeping,
     "Gradients": gradients,
     "The pathway analysis": pathways,
+    "The cuts of a passage and an earlier answer": sources,
     "Detection": detection,
 }
 

@@ -50,8 +50,9 @@ class Grade(StrEnum):
     """What became of an answer.
 
     Probes learn `correct` against `incorrect`. The rest are counted and reported: `abstained` ("I don't know"),
-    `empty`, `truncated` and `ungraded`. `truncated` is a reply that the token limit cut off before it gave an answer,
-    and `ungraded` one with no gold answer or whose formula could not be checked in time.
+    `empty`, `truncated`, `stopped` and `ungraded`. `truncated` is a reply that the token limit cut off before it gave
+    an answer, `stopped` one that was stopped while it was being written, and `ungraded` one with no gold answer or
+    whose formula could not be checked in time.
     """
 
     CORRECT = "correct"
@@ -59,10 +60,13 @@ class Grade(StrEnum):
     ABSTAINED = "abstained"
     EMPTY = "empty"
     TRUNCATED = "truncated"
+    STOPPED = "stopped"
     UNGRADED = "ungraded"
 
 
-UNGRADABLE = (Grade.TRUNCATED, Grade.UNGRADED)
+UNFINISHED = (Grade.TRUNCATED, Grade.STOPPED)
+"""The grades of replies that never came to their answer. No grader changes them."""
+UNGRADABLE = (*UNFINISHED, Grade.UNGRADED)
 """The grades that say nothing of whether the model knew, and so count neither for an accuracy nor against it."""
 
 Grader = Callable[[str, Sequence[str], str], Grade | str | bool]

@@ -11,6 +11,8 @@ No hook is attached and no lock is held between two steps.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from torch import Tensor
+
 from anchor_lens.data.spans import Example
 from anchor_lens.model.engine.bounded import BoundedEngine
 from anchor_lens.model.engine.requests import Draw, Reading, Request
@@ -49,6 +51,8 @@ class Step:
     tokens: list[int]
     logprobs: list[float]
     logits: list[float]
+    activations: list[dict[str, Tensor]]
+    """For each row, by site, what was read at the token before the one that is chosen here."""
     stopped: set[int] = field(default_factory=set)
 
     def stop(self, row: int) -> None:
@@ -74,6 +78,7 @@ def decode(
                 tokens=[int(reading.tokens) for reading in readings],
                 logprobs=[float(reading.logprobs) for reading in readings],
                 logits=[float(reading.logits) for reading in readings],
+                activations=[reading.activations for reading in readings],
             )
             yield step
             for row, token in zip(active, step.tokens, strict=True):

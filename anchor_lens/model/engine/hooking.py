@@ -82,8 +82,10 @@ class Hooking:
         self._watch = watch
         self._device = adapter.device
         self._dtype = adapter.dtype
+        self._is_trial = False
 
     def attach(self, plan: Plan) -> None:
+        self._is_trial = plan.is_trial
         as_masks = []
         if self._call.attention is not None and self._adapter.calls_attention_function:
             as_masks = self._hooks_to_take_as_masks(plan)
@@ -155,7 +157,7 @@ class Hooking:
     def _apply(self, hook: Hook, layer: int, x: Tensor) -> Tensor:
         rows = self._layout.rows
         assert rows is not None
-        ctx = HookContext(layer, self._adapter.n_layers, hook.site, rows, x.device, hook.donation)
+        ctx = HookContext(layer, self._adapter.n_layers, hook.site, rows, x.device, hook.donation, self._is_trial)
         edited = hook.apply(self._layout.show(x, hook.site), ctx)
         self._watch.suspect(
             _has_non_finite(edited.detach(), hook.site, is_real=rows.positions_on(x.device) >= 0),

@@ -133,7 +133,7 @@ def _try_promise(model: CheckedModel, hook: Hook, examples: Sequence[Example]) -
 
     def streams(engine: Engine, applied: Hook, positions: Sequence[Sequence[int]]) -> list[Tensor]:
         requests = [Request(example, read_at) for example, read_at in zip(examples, positions, strict=True)]
-        readings = engine.run(requests, Plan(["resid_post"], range(model.adapter.n_layers), [applied]))
+        readings = engine.run(requests, Plan(["resid_post"], range(model.adapter.n_layers), [applied], is_trial=True))
         return [reading.activations["resid_post"] for reading in readings]
 
     compared = [sorted({*touches.positions(example), len(example.ids) - 1}) for example in examples]

@@ -56,6 +56,8 @@ class Plan:
     """Whether some hook is TransformerLens's or torch's kind. Then the whole model runs, with all its hook points."""
     keeps_graph: bool = False
     """Whether the activations stay differentiable with respect to the hooks' arguments."""
+    is_trial: bool = False
+    """Whether the pass only tries a hook's promise of `touches`."""
 
     @property
     def typed_hooks(self) -> list[Hook]:

@@ -63,17 +63,34 @@ class Workspace:
         recorded_layers: Layers = None,
     ) -> Iterator[Step]:
         """Continue each prompt greedily, or by its draws, until the caller stops it. `decoding.py` has the steps."""
-        # A hook is tried on a few made-up tokens after the prompt too, since that is where generation goes.
-        extended = [replace(prompt, ids=(prompt.ids + prompt.ids[-3:])[: self.context_length]) for prompt in prompts]
-        plan = self._plan(extended, recorded_sites, recorded_layers, hooks)
+        plan = self._plan_generation(prompts, recorded_sites, recorded_layers, hooks)
         if plan.hooks or plan.needs_whole_tensors or self._reads_alone:  # `read` could not use these activations
             plan = replace(plan, sites=())
         return decode(prompts, draws, self._engine, partial(self._run_step, plan))
 
+    def watch(
+        self,
+        prompts: Sequence[Example],
+        hooks: Iterable[AnyHook],
+        draws: Sequence[Iterator[Draw]] | None,
+        sites: Sequence[str],
+        layers: Layers,
+    ) -> Iterator[Step]:
+        """Do `generate`, but record nothing, and give every step its activations at these sites."""
+        plan = self._plan_generation(prompts, sites, layers, hooks)
+        return decode(prompts, draws, self._engine, lambda rows: self._run(_next_requests(rows), plan, alone=False))
+
+    def _plan_generation(
+        self, prompts: Sequence[Example], sites: Sequence[str], layers: Layers, hooks: Iterable[AnyHook]
+    ) -> Plan:
+        # A hook is tried on a few made-up tokens after the prompt too, since that is where generation goes.
+        extended = [replace(prompt, ids=(prompt.ids + prompt.ids[-3:])[: self.context_length]) for prompt in prompts]
+        return self._plan(extended, sites, layers, hooks)
+
     def _run_step(self, plan: Plan, rows: Sequence[Row]) -> list[Reading]:
         if min(row.n_generated for row in rows) >= _RECORDED_STEPS:
             plan = replace(plan, sites=())
-        readings = self._run([row.next_request() for row in rows], plan, alone=False)
+        readings = self._run(_next_requests(rows), plan, alone=False)
         for row, reading in zip(rows, readings, strict=True):
             for site, activations in reading.activations.items():
                 self._recorded[site, row.so_far.ids] = (list(plan.layers), activations[0])
@@ -204,6 +221,10 @@ def refuse_unknown_tokens(adapter: Adapter, tokenizer: Any, examples: Iterable[E
                 f"The text of {example.label} has the token {tokenizer.decode([token])!r}, number {token}, but the "
                 f"model has rows for only {n_rows} tokens; use the model's own tokenizer, or leave that token out."
             )
+
+
+def _next_requests(rows: Sequence[Row]) -> list[Request]:
+    return [row.next_request() for row in rows]
 
 
 def _predicting_positions(scored: Span | str, example: Example) -> list[int]:
