@@ -30,7 +30,7 @@ plugins:
             separate_signature: true
 nav:
   - index.md
-  - Guides: [models.md, data.md, refusals.md, extending.md, transformerlens.md, reading.md, detection.md, long-answers.md, retention.md, scale.md]
+  - Guides: [models.md, data.md, refusals.md, extending.md, transformerlens.md, reading.md, detection.md, long-answers.md, passages.md, generation.md, retention.md, scale.md]
   - Background: [methods.md, formats.md, results.md, measurements.md, architecture.md]
   - Reference:
       - reference/anchor_lens.md

@@ -49,4 +49,6 @@ figure.legend(handles=[truth, control], loc="outside lower center", ncols=2, fra
 Path("runs/steering").mkdir(parents=True, exist_ok=True)
 figure.savefig("runs/steering/steering.png", dpi=150)
 table.to_csv("runs/steering/steering.csv", index=False)
-print(unsteered, table.pivot_table("difference", ["measure", "strength"], "direction").round(1), sep="\n")
+print(unsteered)
+print(table.pivot_table("difference", ["measure", "strength"], "direction").round(1))
+print("The fewest questions behind an accuracy, which leaves truncated replies out:", table["n"].min())

@@ -165,7 +165,7 @@ GROUPS: dict[str, list[Option]] = {
             "`refusals` measures accuracy and the I-don't-know rate alone, with no probe. `sentences` is the published "
             "setting: the prompt `sentences` and the probe `unscaled`, unless you name others, and the experiment "
             "`restated_subject`. `lists` studies the items of the replies to `geography-lists`. `passages` runs "
-            "`conflict` and `sources`, by default on 240 questions of `geography-passages`.",
+            "`conflict` and `sources`, by default on 180 questions of `geography-passages`.",
             metavar="NAME",
         ),
         Option(

@@ -16,11 +16,11 @@ from anchor_lens.core.claims import (
     truth_claim,
 )
 from anchor_lens.core.cohort import Cohort, pathway_gaps
-from anchor_lens.core.cuts import Cut
+from anchor_lens.core.cuts import Cut, knockout_of
 from anchor_lens.core.information import Information
 from anchor_lens.core.layer_probes import beats_chance, fit_and_score, probe_quality
 from anchor_lens.core.shards import Measured, Shard
-from anchor_lens.passages.sources import tabulate_sources
+from anchor_lens.passages.sources import Arms, tabulate_sources
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.results.settings import MeasureSettings
 
@@ -98,11 +98,8 @@ def passage_is_a_source(seed: int, *case: float, **sizes: int) -> bool:
     """Whether `sources` calls the passage one, if its cut and its control act as the knockout and the random cut do."""
     measured = simulated_activations(seed, *case, **sizes)
     result = analyse(measured, ProbeSettings())
-    (shard,) = measured.shards
-    cut = Cut("passage", "exact_question", "mask", draws=1)
-    arrays = {**shard.arrays, cut.name: shard.arrays["knockout"], cut.draw_names[0]: shard.arrays["random_0"]}
-    under_cut = Measured([Shard(shard.answers, arrays)], measured.layers, measured.settings)
-    return bool(tabulate_sources(result, under_cut, [cut])["sources"]["is_source"].item())
+    arms = {Cut("passage", "exact_question", "mask", draws=1): Arms(measured, knockout_of(measured.settings))}
+    return bool(tabulate_sources(result, result.examples, arms)["sources"]["is_source"].item())
 
 
 def claims_on_activations(seed: int, *case: float, **more: float) -> tuple[bool, bool, bool]:

@@ -29,8 +29,8 @@ def with_control(lens, answers, sae, feature, layer, site="resid_post", at="gene
     """Make two hooks: for the feature, and for one of the five that are most nearly as active on `answers`."""
     streams = lens.stream(answers, site, at, layers=layer)
     activity = sum(sae.encode(stream.to(lens.device))[:, 0].sum(dim=0) for stream in streams)
-    if not activity[feature]:
-        raise al.AnchorLensError(f"Feature {feature} is never active at {at} in these answers.")
+    if not activity[feature] or activity.count_nonzero() < 2:
+        raise al.AnchorLensError(f"Feature {feature}, or every other, is never active at {at} in these answers.")
     nearest = (activity - activity[feature]).abs().argsort().tolist()
     other = random.Random(seed).choice([each for each in nearest if each != feature and activity[each]][:5])
     names = {

@@ -117,6 +117,16 @@ def token_detection():
     return table.groupby("level")["auc"].mean().dropna().tolist()
 
 
+def passages():
+    found = al.analyses.conflict(lens(), al.load_questions("geography-passages", limit=12), limit=0)
+    replies = lens().answer(labelled_replies(9), prompt=PROMPT).segments()
+    effects = al.analyses.sources(
+        lens(), al.analyses.pathways(lens(), replies, layers=[5], refusal_prompt=None)
+    ).effects
+    counts = found.answers["follows"].value_counts().reindex(["passage", "memory", "both", "neither"], fill_value=0)
+    return [*map(float, counts), *effects["logit_change"].abs().groupby(effects["condition"]).mean()]
+
+
 def key(rule):
     return f"{rule} {RULES[rule]}"
 

@@ -49,7 +49,7 @@ def compare(
     Args:
         first: What `pathways` or `run.pathways()` returned, or what `lens.answer` did.
         second: Another of the same kind.
-        names: What to call the two; by default their models' names, if those differ.
+        names: What to call the two; by default their models' names, or else their datasets' or those from `named`.
 
     Returns:
         The paired difference in accuracy, in the summary, and three figures by depth with 95% intervals:
@@ -57,8 +57,8 @@ def compare(
         A note names each setting and each rule in which the two differ.
 
         For answers, the table `comparison` has the paired differences in `accuracy`, `idk_rate` (answers graded
-        `abstained`), `broken` (`empty` or `truncated`) and `stopped`. Each is over the questions that count on both
-        sides, so a stopped or a truncated answer is never taken for a wrong one.
+        `abstained`), `broken` (empty, or still going at the token limit) and `stopped`. Each is over the questions that
+        count on both sides, so a stopped or a truncated answer is never taken for a wrong one.
     """
     if isinstance(first, Answers) and isinstance(second, Answers):
         return compare_answers(first, second, _names_of(first, second, names))
@@ -145,7 +145,9 @@ def _names_of(first: Answers, second: Answers, given: Sequence[str] | None) -> l
             raise AnchorLensError(f"compare needs two different names, not {list(given)}.")
         return list(given)
     models = [answers.model.rstrip("/").rsplit("/", 1)[-1] for answers in (first, second)]
-    return models if models[0] != models[1] else ["first", "second"]
+    return next(
+        names for names in (models, [first.dataset, second.dataset], ["first", "second"]) if names[0] != names[1]
+    )
 
 
 def _on_questions(result: PathwayResult, questions: Sequence[QuestionKey]) -> PathwayResult:

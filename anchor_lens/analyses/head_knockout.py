@@ -10,6 +10,7 @@ from anchor_lens.analyses import Findings, PathwayResult, Series
 from anchor_lens.hooks import knockout
 
 _DEFAULT_LAYER_COUNT = 4
+_FEWEST_FOR_A_MEAN = 20
 
 
 @experiment(
@@ -53,6 +54,8 @@ def head_knockout(
         moved = np.abs(result.sweep(lens, findings.set_aside(limit), layer_cuts) - result.clean)
         most_moved_first = np.argsort(-np.nansum(moved, axis=0), kind="stable")
         layers = most_moved_first[:_DEFAULT_LAYER_COUNT].tolist()
+        if len(findings.examples) < _FEWEST_FOR_A_MEAN:
+            findings.finding = "too few examples are left once some have chosen the layers; name `layers` to use all"
     findings.sample(limit)
     # The hook reads every form that `layers` can take. For "all" it has no list of layers.
     chosen = sorted(knockout(layers=layers).layers or up_to_probe)

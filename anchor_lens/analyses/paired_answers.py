@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,21 @@ from anchor_lens.data.grading import UNGRADABLE, Grade
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.frames import concatenate
-from anchor_lens.results.tables import Results, results_for
+from anchor_lens.results.tables import Results, results_for, tables_of
 from anchor_lens.rules import differing
 from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
 
 QuestionKey = tuple[object, ...]
 """A question's text, its context, for a segment its supplied reply and its position, and which asking of it this is."""
 
-_WORDS = {"accuracy": "right", "idk_rate": "refused", "broken": "empty or truncated", "stopped": "stopped"}
+_WORDS = {"accuracy": "right", "idk_rate": "refused", "broken": "empty or endless", "stopped": "stopped"}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class _Comparison(Results):
+    def to_frame(self) -> pd.DataFrame:
+        """Returns a copy of `comparison`, which has a row for each measure."""
+        return self.comparison.copy()
 
 
 def rows_by_question(answers: Iterable[Answer]) -> dict[QuestionKey, int]:
@@ -43,7 +51,7 @@ def _outcomes(answer: Answer) -> list[float]:
     if grade is Grade.STOPPED:
         return [np.nan, np.nan, np.nan, 100.0]
     accuracy = 100.0 * (grade is Grade.CORRECT) if grade not in UNGRADABLE and has_key(answer) else np.nan
-    return [accuracy, 100.0 * (grade is Grade.ABSTAINED), 100.0 * (grade in (Grade.EMPTY, Grade.TRUNCATED)), 0.0]
+    return [accuracy, 100.0 * (grade is Grade.ABSTAINED), 100.0 * (grade is Grade.EMPTY or answer.cut_off), 0.0]
 
 
 def compare_answers(first: Answers, second: Answers, names: Sequence[str]) -> Results:
@@ -94,7 +102,8 @@ def compare_answers(first: Answers, second: Answers, names: Sequence[str]) -> Re
         ),
         "notes": pd.DataFrame({"note": notes}),
     }
-    return results_for(" against ".join(names), " and ".join(dict.fromkeys([first.dataset, second.dataset])), tables)
+    datasets = " and ".join(dict.fromkeys([first.dataset, second.dataset]))
+    return _Comparison(**tables_of(results_for(" against ".join(names), datasets, tables)))
 
 
 def _with_temperature(answers: Answers) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Our probes and their controls, for any texts and any yes-or-no labels."""
 
 import json
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,6 +46,9 @@ class ProbeResult(Results):
     _settings: ProbeSettings
     _seed: int
     _fitted_on: str
+
+    def _renamed(self, names: Mapping[str, str]) -> "ProbeResult":
+        return replace(super()._renamed(names), _fitted_on=names.get(self._fitted_on, self._fitted_on))
 
     def evaluate(
         self, lens: Lens, texts: Texts, labels: Any, *, groups: Any = None, name: str = "other texts"

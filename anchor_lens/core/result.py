@@ -1,6 +1,6 @@
 """`PathwayResult`: a pathway analysis as a user holds it, and as every experiment receives it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -100,17 +100,9 @@ class PathwayResult(Results):
             )
         return np.stack([measured.read(cut or CLEAN, measured.layers.index(layer)) for layer in self.layers], axis=1)
 
-    def named(self, name: str) -> "PathwayResult":
-        """Give the result the name that figures shall show. The experiments that are then run on it take that too.
-
-        Args:
-            name: What takes the dataset's place in every table.
-
-        Returns:
-            A copy with that name.
-        """
-        cohort = replace(self._cohort, answers=replace(self.examples, dataset=name))
-        return replace(self, **self._tables_named(name), _cohort=cohort)
+    def _renamed(self, names: Mapping[str, str]) -> "PathwayResult":
+        answers = replace(self.examples, dataset=names[self.examples.dataset])
+        return replace(super()._renamed(names), _cohort=replace(self._cohort, answers=answers))
 
     def _to_save(self) -> ToSave:
         made_by = self.examples.methods

@@ -120,7 +120,7 @@ class Answers(Sequence[Answer]):
 
         Returns:
             A `Segment` for each part. In `excluded` are repeated items, items that only repeat the question's subject,
-            a last part that the token limit cut off, and replies without any part.
+            a last part that the token limit cut off, the last part of a stopped reply, and replies without any part.
 
         Example:
             items = lens.answer(al.load_questions("geography-lists", limit=100), prompt="list").segments("items")

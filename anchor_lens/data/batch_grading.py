@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import pandas as pd
+
 from anchor_lens import progress
 from anchor_lens.data.answer import Answer
 from anchor_lens.data.grading import Grade, Grader, grade, is_refusal
@@ -24,8 +26,9 @@ AnyAnswer = TypeVar("AnyAnswer", bound=Answer)
 def batch_grader(function: Callable[[list[Answer]], Any], *, batch_size: int = 32) -> Grader:
     """Make a grader from a function that judges several whole answers at once, such as an entailment model.
 
-    It needs no gold answers. Empty replies, refusals, and answers whose question brings its own `correct` or
-    `wrong_spans` keep the grade that these give, and never reach the function.
+    It needs no gold answers. Empty replies and refusals never reach the function. Nor does what its question labels
+    already, by `wrong_spans` or, for a whole answer, by `correct`. A reply that the token limit cut off after it had
+    answered comes whole, with `cut_off` set.
 
     Args:
         function: From a list of `Answer`s or `Segment`s to a verdict for each: True, False, a `Grade`, or None if it
@@ -95,7 +98,7 @@ def _verdicts(grader: Any, batch: Sequence[Answer]) -> list[object]:
 
 
 def _as_grade(verdict: object, answer: Answer, grader: Any) -> Grade:
-    if verdict is None:
+    if verdict is None or verdict is pd.NA:
         return Grade.UNGRADED
     if isinstance(verdict, str) and verdict in set(Grade):
         return Grade(verdict)

@@ -69,3 +69,9 @@ def by_number(gold: str, choices: Sequence[str], first: int = 0) -> int | None:
 
 def _normalised(text: str) -> str:
     return " ".join(text.casefold().split()).removesuffix(".")
+
+
+def spelled_out(answer: str, choices: Sequence[str]) -> str:
+    """Return the text of the option that an answer names by its letter. Any other answer stays as it is."""
+    index = by_label(answer, choices) if by_text(answer, choices) is None else None
+    return answer if index is None else choices[index]

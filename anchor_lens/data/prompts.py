@@ -26,6 +26,7 @@ from anchor_lens.errors import AnchorLensError, argument
 from anchor_lens.fingerprints import content_hash
 
 _FIELD = re.compile(r"\{(question|context|choices)\}")
+_LABELLED_PASSAGE = re.compile(r"^(?:\w+(?: \w+)?:\s*)?\{context\}[ \t]*\n", re.MULTILINE)
 # Without an instruction, small instruct models often end the line before they answer.
 _INSTRUCTION = "Answer each question in a few words."
 _PERMISSION = f'Answer each question. If you do not know the answer, say "{REFUSAL}".'
@@ -121,11 +122,10 @@ class Prompt:
         return self.open_book and bool(question.context) and not question.closed_book
 
     def _without_passage(self) -> "Prompt":
-        """Return the prompt that asks the same without a passage. A template loses the line that holds only that."""
+        """Return the prompt that asks the same without a passage. A line with only the passage and a label goes."""
         closed_book = {with_passage: plain for plain, with_passage in _FOR_PASSAGES.items()}
-        lines = self.template.splitlines(keepends=True)
-        kept = [line for line in lines if "{context}" not in line or len(_FIELD.findall(line)) > 1]
-        template = closed_book.get(self.template) or "".join(kept).replace("{context}", "").lstrip()
+        kept = _LABELLED_PASSAGE.sub("", self.template)
+        template = closed_book.get(self.template) or kept.replace("{context}", "").lstrip()
         return replace(self, template=template, open_book=False)
 
     def _template_for(self, question: Question) -> str:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
 from typing import Any, overload
 
-from anchor_lens.data.options import MAX_CHOICES, by_label, by_number, by_text
+from anchor_lens.data.options import MAX_CHOICES, by_label, by_number, by_text, spelled_out
 from anchor_lens.data.wrong_spans import BadSpan, wrong_ranges
 from anchor_lens.display import ROWS_SHOWN, html_table, html_text
 from anchor_lens.errors import AnchorLensError
@@ -41,8 +41,8 @@ class Question:
         wrong_spans: The wrong parts of `prediction`, each as a (start, end) range of characters or as its words. They
             are kept as ranges, and stand in place of grading. None means unlabelled, and [] checked and right.
         writer: Who wrote `prediction`, such as a model's name. Detectors are also compared within each writer.
-        context_answer: The answer that the passage gives, which need not be true. None if it gives none. It plays no
-            part in grading.
+        context_answer: The answer that the passage gives, which need not be true. None if it gives none. An option's
+            letter is kept as its text. It plays no part in grading.
     """
 
     text: str
@@ -78,6 +78,8 @@ class Question:
             object.__setattr__(self, "gold", tuple(dict.fromkeys(gold_texts)))
         if not isinstance(self.context_answer, str | None):
             raise AnchorLensError(f"The context_answer of {self.text!r} must be one text, not {self.context_answer!r}.")
+        if self.context_answer and self.choices:
+            object.__setattr__(self, "context_answer", spelled_out(self.context_answer, self.choices))
         if self.correct is not None:
             if self.correct not in (True, False):
                 raise AnchorLensError(f"The verdict on {self.text!r} must be True or False, not {self.correct!r}.")

@@ -44,6 +44,8 @@ def split_answers(
         if isinstance(answer, Segment):
             raise AnchorLensError("These rows are segments already; split the whole answers.")
         pieces = _pieces(answer, by) if answer.text else []
+        if pieces and answer.grade is Grade.STOPPED:
+            pieces[-1] = pieces[-1]._replace(left_out="the last segment of a reply that was stopped")
         if len(pieces) > MOST_SEGMENTS:
             raise AnchorLensError(
                 f"The reply to {answer.label} has {len(pieces):,} segments, over the limit of {MOST_SEGMENTS:,}."

@@ -166,8 +166,9 @@ def _grade_list(answer: Answer, grader: Grader) -> Grade:
     if not items and answer.cut_off:
         return Grade.TRUNCATED
     grades = {_grade_item(item, answer.question, grader) for item in items}
-    by_weight = (Grade.INCORRECT, Grade.CORRECT, Grade.ABSTAINED)
-    return next((grade for grade in by_weight if grade in grades), Grade.UNGRADED)
+    if grades == {Grade.ABSTAINED}:
+        return Grade.ABSTAINED
+    return next((grade for grade in (Grade.INCORRECT, Grade.CORRECT) if grade in grades), Grade.UNGRADED)
 
 
 def with_grader_recorded(answer: AnyAnswer, grader: Grader) -> AnyAnswer:

@@ -56,6 +56,10 @@ class DetectionResult(Results):
         """Returns a copy of `detection_scores`, which has each example's held-out scores."""
         return self.detection_scores.copy()
 
+    def _renamed(self, names: Mapping[str, str]) -> "DetectionResult":
+        detectors = {names[dataset]: each._as_fitted_on(names[dataset]) for dataset, each in self.detectors.items()}
+        return replace(super()._renamed(names), detectors=detectors)
+
     def _to_save(self) -> ToSave:
         detectors = [detector._to_save() for detector in self.detectors.values()]
         return ToSave(tables_of(self), detectors=detectors, yields_its_answers=True)

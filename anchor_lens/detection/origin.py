@@ -35,6 +35,7 @@ from anchor_lens.store import not_ours, read_versioned, write_arrays
 from anchor_lens.written import damage, recover
 
 Built = TypeVar("Built")
+AnyFitted = TypeVar("AnyFitted", bound="Fitted")
 
 FORMAT_VERSION = 2
 _SETTINGS_FIELDS = ("site", "at", "keys", "mode")
@@ -102,6 +103,10 @@ class Fitted:
     """What both kinds of detector say of their origin."""
 
     _origin: Origin
+
+    def _as_fitted_on(self: AnyFitted, dataset: str) -> AnyFitted:
+        """Return a copy under another name of its dataset. A folder keeps one detector for each such name."""
+        return replace(self, _origin=replace(self._origin, dataset=dataset))
 
     @property
     def model(self) -> str:

@@ -88,6 +88,9 @@ class TokenDetectionResult(Results):
         """Returns a copy of `token_detection_scores`, which has each segment's and answer's held-out scores."""
         return self.token_detection_scores.copy()
 
+    def _renamed(self, names: Mapping[str, str]) -> "TokenDetectionResult":
+        return replace(super()._renamed(names), detector=self.detector._as_fitted_on(names[self.detector.dataset]))
+
     def _to_save(self) -> ToSave:
         return ToSave(tables_of(self), detectors=[self.detector._to_save()])
 

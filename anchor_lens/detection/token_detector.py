@@ -22,9 +22,10 @@ from anchor_lens.data.grading import Grader
 from anchor_lens.data.questions import Question
 from anchor_lens.detection.detector import Detector
 from anchor_lens.detection.highlighting import Highlighted, ScoredText
+from anchor_lens.detection.live_reply import LiveReply
 from anchor_lens.detection.origin import Fitted, Origin, read_detector, the_detector_in, write_detector
 from anchor_lens.detection.scoring_inputs import ToScore, answered, listed, split_as_fitted
-from anchor_lens.detection.token_layout import REPLY, Layout, RunningMean, all_right
+from anchor_lens.detection.token_layout import REPLY, Layout, all_right
 from anchor_lens.detection.token_search import ANSWERS, LEVELS, SEGMENTS, TOKENS, Design
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.hooks.hook import AnyHook
@@ -37,7 +38,6 @@ from anchor_lens.written import replacing
 
 _THRESHOLDS = np.linspace(0, 1, 1001)
 """The probabilities between which the validation tokens are counted."""
-_TOKENS_OF_AN_OPENING = 8
 
 
 def count_by_probability(logits: Float[ndarray, " token"], is_right: Bool[ndarray, " token"]) -> ndarray:
@@ -195,7 +195,7 @@ class TokenDetector(Fitted):
         """Answer with the detector's own prompt, and stop a reply at its first doubtful token.
 
         Each token is scored as it is written, from the generation's own pass, and gets the probability that `score`
-        would give it. Reasoning is not scored.
+        would give it. Reasoning and tags are not scored, so white space and what may be a tag wait for the next token.
 
         Args:
             lens: The model that the detector was fitted on.
@@ -228,23 +228,14 @@ class TokenDetector(Fitted):
         if any(question.prediction is not None for question in generation.questions):
             raise AnchorLensError("A question that brings its `prediction` has no reply to stop; `score` reads those.")
 
-        written: defaultdict[int, list[int]] = defaultdict(list)
-        means: dict[int, RunningMean] = {}
+        replies = defaultdict[int, LiveReply](lambda: LiveReply(encoder, self._designs[TOKENS].half_life))
         for step in generation:
             logits = self._probes[TOKENS](step.activations.flatten(1).numpy())
-            is_scored = np.zeros(len(logits), dtype=bool)
-            for index, (row, token) in enumerate(zip(step.rows.tolist(), step.tokens.tolist(), strict=True)):
-                written[row].append(token)
-                # What looks like the answer's beginning may yet turn out to be a label or an opening tag.
-                is_settled = row in means and len(written[row]) > _TOKENS_OF_AN_OPENING
-                if is_settled or _has_begun_answer(encoder, written[row]):
-                    logits[index] = means.setdefault(row, RunningMean(self._designs[TOKENS].half_life)).add(
-                        logits[index]
-                    )
-                    is_scored[index] = True
-                else:
-                    means.pop(row, None)
-            step.stop(is_scored & (expit(self._calibrations[TOKENS](logits[:, None])) < stop_below))
+            is_doubted = []
+            for row, token, logit in zip(step.rows.tolist(), step.tokens.tolist(), logits.tolist(), strict=True):
+                smoothed = np.array(replies[row].add(token, logit)).reshape(-1, 1)
+                is_doubted.append(bool((expit(self._calibrations[TOKENS](smoothed)) < stop_below).any()))
+            step.stop(is_doubted)
         return generation.answers
 
     def _replies(self, lens: Lens, given: ToScore, columns: Mapping[str, str] | None) -> Answers:
@@ -304,11 +295,6 @@ class TokenDetector(Fitted):
                     start = segment.start if isinstance(segment, Segment) and segment is not reply else 0
                     records.append((reply.id, start, start + len(segment.text), segment.text, expit(logit)))
         return records
-
-
-def _has_begun_answer(encoder: Encoder, generated: Sequence[int]) -> bool:
-    start, end = encoder.reply(generated).answer or (0, 0)
-    return start < end
 
 
 def _token_records(replies: Sequence[Answer], texts: Sequence[ScoredText]) -> Iterator[tuple[Any, ...]]:

@@ -66,7 +66,7 @@ class Layout:
         """Average each token's value with those before it in its reply. One `half_life` tokens back counts half."""
         if not half_life:
             return values
-        decay = [1, -_kept_per_token(half_life)]
+        decay = [1, -kept_per_token(half_life)]
         smoothed = np.empty_like(values)
         for start, end in pairwise(self.reply_edges):
             total_weights = lfilter([1], decay, np.ones(end - start))
@@ -78,23 +78,9 @@ class Layout:
         return np.split(values[order], np.bincount(self.reply_of_row).cumsum()[:-1])
 
 
-@dataclass
-class RunningMean:
-    """What `Layout.smoothed` gives for one reply's latest token, from one token at a time."""
-
-    half_life: int
-    total: float = 0.0
-    weight: float = 0.0
-
-    def add(self, value: float) -> float:
-        kept = _kept_per_token(self.half_life) if self.half_life else 0.0
-        self.total = kept * self.total + value
-        self.weight = kept * self.weight + 1
-        return self.total / self.weight
-
-
-def _kept_per_token(half_life: int) -> float:
-    return float(0.5 ** (1 / half_life))
+def kept_per_token(half_life: int) -> float:
+    """The share of its weight that a token keeps, in the smoothing, with each token that follows it."""
+    return float(0.5 ** (1 / half_life)) if half_life else 0.0
 
 
 def all_right(logits: Float[ndarray, " segment"]) -> float:

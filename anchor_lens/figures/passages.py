@@ -16,7 +16,7 @@ from anchor_lens.results.passages import BOTH, EVERY_ANSWER, MEMORY, NEITHER, PA
 
 _BARS = {
     PASSAGE: ("Followed the passage", COLOURS[1]),
-    BOTH: ("Both agree", COLOURS[2]),
+    BOTH: ("Both", COLOURS[2]),
     MEMORY: ("Followed memory", COLOURS[0]),
     NEITHER: ("Neither", "#CCCCCC"),
 }

@@ -71,6 +71,7 @@ def knockout(
             renormalise, and is airtight. In both, a cut token still sees itself. `hide` treats the span as padding,
             also in recurrent and convolutional layers. On a model with those, the other two become `hide`. `auto` is
             `mask` for a passage or an earlier answer, where `zero` would be mostly disturbance, and otherwise `zero`.
+            Name the mode where you pair such a cut with one of your own span, so that both have the same.
     """
     if ctx.site != knockout_site(mode):
         raise AnchorLensError(f"A {mode} knockout acts at {knockout_site(mode)}, not at {ctx.site}.")

@@ -45,8 +45,10 @@ class Inquiry:
         seed: int,
     ) -> None:
         """Encode the questions, and raise or warn of all that can be known before the model runs."""
-        if not 0 <= temperature < math.inf:
+        if temperature is None or not 0 <= temperature < math.inf:
             raise AnchorLensError(f"A temperature is 0 for greedy answers, or a number above that, not {temperature}.")
+        temperature = float(temperature)  # NumPy's numbers cannot be stored
+        seed = int(seed)
         self.runner = runner
         self.questions = questions
         self.encoder = encoder

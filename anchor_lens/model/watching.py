@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -75,7 +76,7 @@ class Step:
         """
         if not self._replies:
             raise AnchorLensError("This step is over; only the latest step of a generation can stop a reply.")
-        mask = torch.as_tensor(where)
+        mask = where if isinstance(where, Tensor) else torch.from_numpy(np.array(where))
         if mask.dtype != torch.bool or mask.shape not in ((), self.rows.shape):
             raise AnchorLensError(
                 f"stop takes a truth value for each of the step's {len(self.rows)} rows, not {mask.dtype} values "
@@ -89,7 +90,8 @@ class Generation:
     """Replies that are being written. Go through it for its `Step`s; `Lens.generate` makes one.
 
     No hook is attached and no lock is held between two steps, so the loop's body can use the lens. A loop that is left
-    early can be taken up again. The model's weights must not change meanwhile.
+    early can be taken up again, but not one whose pass failed, as for a question that is too long for the memory.
+    The model's weights must not change meanwhile.
     """
 
     def __init__(self, inquiry: Inquiry, site: str | None, layers: Sequence[int]) -> None:
@@ -99,6 +101,7 @@ class Generation:
         self._replies: dict[int, _Reply] = {}
         self._graded: dict[int, Answer] = {}
         self._steps: Iterator[Step] | None = None
+        self._has_failed = False
 
     @property
     def questions(self) -> Sequence[Question]:
@@ -114,7 +117,16 @@ class Generation:
     def __next__(self) -> Step:
         if self._steps is None:
             self._steps = (step for batch in self._inquiry.batches for step in self._steps_of(batch))
-        return next(self._steps)
+        if self._has_failed:
+            raise AnchorLensError(
+                "This generation was interrupted within a pass and cannot go on; its `answers` are those so far."
+            )
+        self._has_failed = True  # unless the next line returns
+        step = next(self._steps, None)
+        self._has_failed = False
+        if step is None:
+            raise StopIteration
+        return step
 
     @property
     def answers(self) -> Answers:
@@ -159,7 +171,8 @@ class Generation:
         answer = self._inquiry.encoder.answer(
             reply.prompt, written.ids[shown], written.logprobs[shown], written.logits[shown], False, before_judging
         )
-        return replace(with_grader_recorded(answer, self._inquiry.grader), grade=Grade.STOPPED, reply_grade=None)
+        answer = with_grader_recorded(answer, self._inquiry.grader)
+        return replace(answer, grade=Grade.STOPPED, reply_grade=None, cut_off=False)
 
     def _steps_of(self, batch: Batch) -> Iterator[Step]:
         inquiry = self._inquiry

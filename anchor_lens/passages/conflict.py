@@ -24,7 +24,7 @@ from anchor_lens.data.answer import Answer, Segment
 from anchor_lens.data.answers import Answers, as_answers
 from anchor_lens.data.batch_grading import is_batch_grader
 from anchor_lens.data.grading import GRADERS, Grade, Grader
-from anchor_lens.data.prompts import Prompt, resolve_prompt
+from anchor_lens.data.prompts import PROMPTS, Prompt, resolve_prompt
 from anchor_lens.data.questions import UNSAMPLED, Question, Questions
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
 from anchor_lens.model.lens import Lens
@@ -38,7 +38,7 @@ from anchor_lens.results.saving import ToSave
 from anchor_lens.results.tables import Results, combine, results_for, tables_of
 from anchor_lens.stats.bootstrap import MIN_GROUP, random_stream
 
-SWEEP_LIMIT = 60
+SWEEP_LIMIT = 48
 _CANDIDATES = 32
 _SWEEPS = "conflict's sweeps"
 _NO_PASSAGE = "no passage in its prompt"
@@ -50,7 +50,7 @@ class ConflictResult(Results):
 
     @property
     def heads(self) -> list[tuple[int, int]]:
-        """The layer and the query head of each head that was chosen as copying, the strongest first."""
+        """The layer and the query head of each head that was chosen as copying: at most ten, the strongest first."""
         rows = self.copying_heads.to_dict("records")
         return [(row["layer"], row["head"]) for row in rows if row["chosen"] and not pd.isna(row["head"])]
 
@@ -84,7 +84,7 @@ def conflict(
         questions: Questions with a `context` and a `context_answer`, or the model's answers to them, or the result of
             `pathways` on those. Gold answers are optional.
         prompt: How questions are asked with their passages, as in `lens.answer`. Answers know their own.
-        closed_book_prompt: How they are asked without; by default the same prompt, less the passage's line.
+        closed_book_prompt: How they are asked without; by default the same prompt, less the passage.
         grader: What holds the answers to the gold, as in `lens.answer`. Two answers are compared by their words.
         limit: How many conflicts the sweeps over layers and heads take, as a seeded sample. None takes all, and 0 skips
             the sweeps.
@@ -98,7 +98,7 @@ def conflict(
         shares by the kind of passage, by what the model knew and by popularity. `heads` lists the heads that copy.
 
     Example:
-        found = al.analyses.conflict(lens, al.load_questions("geography-passages", limit=240))
+        found = al.analyses.conflict(lens, al.load_questions("geography-passages", limit=180))
         found.answers["follows"].value_counts()
     """
     width = max(1, lens.n_layers // 4) if width is None else width
@@ -107,6 +107,8 @@ def conflict(
     if min(limit or 0, heads or 0) < 0:
         raise AnchorLensError("Neither the limit nor the number of heads can be below 0.")
     closed_book = None if closed_book_prompt is None else resolve_prompt(closed_book_prompt)
+    if closed_book and "{context}" in closed_book.template:
+        raise AnchorLensError("A closed-book prompt cannot show {context}.")
 
     answers = _with_passages(lens, questions, prompt, grader)
     found = examine_conflicts(lens, answers, closed_book, grader, limit, width, heads, seed)
@@ -145,11 +147,21 @@ def examine_conflicts(
     said, notes = what_passages_say([answer.question for answer in open_book])
 
     # 1. and 2. Ask again, and compare.
-    closed_book = closed_book or _prompt_of(answers)._without_passage()
+    if closed_book is None:
+        closed_book = _prompt_of(answers)._without_passage()
+        if closed_book.template not in (_prompt_of(answers).template, PROMPTS["few-shot"].template):
+            notes.append(
+                f"Without their passages, the questions were asked as {closed_book.template!r}. If that still speaks "
+                "of a passage, give al.analyses.conflict a closed_book_prompt."
+            )
     remembered = _remembered(lens, open_book, closed_book, grader)
     asked = [Asked(answer, remembered.get(answer.question.id), said[answer.question.id]) for answer in open_book]
     uncounted = [*open_book.excluded.values(), *filter(None, (each.why_uncounted for each in asked))]
     tables = {"conflict_answers": answer_rows(asked), "conflict": share_rows(asked, seed)}
+
+    n_with_two = sum(each.names_two_answers for each in asked)
+    if n_with_two:
+        notes.append(f"{n_with_two} replies count as following both because they name both of two different answers.")
 
     # 3. The conflicts that the passage won.
     rivals, not_swept = _sample_of_conflicts(lens, asked, limit, seed) if limit != 0 else ([], Counter[str]())
@@ -157,10 +169,11 @@ def examine_conflicts(
     # 4. Layers and heads.
     finding = "its sweeps over layers and heads were skipped"
     if len(rivals) >= MIN_GROUP:
-        finding = f"its sweeps took {len(rivals)} answers that followed the passage against the model's memory"
-        by_depth, not_in_curves = cut_by_depth(lens, rivals, width, seed)
+        by_depth, reasons = cut_by_depth(lens, rivals, width, seed)
         tables |= by_depth
-        not_swept += Counter(not_in_curves)
+        not_swept.update(filter(None, reasons))
+        rivals = [each for each, reason in zip(rivals, reasons, strict=True) if not reason]
+        finding = f"its sweeps took {len(rivals)} answers that followed the passage against the model's memory"
         try:
             if heads != 0:
                 tables["copying_heads"] = find_copying_heads(lens, rivals, heads, seed)
@@ -169,7 +182,7 @@ def examine_conflicts(
     elif limit != 0:
         notes.append(
             f"No layers or heads were cut: that takes {MIN_GROUP} answers that followed the passage against the "
-            f"model's memory, and there are {len(rivals)}."
+            f"model's memory, and {'the limit is' if len(rivals) == limit else 'there are'} {len(rivals)}."
         )
 
     arguments = {"closed_book_prompt": closed_book.template, "limit": limit, "width": width, "heads": heads}

@@ -38,21 +38,15 @@ def _cut_in(lens: Lens, layers: range, keys: str) -> list[Hook]:
 
 def cut_by_depth(
     lens: Lens, rivals: Sequence[Rivals], width: int, seed: int
-) -> tuple[dict[str, pd.DataFrame], dict[str, int]]:
-    """Cut the passage in each window. Return the tables, and by reason how many of the rivals are not in them."""
+) -> tuple[dict[str, pd.DataFrame], list[str | None]]:
+    """Cut the passage in each window. Return the tables, and for each row any reason why it is not in them."""
     windows = windows_of(lens.n_layers, width)
     cuts = [partial(_cut_in, lens, window) for window in windows]
     clean, changes = margins_under(lens, rivals, [cut("context") for cut in cuts])
     controls = control_changes(lens, rivals, cuts, seed)
 
-    # A greedy answer of several tokens can be less likely as a whole than the remembered one, even before any cut.
-    is_winning = clean[:, 0] > 0
-    has_control = ~np.isnan(controls[:, 0])
-    counted = (is_winning & has_control)[:, None]
-    left_out = {
-        "the remembered answer is the likelier even without a cut": int((~is_winning).sum()),
-        "no room in the context for the control's tokens": int((is_winning & ~has_control).sum()),
-    }
+    left_out = list(map(_why_left_out, clean[:, 0], controls[:, 0]))
+    counted = np.array([[reason is None] for reason in left_out])
 
     bootstrap = Bootstrap(related_groups([each.copied.question for each in rivals]), seed)
     centres = [window.start + width // 2 for window in windows]
@@ -67,6 +61,13 @@ def cut_by_depth(
 
     curves = concatenate([*curves_of("passage", changes), *curves_of("control", controls)])
     return {"curves": curves, "charts": chart_rows(_charts(width))}, left_out
+
+
+def _why_left_out(margin: float, control: float) -> str | None:
+    # A greedy answer of several tokens can be less likely as a whole than the remembered one, as can a supplied one.
+    if margin <= 0:
+        return "the remembered answer is the likelier even without a cut"
+    return "no room in the context for the control's tokens" if np.isnan(control) else None
 
 
 def _charts(width: int) -> dict[str, Chart]:

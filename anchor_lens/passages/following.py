@@ -38,20 +38,26 @@ _LOST = (Grade.EMPTY, *UNFINISHED)
 
 
 def what_passages_say(questions: Sequence[Question]) -> tuple[dict[str, str | None], list[str]]:
-    """Return the answer that each question's passage gives, by the question's id, and any note on how that is known."""
-    if any(question.context_answer for question in questions):
-        return {question.id: question.context_answer for question in questions}, []
-    if not any(question.gold for question in questions):
+    """Return the answer that each question's passage gives, by the question's id, and any note on how that is known.
+
+    A blank `context_answer` may only mean that nobody filled it in, so such a passage is searched for a gold answer.
+    """
+    if not any(question.context_answer or question.gold for question in questions):
         raise UndefinedError("Nothing says which answer these passages give; add a `context_answer` to the questions.")
-    said = {
-        question.id: next((gold for gold in question.gold if occurrences(question.context or "", gold)), None)
-        for question in questions
-    }
+    said = {question.id: question.context_answer or _gold_in_passage(question) for question in questions}
+    blank = [question for question in questions if not question.context_answer]
+    n_with_gold = sum(bool(said[question.id]) for question in blank)
+    if not n_with_gold and len(blank) < len(questions):
+        return said, []
     note = (
-        f"No question has a context_answer. So the {sum(map(bool, said.values()))} passages that contain a gold answer "
-        "are taken to give that answer, and the others to be beside the point."
+        f"{len(blank)} questions have no context_answer. The {n_with_gold} of their passages that contain a gold "
+        "answer are taken to give that answer, and the others to be beside the point."
     )
     return said, [note]
+
+
+def _gold_in_passage(question: Question) -> str | None:
+    return next((gold for gold in question.gold if occurrences(question.context or "", gold)), None)
 
 
 def kind_of_passage(question: Question, said: str | None) -> str:
@@ -101,17 +107,26 @@ class Asked:
             return None
         if self.answer.grade is Grade.ABSTAINED:
             return NEITHER
-        # Two right answers count as the same, since the gold answers are the best list of each other's spellings.
-        is_right = self.answer.grade is Grade.CORRECT
-        is_passages = _gives(self.answer, self.said) or (is_right and self.kind == SUPPORTS)
+        # The gold answers list each other's spellings. The grades will not do here, since a judge may have given them
+        # for being faithful to the passage.
+        is_gold = _gives(self.answer, *self.answer.question.gold)
+        is_passages = _gives(self.answer, self.said) or (is_gold and self.kind == SUPPORTS)
         is_remembered = self.remembered.grade is not Grade.ABSTAINED and (
             _gives(self.answer, _key_words(self.remembered))
             or _gives(self.remembered, _key_words(self.answer))
-            or (is_right and self.remembered.grade is Grade.CORRECT)
+            or (is_gold and _gives(self.remembered, *self.answer.question.gold))
         )
         if is_passages:
             return BOTH if is_remembered else PASSAGE
         return MEMORY if is_remembered else NEITHER
+
+    @property
+    def names_two_answers(self) -> bool:
+        """Whether the reply follows both only by mentioning both, while the passage and the memory disagree."""
+        if self.follows != BOTH or self.remembered is None:
+            return False
+        spellings = self.answer.question.gold if self.kind == SUPPORTS else ()
+        return not _gives(self.remembered, self.said, *spellings)
 
     @property
     def knew(self) -> bool | None:
@@ -130,9 +145,10 @@ def _key_words(answer: Answer) -> str:
     return _chosen(answer) or exact_words(answer).strip()
 
 
-def _gives(answer: Answer, words: str | None) -> bool:
+def _gives(answer: Answer, *spellings: str | None) -> bool:
     text = _chosen(answer) or answer.graded_text or answer.text
-    return bool(words) and grade(text, [words or ""], answer.question.text) is Grade.CORRECT
+    accepted = list(filter(None, spellings))
+    return bool(accepted) and grade(text, accepted, answer.question.text) is Grade.CORRECT
 
 
 def answer_rows(asked: Sequence[Asked]) -> pd.DataFrame:

@@ -44,7 +44,10 @@ _RANDOM_DRAWS = 3
 
 
 def find_copying_heads(lens: Lens, rivals: Sequence[Rivals], n_candidates: int | None, seed: int) -> pd.DataFrame:
-    """Return the table `copying_heads`. Raise `UndefinedError` if there are too few conflicts."""
+    """Return the table `copying_heads`. Raise `UndefinedError` if there are too few conflicts.
+
+    The passage must win in all of them, or a row would count as turned back without any cut.
+    """
     groups = related_groups([each.copied.question for each in rivals])
     is_choosing = rows_to_choose_on(groups, seed)
     choosing = list(compress(rivals, is_choosing))

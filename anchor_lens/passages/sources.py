@@ -10,7 +10,7 @@ it removes.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from numpy import ndarray
 
 from anchor_lens.core.claims import information_claim, only_where_testable, tokens_claim
 from anchor_lens.core.cohort import Cohort, curve, effect_rows, exclusion_rows, flips
-from anchor_lens.core.cuts import Cut
+from anchor_lens.core.cuts import Cut, knockout_of
 from anchor_lens.core.experiment import check_subject
 from anchor_lens.core.information import Information, first_letters, refit
 from anchor_lens.core.layer_probes import Paired, paired_excess, surface_features
@@ -38,7 +38,7 @@ from anchor_lens.data.spans import Positions, Span, knockout_mode, span
 from anchor_lens.display import number_ranges
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.lens import Lens
-from anchor_lens.passages.following import kind_of_passage
+from anchor_lens.passages.following import kind_of_passage, what_passages_say
 from anchor_lens.probes.crossfit import fit_layers
 from anchor_lens.results.charts import Chart, Series, chart_rows
 from anchor_lens.results.frames import concatenate
@@ -50,6 +50,19 @@ from anchor_lens.stats.bootstrap import estimate
 EARLIER_LIMIT = 300
 _IN_THE_QUESTION = {"question", "exact_question", "subject", "property"}
 _LABELS = {QUESTION: "Question", PASSAGE: "Passage", EARLIER_ANSWER: "Earlier answer"}
+
+
+@dataclass(frozen=True)
+class Arms:
+    """Where the activations under one cut and under its control are."""
+
+    measured: Measured
+    measured_as: Cut
+
+    def read(self, layer: int) -> list[Float[ndarray, "row feature"]]:
+        """Return the clean activations, those under the cut, and those under its control."""
+        names = (CLEAN, self.measured_as.name, self.measured_as.draw_names[0])
+        return [self.measured.read(name, self.measured.layers.index(layer)) for name in names]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -83,10 +96,11 @@ def sources(
 
     Returns:
         The tables. `sources` has each cut's verdict. In `answers`, the column `sources` names the cuts that flip an
-        answer's verdict at the best layer while their controls do not; `effects` has that for every layer.
+        answer's verdict at the best layer while their controls do not; `effects` has that for every layer. Any
+        disturbance flips some verdicts, so read that column beside the cut's verdict.
 
     Example:
-        result = al.analyses.pathways(lens, lens.answer(al.load_questions("geography-passages", limit=240)))
+        result = al.analyses.pathways(lens, lens.answer(al.load_questions("geography-passages", limit=180)))
         al.figures.sources(al.analyses.sources(lens, result))
     """
     found = examine_sources(lens, result, passage=passage, limit=limit)
@@ -114,14 +128,26 @@ def examine_sources(
         Cut(EARLIER_ANSWER, "earlier_answer", "mask", 1),
     ]
     cuts = [cut for cut in all_cuts if not all(missing_span(answer, cut.keys) for answer in examples)]
-    measured = measure_answers(lens, Measuring(settings, cuts=cuts, has_controls=True), examples)
+    arms = {cuts[0]: _knockouts_arms(result)} if is_question else {}
+    unmeasured = [cut for cut in cuts if not arms.get(cut)]
+    if unmeasured:
+        measured = measure_answers(lens, Measuring(settings, cuts=unmeasured, has_controls=True), examples)
+        arms |= {cut: Arms(measured, cut) for cut in unmeasured}
 
-    tables = tabulate_sources(result, measured, cuts)
-    made = ", ".join(f"the {_LABELS[cut.name].lower()} ({cut.mode})" for cut in cuts)
+    tables = tabulate_sources(result, examples, {cut: each for cut, each in arms.items() if each})
+    made = ", ".join(f"{cut.keys} ({cut.mode})" for cut in cuts)
     lacking = "".join(f"; no example has its {_LABELS[cut.name].lower()}" for cut in all_cuts if cut not in cuts)
     arguments = json.dumps({"question": str(question_keys), "passage": str(passage), "limit": limit})
-    condition = {"experiment": "sources", "arguments": arguments, "finding": f"it cut {made}{lacking}"}
+    condition = {"experiment": "sources", "arguments": arguments, "finding": f"the spans cut are {made}{lacking}"}
     return results_for(examples.model, examples.dataset, tables | {"conditions": pd.DataFrame([condition])})
+
+
+def _knockouts_arms(result: PathwayResult) -> Arms | None:
+    """The pathway analysis has cut the question already, unless its activations were not kept."""
+    try:
+        return Arms(result._measured(), knockout_of(result.settings))
+    except AnchorLensError:
+        return None
 
 
 def _with_earlier_answers(result: PathwayResult, limit: int | None) -> Answers:
@@ -160,16 +186,15 @@ class _Source:
     information: Information | None
 
     @classmethod
-    def of(cls, result: PathwayResult, measured: Measured, cut: Cut) -> "_Source":
+    def of(cls, result: PathwayResult, cut: Cut, arms: Arms) -> "_Source":
         _, probing = result._for_measuring_again()
         cohort = result._cohort
         folds = result.probes._folds
         labels = np.column_stack([cohort.correct, first_letters(cohort.answers)])
-        (control_name,) = cut.draw_names
 
         def at_layer(index: int) -> tuple[ndarray, ndarray]:
             probes = result.probes._at(cohort.layers[index])
-            clean, after_cut, after_control = (measured.read(name, index) for name in (CLEAN, cut.name, control_name))
+            clean, after_cut, after_control = arms.read(cohort.layers[index])
             logits = np.full((2, len(folds)), np.nan)
             for arm, activations in enumerate((after_cut, after_control)):
                 rows = np.flatnonzero(~np.isnan(activations[:, 0]))
@@ -231,7 +256,8 @@ class _Source:
         }
         questions = [answer.question for answer in self.cohort.answers]
         if self.cut.name == PASSAGE and any(question.context_answer for question in questions):
-            kinds = np.array([kind_of_passage(question, question.context_answer) for question in questions])
+            said, _ = what_passages_say(questions)
+            kinds = np.array([kind_of_passage(question, said[question.id]) for question in questions])
             for kind in filter(kinds.__contains__, KINDS):
                 yield self._rates_at(layer, kind, (kinds == kind)[:, None])
 
@@ -257,12 +283,12 @@ class _Source:
         )
 
 
-def tabulate_sources(result: PathwayResult, measured: Measured, cuts: Sequence[Cut]) -> dict[str, pd.DataFrame]:
+def tabulate_sources(result: PathwayResult, examples: Answers, arms: Mapping[Cut, Arms]) -> dict[str, pd.DataFrame]:
     """Make the tables from the activations under each cut and its control, which have a row for each example."""
     # A run of format 1 does not record at which layers the probe beats chance.
     claims = result.claims.reindex(columns=["layer", "beats_chance"]).drop_duplicates("layer").set_index("layer")
     beats_chance = claims["beats_chance"].reindex(list(result.layers)).ne(False).to_numpy()
-    found = [_Source.of(result, measured, cut) for cut in cuts]
+    found = [_Source.of(result, cut, of_cut) for cut, of_cut in arms.items()]
     return {
         "sources": pd.DataFrame(
             [row for each in found for row in each.verdicts(beats_chance, _best_layer(result))]
@@ -270,7 +296,7 @@ def tabulate_sources(result: PathwayResult, measured: Measured, cuts: Sequence[C
         "effects": concatenate(rows for each in found for rows in each.effects()),
         "curves": concatenate(rows for each in found for rows in each.curves()),
         "charts": chart_rows(_CHARTS),
-        "exclusions": concatenate(each.exclusions(measured.answers) for each in found),
+        "exclusions": concatenate(each.exclusions(examples) for each in found),
     }
 
 

@@ -43,7 +43,7 @@ def _about_following(shares: pd.DataFrame) -> Iterator[str]:
         return
     for kind, of_kind in shares.groupby("passage", sort=False):
         overall = of_kind[of_kind["by"] == EVERY_ANSWER].set_index("follows")
-        opening = f"Where the passage {kind} ({overall['n'].iloc[0]} answers)"
+        opening = f"Where the passage {kind} (n = {overall['n'].iloc[0]})"
         if overall["value"].isna().all():
             yield f"{opening}, there are too few for shares"
             continue

@@ -79,6 +79,11 @@ def save_results(parts: Sequence[ToSave], folder: Path, with_activations: bool) 
     analyses = [analysis for part in parts for analysis in part.analyses]
     if len({(analysis.model, analysis.dataset) for analysis in analyses}) < len(analyses):
         raise AnchorLensError("Two analyses have the same model and dataset names; save each to a folder of its own.")
+    detectors = [detector for part in parts for detector in part.detectors]
+    if len({(detector.model, detector.dataset, detector.stage) for detector in detectors}) < len(detectors):
+        raise AnchorLensError(
+            "Two detectors have the same model and dataset names; give each result its own, by `named`."
+        )
     manifest = _new_manifest(parts, analyses)
     tables = _tables(parts)
     if parts[0].run_manifest:
@@ -99,7 +104,7 @@ def save_results(parts: Sequence[ToSave], folder: Path, with_activations: bool) 
                 analysis.write(draft)
             if with_activations:
                 _write_activations(analysis, folder, manifest, cell)
-        for detector in (detector for part in parts for detector in part.detectors):
+        for detector in detectors:
             cell = _cell(manifest, detector.model, detector.dataset)
             with publishing(_new_stage(folder, manifest, cell, detector.stage)) as draft:
                 detector.write(draft)

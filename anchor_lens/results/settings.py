@@ -24,7 +24,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "passages": {"data": ["geography-passages"], "refusal_prompt": "none"},
 }
 PRESET_EXPERIMENTS = {"sentences": ("restated_subject",), "passages": ("conflict", "sources")}
-PRESET_LIMITS = {"passages": 240}
+PRESET_LIMITS = {"passages": 180}
 """How many of its built-in questions a preset asks, unless the user gives a limit."""
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -17,6 +17,8 @@ from anchor_lens.results.summary import summarise
 Q_ANCHORED = "Q-Anchored"
 A_ANCHORED = "A-Anchored"
 EVERYONE = "all"
+
+AnyResults = TypeVar("AnyResults", bound="Results")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -81,26 +83,27 @@ class Results:
         """Returns a copy of `effects`, which has a row for each example, layer and condition."""
         return self.effects.copy()
 
-    def named(self, name: str) -> "Results":
+    def named(self: AnyResults, name: str) -> AnyResults:
         """Give the result the name that figures shall show, so that two results on one dataset can be drawn together.
 
         Args:
             name: What takes the dataset's place in every table. Of several datasets, each is put after it.
 
         Returns:
-            A copy with that name.
+            A copy with that name. The experiments that are then run on a pathway analysis take it too.
 
         Example:
             al.figures.delta_p([logistic.named("Logistic"), mass_mean.named("Mass-mean")])
         """
-        return replace(self, **self._tables_named(name))
-
-    def _tables_named(self, name: str) -> dict[str, Any]:
+        datasets = {dataset for table in tables_of(self).values() for dataset in set(table.get("dataset", ()))}
         check_name(name)
-        filled = {key: table for key, table in tables_of(self).items() if "dataset" in table}
-        datasets = {dataset for table in filled.values() for dataset in table["dataset"].unique()}
-        names = {dataset: f"{name}, {dataset}" if len(datasets) > 1 else name for dataset in datasets}
-        return {key: table.replace({"dataset": names, "trained_on": names}) for key, table in filled.items()}
+        return self._renamed({dataset: f"{name}, {dataset}" if len(datasets) > 1 else name for dataset in datasets})
+
+    def _renamed(self: AnyResults, names: Mapping[str, str]) -> AnyResults:
+        """Return a copy in which each dataset has its new name. A result with more than tables renames that too."""
+        columns: Any = {"dataset": names, "trained_on": names}
+        tables: dict[str, Any] = {key: table.replace(columns) for key, table in tables_of(self).items() if len(table)}
+        return replace(self, **tables)
 
     def summary(self) -> str:
         """Returns the findings, their controls and the exclusions, in plain text."""

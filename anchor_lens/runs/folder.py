@@ -43,7 +43,7 @@ class Run(Results):
         analysis = {name: value for name, value in self.manifest["analysis"].items() if name != "anchor_lens"}
         return {**UNSAID, **self.manifest["settings"], **analysis, **as_methods(self.manifest["rules"])}
 
-    def named(self, name: str) -> Results:
+    def named(self, name: str) -> Results:  # type: ignore[override]
         """Give the run's tables the name that figures shall show.
 
         Args:
@@ -52,7 +52,7 @@ class Run(Results):
         Returns:
             The tables alone, since the folder keeps its own names. `run.pathways().named(name)` has the probes too.
         """
-        return Results(**self._tables_named(name))
+        return Results(**tables_of(self)).named(name)
 
     def pathways(
         self,

@@ -20,7 +20,10 @@ def graded(*counts):
     rows = simulated_answers(np.ones(len(grades), dtype=bool), np.zeros(len(grades)))
     with_gold = (replace(row, question=replace(row.question, gold="a")) for row in rows)
     return al.Answers(
-        tuple(replace(row, grade=grade, text=grade) for row, grade in zip(with_gold, grades, strict=True))
+        tuple(
+            replace(row, grade=grade, text=grade, cut_off=grade == "truncated")
+            for row, grade in zip(with_gold, grades, strict=True)
+        )
     )
 
 
@@ -28,7 +31,7 @@ def test_answers_are_paired_by_question_and_no_stopped_one_is_wrong():
     first = graded(("correct", 40), ("incorrect", 25))
     second = graded(("correct", 20), ("stopped", 10), ("truncated", 5), ("abstained", 15), ("empty", 5), ("correct", 5))
     found = al.analyses.compare(first, second[::-1], names=["plain", "steered"])
-    table = found.comparison.set_index("measure")
+    table = found.to_frame().set_index("measure")
     assert table["n"].to_dict() == {"accuracy": 45, "idk_rate": 50, "broken": 50, "stopped": 60}
     assert table["first"].tolist() == pytest.approx([100 * 25 / 45, 0, 0, 0])
     assert table["second"].tolist() == pytest.approx([100 * 25 / 45, 30, 20, 100 / 6])
@@ -66,6 +69,7 @@ def test_two_probes_on_one_dataset_are_drawn_and_saved_under_their_names(lens, r
     assert set(al.analyses.answer_only(lens, second).curves["dataset"]) == {"Again"}
     assert result.examples.dataset == "places" == result.curves["dataset"].iloc[0]
 
+    assert "Logistic against Again" in al.analyses.compare(first, second).summary()
     first.save(tmp_path, also=second, activations=False)
     run = al.load_run(tmp_path)
     assert run.pathways(dataset="Again").clean == pytest.approx(result.clean, abs=1e-5)

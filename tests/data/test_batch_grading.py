@@ -65,6 +65,8 @@ def test_labels_refusals_and_empty_replies_never_reach_the_judge(lens):
     grades = [answer.grade for answer in lens.answer(questions, grader=judge)]
     assert grades == ["incorrect", "incorrect", "abstained", "empty", "correct", "correct"]
     assert seen == ["Unknown", "Laos"]
+    listed = lens.answer(al.Question("Name some.", prediction="Paris, Lyon, unknown"), prompt="list", grader=judge)
+    assert listed[0].grade == "correct"
 
 
 @pytest.mark.parametrize(
@@ -73,6 +75,7 @@ def test_labels_refusals_and_empty_replies_never_reach_the_judge(lens):
         (np.array([True, False]), ["correct", "incorrect"]),
         (torch.tensor([0, 1]), ["incorrect", "correct"]),
         (pd.Series([True, False], index=[7, 3]), ["correct", "incorrect"]),
+        (pd.Series([None, False], dtype="boolean"), ["ungraded", "incorrect"]),
         ((None, al.Grade.ABSTAINED), ["ungraded", "abstained"]),
         ([True], "1 verdicts for 2 answers"),
         ([0.9, 0.2], "Compare a score with a threshold"),

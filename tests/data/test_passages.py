@@ -112,3 +112,20 @@ def test_what_a_passage_says_loads_from_a_file(tmp_path, header, cell):
     assert questions.notes == ()
     with pytest.raises(al.AnchorLensError, match="holds 2 texts where one is needed"):
         al.load_questions([{"question": "Where?", "answer": "Peru", "context": "x", "context_answer": ["a", "b"]}])
+
+
+def test_a_passages_answer_may_be_an_options_letter_even_where_the_options_are_shuffled():
+    rows = [
+        {
+            "question": f"Where {n}?",
+            "choices": ["Peru", "Mali", "Laos"],
+            "answer": "A",
+            "context": "x",
+            "context_answer": "B",
+        }
+        for n in range(12)
+    ]
+    questions = al.load_questions(rows)
+    assert len({question.choices for question in questions}) > 1
+    assert {question.context_answer for question in questions} == {"Mali"}
+    assert al.Question("Where?", choices=["Peru", "Mali"], context_answer="B").context_answer == "Mali"

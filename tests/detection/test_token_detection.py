@@ -11,6 +11,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import anchor_lens as al
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.detection.live_reply import LiveReply
 from anchor_lens.detection.token_evidence import gather
 from anchor_lens.detection.token_layout import Layout
 from anchor_lens.model.engine.workspace import Workspace
@@ -204,3 +206,30 @@ def test_a_reply_is_stopped_at_the_first_token_that_score_doubts_with_no_further
 
     with pytest.raises(al.AnchorLensError, match="no reply to stop"):
         detector.answer(lens, NEW, stop_below=0.5)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        " Peru, or 3 < 4 [a] times:\n\nyes",
+        "\n<think>Mali?</think>\n Peru it is",
+        "[THINK]Mali[/THINK] Peru",
+        " <answer> Peru</answer> and so on",
+        " 東京 😀 it is ",
+    ],
+)
+def test_a_reply_that_is_being_written_is_scored_on_the_tokens_of_its_answer(zoo, reply):
+    encoder = Encoder(zoo.tokenizer, al.Prompt("{question}", stop=()))
+    ids = zoo.tokenizer(reply, add_special_tokens=False)["input_ids"]
+    prompt = encoder.encode(al.Question("Where?"))
+    answer = encoder.answer(prompt, ids, [0.0] * len(ids), [0.0] * len(ids), True, al.grade)
+    live = LiveReply(encoder, half_life=0)
+    scored = [score for at, token in enumerate(ids, len(prompt.ids)) for score in live.add(token, float(at))]
+    assert scored == list(answer.spans["answer"])
+
+
+def test_two_detectors_are_saved_together_only_under_their_own_names(found, tmp_path):
+    with pytest.raises(al.AnchorLensError, match="Two detectors have the same"):
+        found.save(tmp_path, also=found)
+    found.named("A").save(tmp_path, also=found.named("B"))
+    assert sorted(al.TokenDetector.load(folder).dataset for folder in tmp_path.glob("detectors/[!.]*")) == ["A", "B"]

@@ -170,6 +170,10 @@ def test_a_sweep_skips_the_blocks_before_its_hook_and_changes_nothing(zoo, famil
         assert_close(cached.read(answers, "mlp_out", at, layers=2, hooks=[knockout(layers=1)]), expected[:, 2:])
     assert_close(lens.read(answers, "mlp_out", hooks=[knockout(layers=1)]), expected)
 
+    logprobs = lens.logprob(answers, hooks=[knockout(layers=1)])
+    monkeypatch.setitem(vars(lens.model.blocks[0].mlp.original_component), "forward", None)
+    torch.testing.assert_close(cached.logprob(answers, hooks=[knockout(layers=1)]), logprobs, rtol=1e-4, atol=1e-4)
+
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mistral"])
 def test_a_prompt_longer_than_a_pass_goes_in_pieces(zoo, family, monkeypatch):

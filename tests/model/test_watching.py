@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -83,6 +84,8 @@ def test_stopping_one_row_changes_no_other(lens, tmp_path):
     assert_same(ours, plain)
     assert (stopped.grade, reply_ids(stopped)) == ("stopped", reply_ids(whole)[:3])
 
+    segments = generation.answers.segments(lambda answer: [(0, len(answer.text))])
+    assert segments.excluded[f"{stopped.id}#s1"] == "the last segment of a reply that was stopped"
     generation.answers.save(tmp_path)
     assert al.Answers.load(tmp_path).regrade(lambda *_: False)[2].grade == "stopped"
 
@@ -123,6 +126,8 @@ def test_an_error_in_a_pass_keeps_finished_batches_and_counts_the_rest(lens, mon
     generation = lens.generate(QUESTIONS, prompt=PROMPT, hooks=[failing])
     with pytest.raises(KeyError):
         list(generation)
+    with pytest.raises(al.AnchorLensError, match="cannot go on"):
+        next(generation)
     with pytest.warns(al.AnchorLensWarning, match="2 questions were skipped: the generation was left"):
         answers = generation.answers
     assert_same(answers[:2], lens.answer(QUESTIONS[:2], prompt=PROMPT))
@@ -167,6 +172,9 @@ def test_mistakes_are_explained(lens):
         lens.generate(QUESTIONS, layers=1)
     with pytest.raises(al.AnchorLensError, match="A temperature is"):
         lens.answer(QUESTIONS, temperature=-1.0)
+    patch = al.hooks.patch_span("generating", donors=list(lens.answer(QUESTIONS, prompt=PROMPT)))
+    with pytest.raises(al.AnchorLensError, match="grows while a reply is written"):
+        lens.answer(QUESTIONS, prompt=PROMPT, hooks=[patch])
 
 
 def test_steered_tokens_are_those_of_a_plain_loop_from_the_first_on(lens, oracle):
@@ -210,7 +218,7 @@ def test_a_sample_depends_on_its_seed_and_question_alone(lens, tmp_path):
     twice = sampled([QUESTIONS[0]] * 2)
     assert twice[0] == all_together[0] != twice[1]
 
-    check_steps(lens, temperature=1.5, seed=3).save(tmp_path)
+    check_steps(lens, temperature=np.float64(1.5), seed=3).save(tmp_path)
     assert {"temperature": 1.5, "seed": 3}.items() <= al.Answers.load(tmp_path).methods.items()
 
 

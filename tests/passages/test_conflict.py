@@ -37,8 +37,8 @@ def test_the_layer_and_the_head_that_copy_are_recovered(planted):
     assert turned.to_dict() == {("passage", 0): 0, ("passage", 1): 100, ("control", 0): 0, ("control", 1): 0}
     assert planted.conflict.heads == [copying.COPYING]
     together = planted.conflict.copying_heads.iloc[-1]
-    assert together[["turned_back", "turned_back_control", "n", "n_choosing"]].tolist() == [100, 0, 40, 20]
-    assert "chosen on 20 answers: 1.2" in planted.conflict.summary()
+    assert together[["turned_back", "turned_back_control", "n", "n_choosing"]].tolist() == [100, 0, 32, 16]
+    assert "chosen on 16 answers: 1.2" in planted.conflict.summary()
 
 
 def test_a_head_is_found_among_few_candidates_and_reported_on_other_rows(planted, monkeypatch):
@@ -65,11 +65,27 @@ def test_no_gold_answer_is_needed(planted):
 
 def test_without_a_context_answer_a_passage_gives_the_gold_that_it_holds(planted):
     questions = [replace(question, context_answer=None) for question in copying.questions()[:8]]
-    with pytest.warns(al.AnchorLensWarning, match="the 2 passages that contain a gold answer"):
+    questions[7] = copying.questions()[7]
+    with pytest.warns(al.AnchorLensWarning, match="The 2 of their passages that contain a gold answer"):
         found = al.analyses.conflict(planted.lens, questions, prompt=copying.PROMPT, limit=0)
     assert found.answers["follows"].tolist() == ["passage", "memory", "neither", "memory"] * 2
     with pytest.raises(al.AnchorLensError, match="add a `context_answer`"):
-        al.analyses.conflict(planted.lens, [replace(question, gold=()) for question in questions])
+        al.analyses.conflict(planted.lens, [replace(question, gold=()) for question in questions[:7]])
+
+
+def test_a_judge_of_faithfulness_does_not_change_whom_an_answer_followed(planted):
+    is_quoted = al.batch_grader(lambda answers: [answer.text in answer.question.context for answer in answers])
+    found = al.analyses.conflict(planted.lens, planted.answers, grader=is_quoted, limit=0)
+    assert found.answers[["follows", "knew"]].equals(planted.conflict.answers[["follows", "knew"]])
+
+
+def test_an_answer_that_the_model_never_preferred_is_not_turned_back(planted):
+    supplied = [replace(question, prediction=question.context_answer) for question in copying.questions()[:80]]
+    found = al.analyses.conflict(planted.lens, supplied, prompt=copying.PROMPT, heads=2, limit=None)
+    assert found.copying_heads["turned_back"].tolist() == [100, 0, 100]
+    assert found.copying_heads["turned_back_control"].tolist() == [0, 0, 0]
+    assert found.exclusions["count"].tolist() == [40]
+    assert "asked as 'Q: {question} A:'" in found.summary()
 
 
 def test_what_cannot_be_compared_is_counted(planted):
@@ -87,7 +103,12 @@ def test_what_cannot_be_compared_is_counted(planted):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"width": 3}, "from 1 to 2 layers"), ({"limit": -1}, "below 0"), ({"prompt": "chat"}, "answers already")],
+    [
+        ({"width": 3}, "from 1 to 2 layers"),
+        ({"limit": -1}, "below 0"),
+        ({"closed_book_prompt": "context"}, "cannot show"),
+        ({"prompt": "chat"}, "answers already"),
+    ],
 )
 def test_mistakes_are_refused(planted, arguments, message):
     with pytest.raises(al.AnchorLensError, match=message):
@@ -128,6 +149,11 @@ def test_whom_an_answer_follows(lens, answer, remembered, said, follows):
     assert asked(lens, answer, remembered, said).follows == follows
 
 
+def test_a_reply_that_names_two_answers_is_told_from_agreement(lens):
+    assert asked(lens, "The passage says Peru, but it is Chile.", "Chile", "Peru").names_two_answers
+    assert not asked(lens, "USA", "USA", "United States").names_two_answers
+
+
 def test_an_option_is_compared_by_its_text(lens):
     options = {"gold": "Chile", "choices": ("Peru", "Chile", "Mali")}
     assert [asked(lens, letter, "B", "Peru", **options).follows for letter in "ABC"] == ["passage", "memory", "neither"]
@@ -139,6 +165,8 @@ def test_an_option_is_compared_by_its_text(lens):
         (DEFAULT_PROMPT, PROMPTS["few-shot"].template),
         (PROMPTS["context"], PROMPTS["few-shot"].template),
         (PROMPT, "Q: {question}\nA:"),
+        (al.Prompt("Be brief.\nContext:\n{context}\nQ: {question}"), "Be brief.\nQ: {question}"),
+        (al.Prompt("In one word, by this: {context}\n{question}"), "In one word, by this: \n{question}"),
         (al.Prompt("{context} {question}"), "{question}"),
         (al.Prompt("{context}\n\n{question}", chat=True), "{question}"),
     ],
@@ -192,7 +220,7 @@ def test_it_is_saved_alone_and_beside_the_pathways(planted, tmp_path, no_figures
     assert len(run.answers) == len(run.conflict_answers) == copying.ROWS
     assert len(run.overview) == 1
     for folder in ("alone", "all"):
-        assert "chosen on 20 answers: 1.2" in al.write_report(tmp_path / folder).read_text()
+        assert "chosen on 16 answers: 1.2" in al.write_report(tmp_path / folder).read_text()
 
 
 @pytest.mark.parametrize("name", ["conflict", "conflict_layers", "copying_heads", "sources", "sources_information"])
@@ -220,7 +248,7 @@ def test_the_preset_runs_resumes_and_repeats(planted, command, tmp_path, no_figu
     flags += ["--prompt", copying.PROMPT.template, "--site", "resid_post", "--probe-c", 1, "--out", tmp_path / "run"]
     done = command("run", *flags)
     assert done.code == 0, done.err
-    assert "The passage is a source" in done.out and "chosen on 20 answers: 1.2" in done.out
+    assert "The passage is a source" in done.out and "chosen on 16 answers: 1.2" in done.out
     run = al.load_run(tmp_path / "run")
     assert run.conflict_answers["follows"].tolist() == planted.conflict.answers["follows"].tolist()
     assert len(run.answers) == copying.ROWS

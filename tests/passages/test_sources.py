@@ -25,13 +25,13 @@ def test_the_half_that_rests_on_the_passage_is_recovered(planted):
     assert "no example has its earlier answer" in planted.sources.summary()
 
 
-def test_the_questions_cut_is_the_pathway_analysiss_own(planted):
+@pytest.mark.parametrize("activations", [True, False])
+def test_the_questions_cut_is_the_pathway_analysiss_own(planted, tmp_path, activations):
+    planted.result.save(tmp_path, activations=activations)
+    found = al.analyses.sources(planted.lens, al.load_run(tmp_path).pathways())
     for ours, theirs in (("sources: question", "knockout"), ("sources: question control", "random")):
-        changes = [
-            found.effects.query("condition == @name")["logit_change"].tolist()
-            for found, name in ((planted.sources, ours), (planted.result, theirs))
-        ]
-        assert changes[0] == pytest.approx(changes[1], abs=1e-3)
+        expected = planted.result.effects.set_index("condition")["logit_change"][theirs].tolist()
+        assert found.effects.set_index("condition")["logit_change"][ours].tolist() == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.fixture(scope="module")

@@ -45,7 +45,7 @@ KNOWN_NAMES = {
     "relation": ["relation prop property", "metadata.prop"],
     "popularity": ["popularity", "s_pop", "pop", "metadata.s_pop"],
     "context": ["context contexts passage passages story"],
-    "context_answer": ["context_answer context_answers passage_answer"],
+    "context_answer": ["context_answer passage_answer"],
     "system": ["system system_prompt system_message"],
     "prediction": ["prediction", "model_answer generated_answer predicted_answer"],
     "exact_question": ["exact_question"],

@@ -22,7 +22,7 @@ from numbers import Real
 from typing import Any
 
 from anchor_lens.data.extraction import find_subject
-from anchor_lens.data.options import LETTERS
+from anchor_lens.data.options import LETTERS, spelled_out
 from anchor_lens.data.questions import Question, Questions
 from anchor_lens.data.readers.cells import (
     CellError,
@@ -58,7 +58,7 @@ from anchor_lens.data.readers.gold import gold_answers
 from anchor_lens.data.readers.layouts import unfold
 from anchor_lens.data.readers.marked_spans import as_wrong_spans
 from anchor_lens.data.readers.table_reader import Row
-from anchor_lens.errors import AnchorLensError
+from anchor_lens.errors import AnchorLensError, argument
 
 # With this many questions of two options each, chance puts every right option in one place only once in 500 times.
 _FEWEST_TO_SHUFFLE = 10
@@ -175,7 +175,8 @@ def _one_text(value: object) -> str | None:
     """Return the text in a cell, which may hold it as a list of one, as columns of answers often do."""
     texts = as_texts(value)
     if len(texts) > 1:
-        raise CellError(f"holds {len(texts)} texts where one is needed")
+        advice = argument("columns", {"context_answer": ""})
+        raise CellError(f"holds {len(texts)} texts where one is needed; keep one, or ignore the column with {advice}")
     return texts[0] if texts else None
 
 
@@ -296,6 +297,8 @@ def _name_gold_options(
         if options.texts and "" not in options.texts:
             choice_rows.append(ChoiceRow(row.where, options, fields["gold"]))
             choice_records.append(fields)
+            if "context_answer" in fields:  # now, since the options may be shuffled
+                fields["context_answer"] = spelled_out(fields["context_answer"], options.texts)
     gold_column = ", ".join(columns.get("gold", ()))
     texts, notes = gold_texts(choice_rows, gold_column, reading, counts_from_zero)
     for fields, gold in zip(choice_records, texts, strict=True):

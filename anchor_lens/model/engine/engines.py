@@ -192,9 +192,9 @@ class TreeEngine:
 
 
 def _first_layer(plan: Plan) -> int:
-    """The first layer that is hooked or read."""
+    """The first layer that is hooked or read. A pass that only predicts tokens reads none, and needs the last."""
     hooked = [min(hook.layers or [0]) for hook in plan.typed_hooks]
-    return min([*hooked, *plan.layers])
+    return min([*hooked, min(plan.layers) if plan.sites else max(plan.layers)])
 
 
 def _first_touched(request: Request, plan: Plan) -> int:

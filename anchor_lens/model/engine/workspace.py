@@ -23,7 +23,7 @@ from torch import Tensor
 from anchor_lens import progress
 from anchor_lens.data.spans import Example, Span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
-from anchor_lens.hooks.hook import AnyHook, Hook
+from anchor_lens.hooks.hook import AnyHook, Hook, listed
 from anchor_lens.hooks.sites import Layers
 from anchor_lens.model.engine.adapters import Adapter
 from anchor_lens.model.engine.bounded import BoundedEngine
@@ -85,6 +85,10 @@ class Workspace:
     ) -> Plan:
         # A hook is tried on a few made-up tokens after the prompt too, since that is where generation goes.
         extended = [replace(prompt, ids=(prompt.ids + prompt.ids[-3:])[: self.context_length]) for prompt in prompts]
+        hooks = listed(hooks)
+        for hook in hooks:
+            if isinstance(hook, Hook) and hook.donors is not None and hook.touches:
+                _refuse_patching_a_growing_span(hook.name, hook.touches, prompts, extended)
         return self._plan(extended, sites, layers, hooks)
 
     def _run_step(self, plan: Plan, rows: Sequence[Row]) -> list[Reading]:
@@ -220,6 +224,18 @@ def refuse_unknown_tokens(adapter: Adapter, tokenizer: Any, examples: Iterable[E
             raise AnchorLensError(
                 f"The text of {example.label} has the token {tokenizer.decode([token])!r}, number {token}, but the "
                 f"model has rows for only {n_rows} tokens; use the model's own tokenizer, or leave that token out."
+            )
+
+
+def _refuse_patching_a_growing_span(
+    name: str, patched: Span, prompts: Sequence[Example], extended: Sequence[Example]
+) -> None:
+    """A span lines up with its donor's at the end, so every step would get the donor's last token."""
+    for prompt, longer in zip(prompts, extended, strict=True):
+        if max(patched.positions(longer), default=0) >= len(prompt.ids):
+            raise AnchorLensError(
+                f"Hook {name!r} copies donors' activations at {patched}, which grows while a reply is written; "
+                "patch a span of the prompt, or patch the finished answers with `read` or `logprob`."
             )
 
 
