@@ -15,7 +15,7 @@ import anchor_lens as al
 
 JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 THRESHOLD = 0.5
-"""benchmarks/entailment.py chose this on RAGTruth. Another judge needs its own."""
+"""benchmarks/entailment.py chooses one on replies that people have marked."""
 WINDOW = 512
 """In tokens. A longer passage is judged in windows that overlap, and the most favourable one counts."""
 

@@ -125,6 +125,8 @@ def only_where_testable(claim: pd.DataFrame, beats_chance: Bool[ndarray, " layer
     """Return a claim's rows, with no test and no bound at the layers whose probe does not beat chance."""
     claim = claim.assign(beats_chance=beats_chance, supported=claim["supported"] & beats_chance)
     claim.loc[~beats_chance, ["p_value", "at_most", "questions_needed"]] = np.nan
+    if claim["supported"].any():  # the claim is settled, and needs no more questions
+        claim["questions_needed"] = np.nan
     return claim
 
 
@@ -183,7 +185,6 @@ def _claim_rows(
     if excess is None or error is None:
         return rows
     upper_bound, needed = reach(excess, error, WORTH[claim], _n_questions_asked(cohort))
-    rows = rows.assign(at_most=np.broadcast_to(upper_bound, len(rows)))
-    if rows["supported"].any():  # the claim is settled, and needs no more questions
-        return rows
-    return rows.assign(questions_needed=np.broadcast_to(needed, len(rows)))
+    return rows.assign(
+        at_most=np.broadcast_to(upper_bound, len(rows)), questions_needed=np.broadcast_to(needed, len(rows))
+    )

@@ -223,12 +223,14 @@ def _is_below(values: "pd.Series", threshold: Any) -> Float[ndarray, " row"]:
     return np.where(values.isna(), np.nan, values < threshold)
 
 
-def groups_of(values: "pd.Series") -> Iterator[tuple[str, Int[ndarray, " member"], float]]:
+def groups_of(
+    values: "pd.Series", fewest_in_a_bin: int = 2 * MIN_GROUP
+) -> Iterator[tuple[str, Int[ndarray, " member"], float]]:
     """Yield each group's name and rows. Many distinct numbers are cut into bins, each of which also has its median."""
     known = values.dropna()
     is_numeric = pd.api.types.is_numeric_dtype(known) and not pd.api.types.is_bool_dtype(known)
     if is_numeric and known.nunique() > _MOST_DISTINCT_NUMBERS:
-        n_bins = min(_MOST_BINS, max(1, len(known) // (2 * MIN_GROUP)))
+        n_bins = min(_MOST_BINS, max(1, len(known) // fewest_in_a_bin))
         for _, members in known.groupby((known.rank() - 1) * n_bins // len(known)):  # equal numbers share a rank
             name = f"{_number(float(members.min()))} to {_number(float(members.max()))}"
             yield name, members.index.to_numpy(), float(members.median())

@@ -32,7 +32,7 @@ from anchor_lens.results.passages import (
     SUPPORTS,
     UNCHECKED,
 )
-from anchor_lens.stats.bootstrap import Bootstrap
+from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
 
 _LOST = (Grade.EMPTY, *UNFINISHED)
 
@@ -191,6 +191,6 @@ def _groupings(members: Sequence[Asked]) -> Iterator[tuple[Mapping[str, Any], np
         if len(rows):
             yield {"by": "knew", "group": name}, rows
     popularity = pd.Series([each.answer.question.popularity for each in members], dtype=float)
-    bins = list(groups_of(popularity))
+    bins = list(groups_of(popularity, fewest_in_a_bin=MIN_GROUP))
     for name, rows, _ in bins if len(bins) > 1 else ():
         yield {"by": "popularity", "group": name}, rows

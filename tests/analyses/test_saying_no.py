@@ -14,6 +14,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import anchor_lens as al
 from anchor_lens.core.analysis import analyse
+from anchor_lens.core.claims import only_where_testable, tokens_claim
+from anchor_lens.core.cohort import Cohort
+from anchor_lens.core.layer_probes import Paired
 from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.probes.probe import ProbeSettings
 from anchor_lens.report.findings import findings
@@ -108,6 +111,14 @@ def test_constant_activations_are_at_chance_and_test_no_claim():
     assert result.overview[["auc", "auc_question_only", "auc_surface"]].iloc[0].tolist() == [0.5] * 3
     assert result.summary().count("not testable (the probe does not beat chance)") == 4
     assert result.claims[["p_value", "at_most"]].isna().all(axis=None)
+
+
+def test_an_effect_at_a_layer_that_cannot_be_tested_does_not_make_the_others_absent():
+    clean = np.ones((60, 2))
+    cut = np.where(np.arange(60)[:, None] < [50, 3], -1.0, 1.0)
+    cohort = Cohort(simulated_answers(np.arange(60) % 2, np.zeros(60)), (0, 1), clean, cut, seed=0)
+    claims = only_where_testable(tokens_claim(cohort, Paired(cut, clean[None])), np.array([False, True]))
+    assert "too few examples to tell" in judge_claim("tokens", {"claims": claims, "gaps": pd.DataFrame()})[0]
 
 
 def test_one_probe_has_one_auc():

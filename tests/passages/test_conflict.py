@@ -27,9 +27,9 @@ def test_the_half_that_copies_is_recovered(planted):
     assert answers["knew"].tolist() == [False, True, True, False] * (copying.ROWS // 4)
 
     shares = planted.conflict.conflict.query("passage == 'contradicts the truth' and follows == 'passage'")
-    assert shares["value"].tolist() == pytest.approx([100 / 3, 50, 0, 100, 0, 0])
-    assert shares["by"].tolist() == ["all", "knew", "knew", "popularity", "popularity", "popularity"]
-    assert shares["n"].tolist() == [120, 80, 40, 40, 40, 40]
+    assert shares["value"].tolist() == pytest.approx([100 / 3, 50, 0, 100, 200 / 3, 0, 0, 0])
+    assert shares["by"].tolist() == ["all", "knew", "knew", *["popularity"] * 5]
+    assert shares["n"].tolist() == [120, 80, 40, *[24] * 5]
 
 
 def test_the_layer_and_the_head_that_copy_are_recovered(planted):
