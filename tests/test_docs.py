@@ -10,11 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import transformers
 
 import anchor_lens as al
+from anchor_lens.data.readers import load_questions
 from anchor_lens.model.source import find_model
 from tests.support.long_replies import labelled_replies, listed_replies, without_passages
-from tests.support.tiny import answered_questions, answered_rows
+from tests.support.tiny import GROUPED, answered_questions, answered_rows, save_model
 from tests.support.training import trainer
 
 ROOT = Path(__file__).parents[1]
@@ -29,17 +31,29 @@ def pages_with(pattern):
 
 def long_replies():
     lists = al.load_questions(listed_replies(24), name="geography-lists")
-    return {lists.name: lists, "labelled.jsonl": without_passages(labelled_replies(16))}
+    passages = load_questions("geography-passages", limit=24)
+    answered = (replace(q, prediction=q.context_answer or q.gold[0]) for q in passages)
+    passages = replace(passages, rows=tuple(answered))
+    return {lists.name: lists, passages.name: passages, "labelled.jsonl": without_passages(labelled_replies(16))}
+
+
+@pytest.fixture(scope="module")
+def roomy(zoo, tmp_path_factory):
+    """The folder of a tiny model whose context has room for the default prompt for passages."""
+    config = transformers.LlamaConfig(**GROUPED | {"max_position_embeddings": 1024})
+    return save_model(config, zoo.tokenizer, tmp_path_factory.mktemp("roomy"))
 
 
 @pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
 @pages_with("```python")
 @pytest.mark.wide
-def test_the_examples_run(page, lens, zoo, monkeypatch, tmp_path):
+def test_the_examples_run(page, lens, zoo, roomy, monkeypatch, tmp_path):
     questions = answered_questions(40)
     if page.stem == "retention":  # the page leaves the trainer to its reader
         questions = al.load_questions("geography", limit=2)
         monkeypatch.setattr("builtins.trainer", trainer(zoo, tmp_path, max_steps=1), raising=False)
+    if page.stem == "passages":
+        lens = al.Lens.load(roomy)
     by_name = long_replies()
     monkeypatch.setattr(al.Lens, "load", lambda name: lens)
     monkeypatch.setattr(al, "load_questions", lambda name, **options: by_name.get(name, questions))
@@ -63,7 +77,7 @@ def lay_out_what_the_commands_read(zoo, folder):
 
 @pytest.mark.slow
 @pages_with(COMMAND)
-def test_the_commands_run(page, command, zoo, monkeypatch, tmp_path):
+def test_the_commands_run(page, command, zoo, roomy, monkeypatch, tmp_path):
     def stand_in_questions(source, limit, **options):
         if source in long_replies():
             return long_replies()[source]
@@ -72,9 +86,11 @@ def test_the_commands_run(page, command, zoo, monkeypatch, tmp_path):
             return replace(questions, rows=tuple(replace(question, prediction=None) for question in questions[:3]))
         return questions.sample(40 + (limit or 0) // 50)
 
-    tiny_model = find_model(zoo.folder("llama"))
+    def stand_in_model(*_, **__):
+        return find_model(roomy if "passages" in sys.argv else zoo.folder("llama"))
+
     for module in ("choices", "retention.checkpoints"):
-        monkeypatch.setattr(f"anchor_lens.{module}.find_model", lambda *_, **__: tiny_model)
+        monkeypatch.setattr(f"anchor_lens.{module}.find_model", stand_in_model)
     monkeypatch.setattr("anchor_lens.choices.load_questions", stand_in_questions)
     monkeypatch.setattr("anchor_lens.figures.files._draw", lambda *_: {})
     monkeypatch.chdir(tmp_path)

@@ -14,7 +14,10 @@ from tests.support import tiny
 from tests.support.oracle import cutting
 
 LAYER = 2
-EXAMPLE_HOOKS = sorted((Path(__file__).parents[2] / "hooks").glob("*.py"))
+# The hook for an autoencoder needs one, and has a test of its own.
+EXAMPLE_HOOKS = sorted(
+    path for path in (Path(__file__).parents[2] / "hooks").glob("*.py") if path.stem != "sae_feature"
+)
 
 
 class Replay:

@@ -156,9 +156,9 @@ def test_a_small_group_is_a_gap_and_the_figure_says_so(lens, scripted):
 
 def test_a_skewed_or_constant_column_and_missing_values_make_groups():
     skewed = pd.Series([0] * 850 + list(range(1, 151)))
-    assert [name for name, _, _ in refusal_rates._groups_of(skewed)] == ["0 to 0", "1 to 150"]
+    assert [name for name, _, _ in refusal_rates.groups_of(skewed)] == ["0 to 0", "1 to 150"]
     values = pd.Series([1.0, np.nan, 1.0])
-    assert [(name, rows.tolist()) for name, rows, _ in refusal_rates._groups_of(values)] == [
+    assert [(name, rows.tolist()) for name, rows, _ in refusal_rates.groups_of(values)] == [
         ("1", [0, 2]),
         ("(no value)", [1]),
     ]

@@ -152,7 +152,7 @@ def test_datasets_in_memory_and_saved_to_disk():
         ("someone/quiz.jsonl", "There is no file someone/quiz.jsonl"),
         ("here/quiz", "There is no file here/quiz"),
         (Path("popqa"), "There is no file popqa"),
-        ("popqaa", "not a file, a hub id .* geography, geography-lists, popqa"),
+        ("popqaa", "not a file, a hub id .* geography, geography-lists, geography-passages, popqa"),
         ("", "not a file"),
     ],
 )
