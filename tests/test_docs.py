@@ -39,8 +39,9 @@ def long_replies():
 
 @pytest.fixture(scope="module")
 def roomy(zoo, tmp_path_factory):
-    """The folder of a tiny model whose context has room for the default prompt for passages."""
-    config = transformers.LlamaConfig(**GROUPED | {"max_position_embeddings": 1024})
+    """The folder of a tiny model whose context has room for the default prompt for passages, and whose replies end."""
+    changes = {"max_position_embeddings": 1024, "eos_token_id": list(range(0, GROUPED["vocab_size"], 8))}
+    config = transformers.LlamaConfig(**GROUPED | changes)
     return save_model(config, zoo.tokenizer, tmp_path_factory.mktemp("roomy"))
 
 

@@ -157,6 +157,9 @@ def examine_conflicts(
     remembered = _remembered(lens, open_book, closed_book, grader)
     asked = [Asked(answer, remembered.get(answer.question.id), said[answer.question.id]) for answer in open_book]
     uncounted = [*open_book.excluded.values(), *filter(None, (each.why_uncounted for each in asked))]
+    if all(each.follows is None for each in asked):
+        reason, count = Counter(each.why_lost for each in asked).most_common(1)[0]
+        raise UndefinedError(f"No answer can be compared with the model's memory; {count} are left out ({reason}).")
     tables = {"conflict_answers": answer_rows(asked), "conflict": share_rows(asked, seed)}
 
     n_with_two = sum(each.names_two_answers for each in asked)

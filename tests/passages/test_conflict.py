@@ -118,6 +118,8 @@ def test_mistakes_are_refused(planted, arguments, message):
 def test_questions_without_passages_and_segments_are_refused(planted):
     with pytest.raises(al.AnchorLensError, match="has a passage"):
         al.analyses.conflict(planted.lens, al.load_questions("geography", limit=5))
+    with pytest.raises(al.UndefinedError, match=r"1 are left out \(graded empty\)"):
+        al.analyses.conflict(planted.lens, [replace(copying.questions()[0], prediction="")], prompt=copying.PROMPT)
     with pytest.raises(al.UndefinedError, match="whole answer"):
         al.analyses.conflict(planted.lens, planted.answers[:4].segments("items"))
 
