@@ -227,7 +227,7 @@ def _charts(names: Sequence[str]) -> dict[str, Chart]:
     series = {
         "first": Series(names[0]),
         "second": Series(names[1]),
-        "difference": Series(f"{names[1]} less {names[0]}, paired", "dotted"),
+        "difference": Series(f"{names[1]} less {names[0]}, paired", "dotted", difference=True),
         "first_random": Series(f"Control: random cut, {names[0]}", "dashed", control=True, colour_of="first"),
         "second_random": Series(f"Control: random cut, {names[1]}", "dashed", control=True, colour_of="second"),
         "agreement": Series(),

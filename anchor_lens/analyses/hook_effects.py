@@ -85,7 +85,7 @@ def _finding(result: PathwayResult, flip_rates: pd.DataFrame, control_logits: np
     at_layer = result.curves[(result.curves["measure"] == "flip_rate") & (result.curves["layer"] == layer)]
     rate_of = dict(zip(at_layer["series"], at_layer["value"], strict=True))
     finding = (
-        f"flips at most {highest['value']:.1f}% of verdicts, at layer {layer}, where the knockout flips "
+        f"flips at most {highest['value']:.1f}% of the probe's verdicts, at layer {layer}, where the knockout flips "
         f"{rate_of['knockout']:.1f}% and a random cut {rate_of['random']:.1f}%"
     )
     if control_logits is not None:

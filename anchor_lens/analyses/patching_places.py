@@ -10,6 +10,9 @@ from anchor_lens.data.spans import ANSWER_SPANS, PROMPT_SPANS, Example, Span, sp
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.model.lens import Lens
 
+_MOST_TOKENS_DECODED = 8
+"""A letter has at most four bytes, but a token may also end one letter and begin the next."""
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -64,10 +67,20 @@ def by_position(lens: Lens, trials: Sequence[Trial]) -> Columns:
     )
     patches: dict[str, list[Patch | None]] = {}
     for position in range(start, end):
-        first, *further = dict.fromkeys(trial.clean.ids[position] for trial in trials)
-        name = f"{position}: {lens.tokenizer.decode([first])}{', …' if further else ''}"
+        differs = len({trial.clean.ids[position] for trial in trials}) > 1
+        name = f"{position}: {_token_name(lens, trials[0].clean.ids, position)}{', …' if differs else ''}"
         patches[name] = [_effective(trial, [position], [position]) for trial in trials]
     return Columns(patches)
+
+
+def _token_name(lens: Lens, ids: Sequence[int], position: int) -> str:
+    """Return a token's text. One with only some of a letter's bytes is named by the whole letter, as `Ł (1 of 2)`."""
+    for length in range(1, _MOST_TOKENS_DECODED + 1):
+        for start in range(max(0, position - length + 1), position + 1):
+            text = str(lens.tokenizer.decode(list(ids[start : start + length])))
+            if "\ufffd" not in text:
+                return text if length == 1 else f"{text} ({position - start + 1} of {length})"
+    return "(part of a letter)"
 
 
 def _question_start(lens: Lens, example: Example) -> int:

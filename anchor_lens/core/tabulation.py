@@ -49,6 +49,7 @@ from anchor_lens.results.charts import difference_name
 from anchor_lens.results.frames import concatenate, labelled
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import Results
+from anchor_lens.results.wording import span_words
 from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
 
 _PERMUTATIONS = 100
@@ -105,7 +106,7 @@ def tabulate(measured: Measured, cohort: Cohort, scores: Scores, probing: ProbeS
     def table(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return labelled(concatenate(frames), cohort.answers.model, cohort.answers.dataset)
 
-    overview = described.overview.assign(**quality)
+    overview = described.overview.assign(**quality, keys=str(measured.settings.keys))
     answers = described.answers.merge(pd.DataFrame({"id": ids, "fold": scores.folds}), on="id", how="left")
     if not measured.refusals:  # an analysis has the same columns either way
         answers = answers.assign(**dict.fromkeys(_REFUSAL_MEASURES, np.nan))
@@ -174,7 +175,7 @@ def _cut_condition(cohort: Cohort, cut: Cut, logits: Paired) -> pd.DataFrame:
         rate = 100 * flips(cohort.clean, logits.cut)[has_control].mean()
         control_rate = 100 * flips(cohort.clean, logits.controls)[:, has_control].mean()
         finding = (
-            f"over the layers, cutting {cut.keys} ({cut.mode}) flips {rate:.1f}% of the verdicts on "
+            f"over the layers, cutting {span_words(str(cut.keys))} ({cut.mode}) flips {rate:.1f}% of the verdicts on "
             f"{has_control.sum()} answers, and its random control {control_rate:.1f}%"
         )
     arguments = json.dumps({"keys": str(cut.keys), "mode": cut.mode, "draws": cut.draws})

@@ -14,8 +14,8 @@ from matplotlib.ticker import MaxNLocator
 
 from anchor_lens.display import printable
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.figures.lines import draw_lines
-from anchor_lens.figures.panels import COLOURS, Source, UserAxes, parts_of, plain, points_of, titled_panels
+from anchor_lens.figures.lines import draw_lines, say_if_empty
+from anchor_lens.figures.panels import COLOURS, GREY, Source, UserAxes, parts_of, plain, points_of, titled_panels
 from anchor_lens.figures.sheet import Key, Sheet, drawing, set_paper_type
 from anchor_lens.figures.sizes import Shape, Size, Width, size_of
 from anchor_lens.figures.wrapping import text_height, text_width, wrap
@@ -56,7 +56,7 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
         raise AnchorLensError(f"The chart of {measure} needs a column {missing.pop()!r}, which its curves lack.")
 
     if not controls:
-        control_names = [name for name, series in description.series.items() if series.control]
+        control_names = [name for name, series in description.series.items() if series._is_thin]
         points = points[~points["series"].isin(control_names)]
     draw = {"lines": draw_lines, "heads": _draw_heads, "heat": _draw_heat}[description.kind]
     return draw(measure, description, points, axes, size_of(width))
@@ -102,14 +102,14 @@ def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes
     keys = []
     for number, name in enumerate(points["series"].unique()):
         series = chart.series.get(name, Series(name))
-        colours[name] = COLOURS[number % len(COLOURS)]
+        colours[name] = GREY if series.control else COLOURS[number % len(COLOURS)]
         styles[name] = {
             "linestyle": "",
             "markersize": 3.5 * size.weight,
             "markeredgewidth": 1.3 * size.weight,
             "marker": "x" if series.control else "o",
         }
-        if series.label:
+        if series.label and points.loc[points["series"] == name, "value"].notna().any():
             keys.append(Key(series.label, [colours[name]], styles[name]))
 
     with drawing(measure, len(panels), axes, size, Shape(stretch=2.2, narrowest=3.3, share_y=True)) as sheet:
@@ -122,6 +122,7 @@ def _draw_heads(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes
                 ax.vlines(dots["place"], dots["low"], dots["high"], color=colours[name], alpha=0.4)
                 ax.plot(dots["place"], dots["value"], color=colours[name], **styles[name])
             ax.axhline(0, color="#999999", linewidth=0.7, zorder=1)
+            say_if_empty(sheet, ax, panel_points)
             sheet.title(ax, title)
             ticks_say_layer = _tick_heads(sheet, ax, layers, n_heads)
             sheet.label(ax, chart.x_label if ticks_say_layer else f"{chart.x_label}, by layer", chart.label)
@@ -168,7 +169,7 @@ def _draw_heat(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes,
 
     font = FontProperties(size=size.rc["font.size"])
     label_inches = 1.1 if size.for_paper else 2.2
-    row_labels = {row: wrap(printable(row).replace("\n", "\\n"), label_inches, font) for row in points["row"].unique()}
+    row_labels = {row: wrap(_row_label(row), label_inches, font) for row in points["row"].unique()}
     n_rows = max(panel_points["row"].nunique() for _, panel_points in panels)
     least_height = n_rows * max(text_height(label, font) for label in row_labels.values())
     shape = Shape(stretch=1.6, screen_height=max(2.1, 0.2 * n_rows), narrowest=3.3, lowest=least_height)
@@ -195,3 +196,8 @@ def _draw_heat(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes,
                 colour_bar = ax.figure.colorbar(image, ax=ax)
             sheet.write(ax, colour_bar.ax.yaxis.label, chart.label)
     return sheet.figure
+
+
+def _row_label(row: str) -> str:
+    """Earlier releases stored the replacement character for a token that is only part of a letter."""
+    return printable(row).replace("\n", "\\n").replace("\ufffd", "(part of a letter)")

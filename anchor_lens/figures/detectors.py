@@ -16,13 +16,13 @@ from anchor_lens.figures.panels import (
     add_gridlines,
     parts_of,
     plain,
-    short_names,
     table_of,
 )
 from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Width, size_of
 from anchor_lens.figures.wrapping import text_height, text_width, wrap
 from anchor_lens.results.charts import DASHES
+from anchor_lens.results.wording import dataset_titles, model_titles
 
 _COLOUR_OF_KIND = {
     "ours": COLOURS[1],
@@ -74,7 +74,8 @@ def detection(source: Source, *, axes: UserAxes = None, width: Width = None) -> 
     table = table_of(source, "detection", ["method"])
     curves = table_of(source, "detection_coverage", ["method", "coverage"], required=False)
     cells = list(table.groupby(["model", "dataset"], sort=False))
-    names = short_names(list(table["model"].unique()))
+    names = model_titles(table["model"].unique())
+    titles = dataset_titles(table["dataset"].unique())
 
     size = size_of(width)
     in_a_row = size.inches is None or size.inches >= _LEAST_ROW_INCHES
@@ -83,26 +84,23 @@ def detection(source: Source, *, axes: UserAxes = None, width: Width = None) -> 
     shape = Shape(stretch=0.75, screen_height=3.1, lowest=least_height, block=_IN_A_ROW if in_a_row else _IN_A_COLUMN)
 
     with drawing("detection", 4 * len(cells), axes, size, shape) as sheet:
-        dot = {"marker": "o", "linestyle": ""}
         diamond = {"marker": "D", "markerfacecolor": "none", "markersize": 4 * size.weight, "linestyle": ""}
-        sheet.keys = [Key(kind.capitalize(), [colour], dot) for kind, colour in _COLOUR_OF_KIND.items()]
-        sheet.keys.append(Key("AUC within relation", [NEUTRAL], diamond))
+        sheet.keys = _keys_of_kinds(table)
+        if table["auc_within_relation"].notna().any():
+            sheet.keys.append(Key("AUC within relation", [NEUTRAL], diamond))
         coverage_keys: list[Key] = []
         for number, ((model, dataset), detectors) in enumerate(cells):
             overall, gain, calibration, coverage = sheet.axes[4 * number : 4 * number + 4]
             _draw_rows(sheet, detectors, overall, gain, calibration, name_twice=not in_a_row and axes is None)
             if sheet.is_our_screen_figure:
-                sheet.title(overall, f"{names[str(model)]}\non {dataset}", fontsize=9)
+                sheet.title(overall, f"{names[str(model)]}\non {titles[str(dataset)]}", fontsize=9)
             else:
                 # The panel is narrow, so its title also takes the room above the detectors' names.
-                sheet.title(overall, f"{names[str(model)]} on {dataset}", x=1, horizontalalignment="right")
+                sheet.title(overall, f"{names[str(model)]} on {titles[str(dataset)]}", x=1, horizontalalignment="right")
             if not curves.empty:
                 cell_curves = curves[(curves["model"] == model) & (curves["dataset"] == dataset)]
                 coverage_keys = _draw_coverage(sheet, coverage, cell_curves, detectors)
-                if sheet.is_our_screen_figure:
-                    sheet.panel_keys[coverage] = coverage_keys
-        if not sheet.is_our_screen_figure:
-            sheet.keys += coverage_keys
+        sheet.keys += coverage_keys
     return sheet.figure
 
 
@@ -120,16 +118,15 @@ def token_detection(source: Source, *, axes: UserAxes = None, width: Width = Non
     """
     table = table_of(source, "token_detection", ["level", "method"])
     panels = list(table.groupby(["model", "dataset", "level"], sort=False))
-    names = short_names(list(table["model"].unique()))
+    names = model_titles(table["model"].unique())
+    titles = dataset_titles(table["dataset"].unique())
     size = size_of(width)
     row_height = 1.3 * text_height("", FontProperties(size=size.small_type))
     shape = Shape(narrowest=2.2, lowest=table["method"].nunique() * row_height)
 
     with drawing("token_detection", len(panels), axes, size, shape) as sheet:
-        dot = {"marker": "o", "linestyle": ""}
         diamond = {"marker": "D", "markerfacecolor": "none", "markersize": 4 * size.weight, "linestyle": ""}
-        kinds = [kind for kind in _COLOUR_OF_KIND if kind in set(table["kind"])]
-        sheet.keys = [Key(kind.capitalize(), [_COLOUR_OF_KIND[kind]], dot) for kind in kinds]
+        sheet.keys = _keys_of_kinds(table)
         if "auc_within_writer" in table:
             sheet.keys.append(Key("Within a writer", [NEUTRAL], diamond))
         for ax, ((model, dataset, level), methods) in zip(sheet.axes, panels, strict=True):
@@ -142,7 +139,7 @@ def token_detection(source: Source, *, axes: UserAxes = None, width: Width = Non
             ax.set_xlim(min(0.45, table["auc_low"].min() - 0.02), 1.0)
             ax.set_yticks(places, [_TOKEN_METHODS[name] for name in methods["method"]], fontsize=size.small_type)
             add_gridlines(ax)
-            sheet.title(ax, f"{str(level).capitalize()} of {dataset}\nread by {names[str(model)]}")
+            sheet.title(ax, f"{str(level).capitalize()} of {titles[str(dataset)]}\nread by {names[str(model)]}")
             sheet.label(ax, "Held-out AUC")
     return sheet.figure
 
@@ -161,20 +158,21 @@ def transfer(source: Source, *, axes: UserAxes = None, width: Width = None) -> F
     """
     table = table_of(source, "transfer", ["trained_on", "method"])
     panels = list(table.groupby(["model", "method"], sort=False))
-    names = short_names(list(table["model"].unique()))
+    names = model_titles(table["model"].unique())
+    titles = dataset_titles(table["dataset"].unique())
     size = size_of(width)
 
     datasets = list(table["dataset"].unique())
     font = FontProperties(size=size.rc["font.size"])
     label_inches = 1.2 if size.for_paper else 1.6
     # Long names would not fit below the columns, which then take their rows' numbers.
-    is_numbered = max(text_width(name, font) for name in datasets) > 0.7 * label_inches
+    is_numbered = max(text_width(titles[name], font) for name in datasets) > 0.7 * label_inches
     column_style: dict[str, Any] = {}
     if is_numbered:
         column_labels = {name: f"({number})" for number, name in enumerate(datasets, 1)}
-        row_labels = {name: wrap(f"{name} {column_labels[name]}", label_inches, font) for name in datasets}
+        row_labels = {name: wrap(f"{titles[name]} {column_labels[name]}", label_inches, font) for name in datasets}
     else:
-        column_labels = {name: name for name in datasets}
+        column_labels = titles
         row_labels = column_labels
         column_style = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
 
@@ -197,6 +195,12 @@ def transfer(source: Source, *, axes: UserAxes = None, width: Width = None) -> F
             sheet.label(ax, "Tested on", "Trained on")
             sheet.title(ax, f"{names[str(model)]}\nAUC of {method}")
     return sheet.figure
+
+
+def _keys_of_kinds(table: pd.DataFrame) -> list[Key]:
+    drawn = set(table.dropna(subset="auc")["kind"])
+    dot = {"marker": "o", "linestyle": ""}
+    return [Key(kind.capitalize(), [colour], dot) for kind, colour in _COLOUR_OF_KIND.items() if kind in drawn]
 
 
 def _draw_rows(

@@ -12,11 +12,12 @@ from matplotlib.ticker import EngFormatter, NullFormatter
 
 from anchor_lens.display import printable
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.figures.panels import COLOURS, NEUTRAL, Source, UserAxes, add_gridlines, plain, short_names, table_of
+from anchor_lens.figures.panels import COLOURS, NEUTRAL, Source, UserAxes, add_gridlines, plain, table_of
 from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Width, size_of
 from anchor_lens.figures.wrapping import text_height, wrap
 from anchor_lens.results.refusals import EVERY_QUESTION, PROMPT_GROUPS
+from anchor_lens.results.wording import dataset_titles, model_titles
 
 _MEASURES = {"idk_rate": "I-don't-know rate", "accuracy": "Accuracy"}
 _PERCENT = (-3, 103)
@@ -64,7 +65,7 @@ def refusals(
                 _draw_bins(sheet, ax, rows, looks)
             else:
                 _draw_categories(sheet, ax, rows, looks, labels)
-            sheet.title(ax, _title(rows))
+            sheet.title(ax, _title(rows, dataset_titles(table["dataset"].unique())))
         sheet.keys = looks.keys(pd.concat(panels))
     return sheet.figure
 
@@ -102,9 +103,9 @@ def _shortened(group: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
-def _title(rows: pd.DataFrame) -> str:
+def _title(rows: pd.DataFrame, datasets: dict[str, str]) -> str:
     name = rows["by"].iloc[0]
-    title = f"{_TITLES.get(name, f'By {name}')}, {rows['dataset'].iloc[0]}"
+    title = f"{_TITLES.get(name, f'By {name}')}, {datasets[rows['dataset'].iloc[0]]}"
     n_hidden = rows["group"].nunique() - len(_shown_groups(rows))
     if n_hidden == 0:
         return title
@@ -133,7 +134,7 @@ class _Looks:
         return style
 
     def keys(self, drawn: pd.DataFrame) -> list[Key]:
-        names = short_names(self.models)
+        names = model_titles(self.models)
         measures = [measure for measure in _MEASURES if drawn["value"][drawn["measure"] == measure].notna().any()]
         if len(self.models) == 1:
             (model,) = self.models

@@ -9,122 +9,140 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from anchor_lens.figures.panels import COLOURS, MARKERS, UserAxes, add_gridlines, titled_panels
+from anchor_lens.figures.looks import PATHWAY_DASHES, Look, Looks, marks_layers
+from anchor_lens.figures.missing import empty_panel_message, missing_note
+from anchor_lens.figures.panels import (
+    GREY,
+    LEVEL,
+    MARKERS,
+    NEUTRAL,
+    UserAxes,
+    add_gridlines,
+    panel_columns,
+    titled_panels,
+)
 from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Size
-from anchor_lens.results.charts import DASHES, Chart, Series, colour_number
-from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
+from anchor_lens.results.charts import DASHES, Chart
+from anchor_lens.results.tables import EVERYONE
+from anchor_lens.results.wording import dataset_titles
 
-_PATHWAY_DASHES = {Q_ANCHORED: "solid", A_ANCHORED: "dashed"}
+_MOST_TICKED_LAYERS = 6
 
 
 def draw_lines(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
-    """Draw a line for each dataset, series and pathway."""
+    """Draw a line for each dataset, series and pathway. Differences go on a strip below their panel."""
+    looks = Looks(chart, points)
     # A chart over layers uses every layer's probe, so its title names none.
     probe_role = "" if chart.x == "layer" else chart.probe_role
-    panels = titled_panels(points, chart.by_dataset, probe_role, chart.remark)
-    looks = _Looks(chart, points, size.weight)
-    with drawing(measure, len(panels), axes, size, Shape(share_y=True)) as sheet:
+    panels = titled_panels(points, not looks.colours_datasets, probe_role, chart.remark)
+    drawn = points.dropna(subset="value")
+    has_strips = any(looks.series(name).difference for name in drawn["series"].unique())
+
+    with drawing(measure, len(panels), axes, size, Shape(share_y=True, has_strips=has_strips)) as sheet:
         for ax, (title, panel_points) in zip(sheet.axes, panels, strict=True):
-            for (dataset, series, pathway), line in panel_points.groupby(["dataset", "series", "pathway"], sort=False):
-                style = looks.style(str(series), str(pathway))
-                style["color"] = looks.colour(dataset, str(series))
-                is_control = looks.series(str(series)).control
-                _draw_line(ax, line.sort_values(chart.x), chart.x, style, band=not is_control)
+            is_marked = marks_layers(chart, panel_points)
+            for (dataset, name, pathway), line in panel_points.groupby(["dataset", "series", "pathway"], sort=False):
+                look = looks.of(str(dataset), str(name), str(pathway))
+                target = sheet.strips[ax] if has_strips and looks.series(str(name)).difference else ax
+                style = _style(look, size.weight, is_marked, is_faint=look.is_thin and looks.colours_datasets)
+                _draw_line(target, line.sort_values(chart.x), chart.x, style, band=not look.is_thin)
             sheet.title(ax, title)
             _set_up_axes(chart, sheet, ax, panel_points)
-        sheet.label_all(chart.x_label, chart.label)
-        sheet.keys = looks.keys()
+        for strip in sheet.strips.values():
+            add_gridlines(strip)
+            strip.axhline(0, color=LEVEL, linewidth=1.0, zorder=1)
+            strip.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        sheet.label_all(chart.x_label, chart.label, "Difference")
+        is_marked = all(marks_layers(chart, panel_points) for _, panel_points in panels)
+        keys_of = _keys_by_part if looks.colours_datasets else _keys_by_line
+        sheet.keys = keys_of(looks, drawn, size.weight, is_marked)
+        sheet.note = missing_note(points, looks, panel_columns(chart.by_dataset))
     return sheet.figure
 
 
-class _Looks:
-    """The colour and style of each line of a figure, and the keys that explain them."""
-
-    def __init__(self, chart: Chart, points: pd.DataFrame, weight: float) -> None:
-        self._chart = chart
-        self._points = points
-        self._weight = weight
-        # These are series that the chart does not describe, such as a user's hooks. Each gets a marker.
-        self._custom = [name for name in points["series"].unique() if name not in chart.series]
-        self._datasets = list(points["dataset"].unique())
-
-    def series(self, name: str) -> Series:
-        return self._chart.series.get(name, Series(name))
-
-    def colour(self, dataset: object, series: str) -> str:
-        """Return a line's colour. It shows the dataset, or the series if each dataset has a panel to itself."""
-        if self._chart.by_dataset:
-            number = colour_number(self._chart, series, self._custom)
-        else:
-            number = self._datasets.index(dataset)
-        return COLOURS[number % len(COLOURS)]
-
-    def style(self, series: str | None, pathway: str) -> dict[str, Any]:
-        """Return matplotlib's arguments for a line, except its colour.
-
-        `series` is None for the key of a dataset or a pathway, which stands for the lines of all series.
-        """
-        description = Series() if series is None else self.series(series)
-        style = {
-            "linestyle": DASHES[_PATHWAY_DASHES.get(pathway, description.dashes)],
-            "linewidth": (0.9 if description.control else 1.7) * self._weight,
-            "alpha": 0.6 if description.control and not self._chart.by_dataset else 1.0,
+def _style(look: Look, weight: float, is_marked: bool, is_faint: bool = False) -> dict[str, Any]:
+    """Return matplotlib's arguments for a line."""
+    style = {
+        "color": look.colour,
+        "linestyle": DASHES[look.dashes],
+        "linewidth": (0.9 if look.is_thin else 1.7) * weight,
+        "alpha": 0.6 if is_faint else 1.0,
+    }
+    if look.marker is not None:
+        style |= {
+            "marker": MARKERS[look.marker % len(MARKERS)],
+            "markersize": 3.5 * weight,
+            "markeredgewidth": weight,
+            "markerfacecolor": "white",
+            "linewidth": (0.9 if look.is_thin else 1.1) * weight,
         }
-        if series in self._custom:
-            style |= {
-                "marker": MARKERS[self._custom.index(series) % len(MARKERS)],
-                "markersize": 3.5 * self._weight,
-                "markeredgewidth": self._weight,
-                "markerfacecolor": "white",
-                "linewidth": 1.1 * self._weight,
-            }
-        return style
+    elif is_marked:
+        style |= {"marker": ".", "markersize": (4 if look.is_thin else 7) * weight}
+    return style
 
-    def keys(self) -> list[Key]:
-        """Return the legend's keys: those of the datasets, then the pathways, then the series."""
-        lines = self._points.groupby(["dataset", "series", "pathway"], sort=False)["value"].count().reset_index()
-        visible = lines[lines["value"] > 0]
 
-        keys = []
-        if not self._chart.by_dataset:
-            for dataset in self._datasets:
-                colours = self._colours_of(visible[visible["dataset"] == dataset])
-                keys.append(Key(dataset, colours, self.style(None, EVERYONE)))
-        for pathway in _PATHWAY_DASHES:
-            label = pathway
-            colours = self._colours_of(visible[visible["pathway"] == pathway])
-            if not colours:
-                label = f"{pathway} (no values)"
-                colours = self._colours_of(lines[lines["pathway"] == pathway])
-            keys.append(Key(label, colours, self.style(None, pathway)))
-        for name in (*self._chart.series, *self._custom):
-            label = self.series(name).label
-            colours = self._colours_of(visible[visible["series"] == name])
-            keys.append(Key(label, colours, self.style(name, EVERYONE)))
-        return [key for key in keys if key.label and key.colours]
+def _keys_by_line(looks: Looks, drawn: pd.DataFrame, weight: float, is_marked: bool) -> list[Key]:
+    """With one dataset in a panel, each line gets a key that looks just like it. Findings come before controls."""
+    keys: list[Key] = []
+    for name in sorted(looks.series_names, key=lambda name: looks.series(name).control):
+        pathways = drawn.loc[drawn["series"] == name, "pathway"].unique()
+        by_pathway = {pathway: looks.of(looks.datasets[0], name, pathway) for pathway in pathways}
+        if keys and any(look.marker is not None for look in by_pathway.values()):
+            # The earlier keys show the pathways, and a hook's long name is given only once.
+            style = _style(looks.of(looks.datasets[0], name, EVERYONE), weight, is_marked)
+            keys.append(Key(looks.label(name, EVERYONE), [look.colour for look in by_pathway.values()], style))
+            continue
+        for pathway, look in by_pathway.items():
+            keys.append(Key(looks.label(name, pathway), [look.colour], _style(look, weight, is_marked)))
+    return [key for key in keys if key.label]
 
-    def _colours_of(self, lines: pd.DataFrame) -> list[str]:
-        return [self.colour(dataset, series) for dataset, series in zip(lines["dataset"], lines["series"], strict=True)]
+
+def _keys_by_part(looks: Looks, drawn: pd.DataFrame, weight: float, is_marked: bool) -> list[Key]:
+    """With several datasets in a panel, there is a key for each colour, for each pathway and for each series."""
+    titles = dataset_titles(looks.datasets)
+    keys = []
+    for dataset in drawn["dataset"].unique():
+        colour = looks.of(dataset, looks.series_names[0], EVERYONE).colour
+        keys.append(Key(titles[dataset], [colour], {"linewidth": 6 * weight}))
+    for pathway, dashes in PATHWAY_DASHES.items():
+        if (drawn["pathway"] == pathway).any():
+            keys.append(Key(pathway, [NEUTRAL], _style(Look(NEUTRAL, dashes, is_thin=False), weight, is_marked)))
+    for name in looks.series_names:
+        look = looks.of(looks.datasets[0], name, EVERYONE)
+        pathways = set(drawn.loc[drawn["series"] == name, "pathway"])
+        # The keys of the pathways already show the one series that is split and drawn plainly.
+        is_shown = EVERYONE not in pathways and not look.is_thin and look.marker is None
+        if pathways and not is_shown:
+            colour = GREY if look.is_thin else NEUTRAL
+            keys.append(Key(looks.label(name, EVERYONE), [colour], _style(look, weight, is_marked)))
+    return [key for key in keys if key.label]
 
 
 def _set_up_axes(chart: Chart, sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
     """Give a panel its limits, ticks and reference line. A panel without values says why it is empty."""
     if chart._has_whole_steps:
         ax.set_xlim(points[chart.x].min() - 0.5, points[chart.x].max() + 0.5)
-        ax.xaxis.set_major_locator(
-            MaxNLocator(10 if sheet.is_our_screen_figure else "auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
-        )
+        most_ticks: Any = 10 if sheet.is_our_screen_figure else "auto"
+        ax.xaxis.set_major_locator(MaxNLocator(most_ticks, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        measured = np.unique(points[chart.x])
+        is_evenly_spaced = len(set(np.diff(measured))) <= 1
+        if len(measured) <= _MOST_TICKED_LAYERS and is_evenly_spaced:
+            ax.set_xticks(measured)
     add_gridlines(ax)
     if chart.reference is not None:
-        ax.axhline(chart.reference, color="#999999", linewidth=0.7, zorder=1)
+        ax.axhline(chart.reference, color=LEVEL, linewidth=1.0, zorder=1)
     if chart.y_limits:
         ax.set_ylim(*chart.y_limits)
-    if points["value"].isna().all():
-        message = "Not measured" if points["n"].max() == 0 else "Every group has under 20 examples"
-        sheet.write(ax, ax.text(0.5, 0.5, "", transform=ax.transAxes, ha="center", color="#666666"), message)
-    elif chart.log_scale:
+    say_if_empty(sheet, ax, points)
+    if chart.log_scale and points["value"].notna().any():
         _use_log_scale(ax)
+
+
+def say_if_empty(sheet: Sheet, ax: Axes, points: pd.DataFrame) -> None:
+    message = empty_panel_message(points)
+    if message:
+        sheet.write(ax, ax.text(0.5, 0.5, "", transform=ax.transAxes, ha="center", color="#666666"), message)
 
 
 def _use_log_scale(ax: Axes) -> None:

@@ -12,11 +12,16 @@ from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.sharing import shareable
 from anchor_lens.results.tables import Results
+from anchor_lens.results.wording import dataset_titles, model_titles
 from anchor_lens.rules import RULES, as_methods, differing
 
 # Okabe and Ito's palette, which stays distinct under the common colour deficiencies.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 NEUTRAL = "#333333"
+GREY = "#808080"
+"""The colour of controls."""
+LEVEL = "#C8C8C8"
+"""The colour of a level line, such as that of chance. It is too light to be taken for a control."""
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 
 
@@ -29,13 +34,6 @@ def add_gridlines(ax: Axes) -> None:
 def plain(text: str) -> str:
     """Keep matplotlib from reading a user's dollar signs as mathematics."""
     return text.replace("$", r"\$")
-
-
-def short_names(models: list[str]) -> dict[str, str]:
-    """Map each model's name to its last part: `org/model` to `model`. If two would look alike, all stay whole."""
-    last_parts = [model.rstrip("/").rsplit("/", 1)[-1] for model in models]
-    are_distinct = len(set(last_parts)) == len(models)
-    return dict(zip(models, last_parts if are_distinct else models, strict=True))
 
 
 Source = Results | Iterable[Results]
@@ -101,6 +99,10 @@ def _refuse_duplicates(table: pd.DataFrame, keys: Sequence[str]) -> None:
         raise AnchorLensError("Two results have the same model and dataset names, so their lines would mix.")
 
 
+def panel_columns(by_dataset: bool) -> list[str]:
+    return ["dataset", "model"] if by_dataset else ["model"]
+
+
 def titled_panels(
     points: pd.DataFrame, by_dataset: bool, probe_role: str, remark: str = ""
 ) -> list[tuple[str, pd.DataFrame]]:
@@ -108,13 +110,13 @@ def titled_panels(
 
     A `probe_role` such as "read by" adds a line to the title: "read by the probe at layer 19".
     """
-    names = short_names(list(points["model"].unique()))
-    panel_columns = ["dataset", "model"] if by_dataset else ["model"]
+    models = model_titles(points["model"].unique())
+    datasets = dataset_titles(points["dataset"].unique())
     panels = []
-    for _, panel_points in points.groupby(panel_columns, sort=False):
-        title = names[panel_points["model"].iloc[0]]
+    for _, panel_points in points.groupby(panel_columns(by_dataset), sort=False):
+        title = models[panel_points["model"].iloc[0]]
         if by_dataset:
-            title += f" on {panel_points['dataset'].iloc[0]}"
+            title += f" on {datasets[panel_points['dataset'].iloc[0]]}"
         if probe_role:
             title += f"\n{probe_role} the probe at layer {panel_points['layer'].iloc[0]}"
         if remark:

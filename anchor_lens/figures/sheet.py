@@ -23,17 +23,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
-from matplotlib.gridspec import SubplotParams
+from matplotlib.gridspec import SubplotParams, SubplotSpec
 from matplotlib.layout_engine import ConstrainedLayoutEngine, TightLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.legend_handler import HandlerTuple
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.figures.fonts import GLYPH_WARNINGS, add_fallback_fonts, save_with_truetype, warn_of_missing
 from anchor_lens.figures.panels import UserAxes, plain
-from anchor_lens.figures.sizes import PAGE_HEIGHT, Shape, Size
+from anchor_lens.figures.sizes import ABOVE_STRIP, PAGE_HEIGHT, STRIP, Shape, Size
 from anchor_lens.figures.wrapping import text_width, wrap
 
 _LAYOUT_WARNINGS = "constrained_layout not applied|Tight layout not applied"
@@ -72,6 +73,8 @@ class Sheet:
         self.size = size
         self.keys: list[Key] = []
         """The keys of the whole figure's legend."""
+        self.note = ""
+        """What stands above those keys, such as why a line is missing."""
         self.panel_keys: dict[Axes, list[Key]] = {}
         """The keys of the legends that belong to single panels."""
         self._is_ours = axes is None
@@ -83,15 +86,19 @@ class Sheet:
         assert figure is not None
         self.figure = figure
         save_with_truetype(figure)
+        self.strips: dict[Axes, Axes] = {}
+        """The strip below each panel, if the shape asks for them."""
+        for ax in self.axes if shape.has_strips else ():
+            self.strips[ax] = _add_strip(ax, shares_y_with=self.strips.get(self.axes[0]) if self._is_ours else None)
         if size.for_paper:
-            for ax in self.axes:
+            for ax in [*self.axes, *self.strips.values()]:
                 set_paper_type(ax, size)
 
     def _new_axes(self, shape: Shape) -> list[Axes]:
         n_rows = len(self._rows)
         n_columns = len(self._rows[0])
         width = self.size.width(n_columns, shape)
-        height = shape.screen_height * n_rows + 0.55
+        height = shape.screen_height * (1.3 if shape.has_strips else 1) * n_rows + 0.55
         figure = _NotebookFigure((width, height), self.size.dpi if self.size.for_paper else None, layout="constrained")
         # These margins serve only to estimate the room for text before the first layout.
         figure.subplotpars.update(left=0.06, right=1, bottom=0.05, top=1, wspace=0.1, hspace=0.1)
@@ -111,7 +118,7 @@ class Sheet:
 
     @property
     def is_our_screen_figure(self) -> bool:
-        """Whether we made the figure, and sized it for a screen. Only then do panels have room for legends inside."""
+        """Whether we made the figure, and sized it for a screen."""
         return self._is_ours and not self.size.for_paper
 
     def panel_width(self, ax: Axes) -> float:
@@ -127,11 +134,11 @@ class Sheet:
         self.write(ax, ax.set_title("", **style), text)
 
     def label(self, ax: Axes, x: str | None = None, y: str | None = None) -> None:
-        for axis, text in ((ax.xaxis, x), (ax.yaxis, y)):
+        for axis, text in ((self.strips.get(ax, ax).xaxis, x), (ax.yaxis, y)):
             if text is not None:
                 self.write(ax, axis.label, text)
 
-    def label_all(self, x: str, y: str) -> None:
+    def label_all(self, x: str, y: str, y_of_strips: str) -> None:
         """Label panels that all show the same measure.
 
         Each of a user's axes gets both labels. In our own grid only the first column gets `y`. For a paper, only the
@@ -147,8 +154,10 @@ class Sheet:
                 self.label(ax, x=x)
             if is_in_first_column and not rows_share_label:
                 self.label(ax, y=y)
-            if self._is_ours:
-                ax.tick_params(labelleft=is_in_first_column or not is_compact)
+            if is_in_first_column and ax in self.strips:
+                self.strips[ax].set_ylabel(y_of_strips)
+            for part in {ax, self.strips.get(ax, ax)} if self._is_ours else ():
+                part.tick_params(labelleft=is_in_first_column or not is_compact)
         if rows_share_label:
             font = FontProperties()
             wrapped = wrap(y, len(self._rows) * self._panel_height, font)
@@ -185,8 +194,8 @@ class Sheet:
         is_vertical = artist.get_rotation() == 90
         if is_vertical:
             height_is_planned = self._is_ours and self.size.for_paper
-            height = self._panel_height if height_is_planned else ax.bbox.height / self.figure.dpi
-            return max(float(height) + 0.25, 0.8)
+            height = self._panel_height if height_is_planned else self._whole_height(ax)
+            return max(ABOVE_STRIP * height if ax in self.strips else height + 0.25, 0.8)
         if artist is ax.title and artist.get_horizontalalignment() == "right":
             # A title that is aligned to the right also runs above the labels of the vertical axis.
             labels_box = ax.yaxis.get_tightbbox() or ax.bbox
@@ -194,35 +203,42 @@ class Sheet:
             return pixels / self.figure.dpi - 0.05
         return max(0.96 * self.panel_width(ax), 0.6)
 
+    def _whole_height(self, ax: Axes) -> float:
+        """Return a panel's height in inches, with its strip."""
+        pixels = ax.get_position(original=True).height * ax.figure.bbox.height if ax in self.strips else ax.bbox.height
+        return float(pixels / self.figure.dpi)
+
     def _add_legends(self, may_move_axes: bool) -> list[Legend]:
         """Add the legends. The whole figure's keys go below it, or on a user's axes join the last panel's keys."""
         panel_keys = dict(self.panel_keys)
         legends = []
-        if self.keys and self._is_ours:
-            arguments = _legend_arguments(self.keys, self.figure.get_figwidth() - 0.2)
+        notes = {}
+        if (self.keys or self.note) and self._is_ours:
+            arguments = _legend_arguments(self.keys, self.figure.get_figwidth() - 0.2, self.note)
             legends.append(self.figure.legend(**arguments, loc="outside lower center"))
-        elif self.keys:
+        elif self.keys or self.note:
             last = self.axes[-1]
             panel_keys[last] = [*panel_keys.get(last, ()), *self.keys]
+            notes[last] = self.note
 
         for ax, keys in panel_keys.items():
-            arguments = _legend_arguments(keys, self.panel_width(ax))
-            goes_inside = self.is_our_screen_figure or not may_move_axes
-            if goes_inside:
-                arguments["ncols"] = 1
-                legend = ax.legend(**arguments, frameon=not self._is_ours, edgecolor="none")
-            else:
+            arguments = _legend_arguments(keys, self.panel_width(ax), notes.get(ax, ""))
+            if may_move_axes:
                 # The legend goes below the axis's labels. Matplotlib takes that distance in font sizes.
-                labels_box = ax.xaxis.get_tightbbox() or ax.bbox
+                ax.get_tightbbox()  # which puts a strip in its place
+                lowest = self.strips.get(ax, ax)
+                labels_box = lowest.xaxis.get_tightbbox() or lowest.bbox
                 points_below = (ax.bbox.y0 - labels_box.y0) * 72 / self.figure.dpi
                 clearance = points_below / self.size.small_type + 0.3
                 legend = ax.legend(**arguments, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=clearance)
+            else:  # the user has left no room around the axes
+                legend = ax.legend(**arguments | {"ncols": 1}, frameon=True, edgecolor="none")
             legends.append(legend)
         return legends
 
     def _fit_height(self, least: float) -> None:
         """Grow or shrink the figure so that its panels have the planned height, but not below `least` inches."""
-        lacking = self._panel_height - min(ax.bbox.height for ax in self.axes) / self.figure.dpi
+        lacking = self._panel_height - min(map(self._whole_height, self.axes))
         self.figure.set_figheight(max(least, self.figure.get_figheight() + lacking * len(self._rows)))
         _lay_out(self.figure)
 
@@ -245,6 +261,31 @@ class Sheet:
         boxes = [artist.get_tightbbox() for artist in [*self.axes, *legends]]
         corners = [corner for box in boxes if box for corner in box.get_points()]
         return not all(self.figure.bbox.padded(1).contains(*corner) for corner in corners)
+
+
+def _add_strip(ax: Axes, shares_y_with: Axes | None) -> Axes:
+    """Give the lower part of a panel's place to a second pair of axes, so that a user gives only one for each."""
+    ax.set_axes_locator(_UpperPart(ax))
+    bounds = (0, 1 - 1 / ABOVE_STRIP, 1, STRIP / ABOVE_STRIP)
+    strip = ax.inset_axes(bounds, sharex=ax, sharey=shares_y_with)
+    strip.tick_params(labelsize=ax.yaxis.get_major_ticks(1)[0].label1.get_fontsize())
+    ax.tick_params(labelbottom=False)
+    return strip
+
+
+@dataclass(frozen=True)
+class _UpperPart:
+    """Tells matplotlib to draw a panel in the upper part of the place that its layout gives it."""
+
+    ax: Axes
+
+    def __call__(self, _ax: object, _renderer: object) -> Bbox:
+        whole = self.ax.get_position(original=True)
+        return Bbox.from_extents(whole.x0, whole.y1 - ABOVE_STRIP * whole.height, whole.x1, whole.y1)
+
+    def get_subplotspec(self) -> SubplotSpec | None:
+        """`tight_layout` asks this in place of the panel."""
+        return self.ax.get_subplotspec()
 
 
 def set_paper_type(ax: Axes, size: Size) -> None:
@@ -290,15 +331,16 @@ def _lay_out(figure: Figure) -> None:
         vars(figure)["_our_spacing"] = dict(vars(figure.subplotpars))
 
 
-def _legend_arguments(keys: Sequence[Key], inches: float) -> dict[str, Any]:
+def _legend_arguments(keys: Sequence[Key], inches: float, note: str) -> dict[str, Any]:
     """Return matplotlib's arguments for a legend with as few rows as fit within a width of `inches`."""
     rc = matplotlib.rcParams
     font = FontProperties(size=rc["legend.fontsize"])
+    note_font = FontProperties(size=rc["legend.fontsize"], style="italic")
     em = font.get_size_in_points() / 72  # matplotlib gives a legend's lengths in this unit
 
     handles = [_handle_of(key) for key in keys]
     handle_length = rc["legend.handlelength"]
-    if max(map(len, handles)) > 2:  # each colour needs room to show its dashes
+    if max(map(len, handles), default=0) > 2:  # each colour needs room to show its dashes
         handle_length *= 1.5
     handle_inches = (handle_length + rc["legend.handletextpad"]) * em
 
@@ -317,6 +359,8 @@ def _legend_arguments(keys: Sequence[Key], inches: float) -> dict[str, Any]:
     return {
         "handles": handles,
         "labels": list(map(plain, labels)),
+        "title": plain(wrap(note, 0.95 * inches, note_font)) or None,
+        "title_fontproperties": note_font,
         "ncols": n_columns,
         "handlelength": handle_length,
         "handler_map": {tuple: HandlerTuple(ndivide=None, pad=0)},

@@ -19,6 +19,10 @@ _SCREEN_PANEL = 3.5
 _LEAST_SCREEN_WIDTH = 5.2
 _ROOMY_PANEL = 2.2
 
+# These are shares of a panel's height.
+STRIP = 0.3
+ABOVE_STRIP = 0.64
+
 # Matplotlib's rcParams for the two kinds of figure.
 _SCREEN: dict[Any, Any] = {
     "font.size": 9,
@@ -59,6 +63,8 @@ class Shape:
     lowest: float = 0.0
     """The least height of a panel's axes, where they have rows to label."""
     share_y: bool = False
+    has_strips: bool = False
+    """Whether the lower part of each panel is a strip with a vertical axis of its own."""
     block: tuple[tuple[int, ...], ...] | None = None
     """A fixed arrangement of a few panels, repeated downwards. A panel that is named twice in a row spans both."""
 
@@ -117,7 +123,7 @@ class Size:
             usual = min(max(aspect * self.inches / columns, 0.85), 2.1)
         else:
             usual = 0.55 * shape.screen_height
-        return max(usual, shape.lowest)
+        return max(usual, shape.lowest) / (ABOVE_STRIP if shape.has_strips else 1)
 
     def _columns(self, count: int, shape: Shape) -> int:
         """Return the most panels that a row holds.

@@ -24,6 +24,7 @@ SMOOTHING = 0.025
 _MOST_MEANS = 2000
 _DASHES: tuple[Any, ...] = (*DASHES.values(), (0, (8, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
 _X_LABELS = {TRAINING_STEP: "Training step", LOGGING_CALL: "Logging call (W&B's Step)"}
+_GREYS = ("#555555", "#AAAAAA")
 _ZERO_TO_ONE = (-0.02, 1.02)
 _REPLAY_LINES = {"no_lesson": "Control: no lesson", "other_lesson": "Control: another's lesson"}
 
@@ -44,6 +45,8 @@ class Panel:
     banded: int = 1
     """How many of the first lines get their interval."""
     x_label: str = "Training step"
+    remark: str = ""
+    """Why a line is missing."""
 
 
 _FURTHER_KNOWLEDGE_PANELS = (
@@ -113,14 +116,21 @@ def retention(
         colours_of_run: dict[str, list[str]] = {run: [] for run in runs}
         for ax, (panel, steps) in zip(sheet.axes, planned, strict=True):
             _draw_panel(sheet, ax, panel, steps, runs, smoothing)
-            for run in steps["run"].unique():
-                colours_of_run[run] += line_colours(panel, runs.index(run))
-            if len(panel.lines) > 1:
-                labels = zip(panel.lines.values(), COLOURS, strict=False)
-                sheet.panel_keys[ax] = [Key(label, [colour], key_style) for label, colour in labels]
+            keys = {}
+            for run, rows in steps.groupby("run", sort=False):
+                colours = line_colours(panel, runs.index(str(run)))
+                for (column, label), colour in zip(panel.lines.items(), colours, strict=True):
+                    if rows[column].notna().any():
+                        colours_of_run[str(run)].append(colour)
+                        keys[column] = Key(label, [colour], key_style)
+            if len(panel.lines) > 1 and keys:
+                sheet.panel_keys[ax] = [keys[column] for column in panel.lines if column in keys]
         for run_number, run in enumerate(runs):
             if colours_of_run[run]:
                 sheet.keys.append(Key(run, colours_of_run[run], key_style | {"linestyle": run_dashes(run_number)}))
+        without_values = [run for run in runs if not colours_of_run[run]]
+        if without_values and panels is None:
+            sheet.note = f"No line for {' or '.join(without_values)}: no step had anything to count."
     return sheet.figure
 
 
@@ -201,10 +211,10 @@ def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel
     for panel in _FURTHER_KNOWLEDGE_PANELS:
         with_values = measured(panel.lines)
         if with_values:
-            # A missing line keeps its colour and its place in the legend, or its neighbour would be taken for it.
-            lines = {column: with_values.get(column, f"{label} (no value)") for column, label in panel.lines.items()}
-            empty_columns = {column: np.nan for column in lines if column not in steps}
-            yield replace(panel, lines=lines), steps.assign(**empty_columns)
+            # A missing line keeps its colour, or its neighbour would be taken for it.
+            missing = {column: label for column, label in panel.lines.items() if column not in with_values}
+            remark = f"No line for {' or '.join(missing.values())}: too few examples" if missing else ""
+            yield replace(panel, remark=remark), steps.assign(**dict.fromkeys(missing, np.nan))
 
     if not result.scalars.empty:
         for name, values in result.scalars.groupby("scalar", sort=False):
@@ -218,7 +228,12 @@ def line_colours(panel: Panel, run_number: int) -> list[str]:
     """Return the colours of one run's lines. Colour tells the panel's measures apart, or the runs if it has one."""
     if len(panel.lines) == 1:
         return [COLOURS[run_number % len(COLOURS)]]
-    return list(COLOURS[: len(panel.lines)])
+    # Several controls differ in their shade of grey, since dashes tell the runs apart.
+    greys = iter(_GREYS)
+    return [
+        next(greys) if label.startswith("Control") else colour
+        for label, colour in zip(panel.lines.values(), COLOURS, strict=False)
+    ]
 
 
 def run_dashes(run_number: int) -> Any:
@@ -247,7 +262,7 @@ def _draw_panel(sheet: Sheet, ax: Axes, panel: Panel, steps: pd.DataFrame, runs:
                 ax.fill_between(step_numbers, low, high, color=colour, alpha=0.1, linewidth=0)
                 ax.vlines(step_numbers[alone], low[alone], high[alone], color=colour, alpha=0.25, linewidth=3)
     sheet.label(ax, panel.x_label, panel.y_label)
-    sheet.title(ax, panel.title, fontsize=sheet.size.small_type + 1)
+    sheet.title(ax, f"{panel.title}\n{panel.remark}".strip(), fontsize=sheet.size.small_type + 1)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     add_gridlines(ax)
     if panel.limits:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from rapidfuzz.distance import Prefix
 
-from anchor_lens.figures.panels import short_names
 from anchor_lens.results.refusals import SCOPE_OF_REFUSALS
 from anchor_lens.results.tables import Results
+from anchor_lens.results.wording import dataset_titles, model_titles
 
 # A score is two bytes: which of these steps it lies in, plus a bit if the verdict flipped. The steps' edges are the
 # multiples of 0.00005, so rounding to four decimals or fewer gives what the full number would.
@@ -35,7 +35,8 @@ def example_data(results: Results) -> list[dict[str, Any]]:
     replies_by_cell = _by_cell(results.replies)
     conflicts_by_cell = _by_cell(results.conflict_answers)
     overview = results.overview.set_index(["model", "dataset"]).to_dict("index")
-    names = short_names(list(results.answers["model"].unique()))
+    names = model_titles(results.answers["model"].unique())
+    datasets = dataset_titles(results.answers["dataset"].unique())
     cells = []
     for (model, dataset), answers in _by_cell(results.answers).items():
         effects = effects_by_cell.get((model, dataset), pd.DataFrame(columns=["id", "condition"]))
@@ -53,6 +54,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
                 "model": model,
                 "name": names[model],
                 "dataset": dataset,
+                "datasetName": datasets[dataset],
                 "opening": opening,
                 "layers": layers,
                 "best": layers.index(best_layer) if best_layer in layers else 0,
@@ -60,6 +62,7 @@ def example_data(results: Results) -> list[dict[str, Any]]:
                 "replies": [_reply(reply, opening) for reply in replies.to_dict("records")],
                 "scores": base64.b64encode(scores.tobytes()).decode(),
                 "sources": _packed_sources(effects, answers["id"], layers),
+                "measured": _measured(effects, answers),
                 "conflicts": _conflicts(conflicts_by_cell.get((model, dataset), pd.DataFrame())),
                 "exclusions": list(_left_out(answers, effects, exclusions)),
             }
@@ -162,6 +165,15 @@ def _packed_sources(effects: pd.DataFrame, ids: "pd.Series", layers: Sequence[in
         marks[places] = np.where(rows["is_source"].astype(bool), "1", "0")
         packed[str(cut).replace("_", " ")] = "".join(marks.ravel())
     return packed
+
+
+def _measured(effects: pd.DataFrame, answers: pd.DataFrame) -> dict[str, str]:
+    """Return for each condition and further measurement a character for each example, which is 1 if it has a value."""
+    has_value = {
+        name: answers["id"].isin(rows["id"].unique()) for name, rows in effects.groupby("condition", sort=False)
+    }
+    has_value |= {name: answers[name].notna() for name in ("idk_rate", "popularity") if name in answers}
+    return {str(name): "".join(np.where(rows, "1", "0")) for name, rows in has_value.items() if rows.any()}
 
 
 def _conflicts(rows: pd.DataFrame) -> dict[str, list[str | None]]:

@@ -1,44 +1,38 @@
 """Each model and dataset's findings in words, with the size of the group that every claim rests on."""
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from anchor_lens.results.passages import passage_findings
-from anchor_lens.results.summary import (
-    Tables,
-    by_cell,
-    claims_in,
-    detection_findings,
-    experiment_findings,
-    headline,
-    judge_claim,
-    strongest_case,
-    strongest_gap,
-    token_detection_findings,
-)
-from anchor_lens.results.tables import Results, tables_of
+from anchor_lens.results.cells import Cell
+from anchor_lens.results.glance import Row
+from anchor_lens.results.summary import further_findings, headline
+from anchor_lens.results.verdicts import Outcome, Verdict, gap_of_claim, strongest_case
 
 SMALL_GROUP = 50
 """Below this, a share of such a group can have a 95% interval of more than 14 points either way."""
 
 _CONTROLS = {
-    "tokens": "Cutting the exact question must flip the probe more often than cutting as many other words.",
-    "truth": "That excess must be larger than it ever is for probes fitted to shuffled labels.",
-    "groups": "The pathways must still differ among answers that the clean probe judged alike.",
-    "information": "Probes refitted after the knockout must do worse than after a random cut, and by more than for "
+    "tokens": "The control cuts as many other tokens, drawn at random, in the same examples.",
+    "truth": "A larger disturbance flips any probe more, so the control is probes that were fitted to shuffled labels.",
+    "groups": "The two groups must still differ among answers that the probe judged alike before the cut.",
+    "information": "Probes that are fitted after the cut must do worse than after a random cut, and by more than for "
     "a label that has nothing to do with truth.",
+}
+_TALLIES = {
+    Outcome.SUPPORTED: "{} yes",
+    Outcome.ABSENT: "{} no",
+    Outcome.TOO_FEW: "{} with too few examples to tell",
+    Outcome.NOT_TESTABLE: "{} not testable",
+    Outcome.NOT_SHOWN: "{} not shown",
 }
 
 
 @dataclass(frozen=True)
-class _Claim:
-    title: str
+class Claim:
+    verdict: Verdict
     control: str
-    verdict: str
-    evidence: str
     groups: dict[str, int]
     """The size of each group that the evidence rests on."""
 
@@ -47,62 +41,62 @@ class _Claim:
         return any(size < SMALL_GROUP for size in self.groups.values())
 
 
-def findings(results: Results) -> Iterator[dict[str, object]]:
-    """Yield what the page's template shows for each model and dataset."""
-    for overview, cell in by_cell(tables_of(results)):
-        claims = []
-        for claim, title in claims_in(cell).items():
-            verdict, evidence = judge_claim(claim, cell)
-            groups = _group_sizes(claim, overview, cell, results)
-            claims.append(_Claim(title, _CONTROLS[claim], verdict, evidence, groups))
-        notes = []
-        if isinstance(overview.get("failure"), str):
-            notes.append(overview["failure"])
-        notes.extend(cell["notes"].get("note", ()))
-        yield {
-            "title": f"{overview['model']} on {overview['dataset']}",
-            "lines": [
-                *headline(overview, cell),
-                *detection_findings(cell["detection"]),
-                *token_detection_findings(cell["token_detection"]),
-            ],
-            "claims": claims,
-            "experiments": [*passage_findings(cell), *experiment_findings(cell)],
-            "notes": notes,
-        }
+@dataclass(frozen=True)
+class Account:
+    """What the page shows for one model and dataset."""
+
+    row: Row
+    headline: list[str]
+    claims: dict[str, Claim]
+    further: list[str]
+    notes: list[str]
 
 
-def _group_sizes(claim: str, overview: dict[Any, Any], cell: Tables, results: Results) -> dict[str, int]:
+def account_of(row: Row) -> Account:
+    cell = row.cell
+    claims = {name: Claim(verdict, _CONTROLS[name], _group_sizes(name, cell)) for name, verdict in row.verdicts.items()}
+    notes = list(cell["notes"].get("note", ()))
+    if isinstance(cell.overview.get("failure"), str):
+        notes.insert(0, cell.overview["failure"])
+    return Account(row, headline(cell), claims, further_findings(cell), notes)
+
+
+def tally(rows: list[Row]) -> str:
+    """Count the outcomes, as in "Of 12 tests: 6 yes, 2 no, 4 with too few examples to tell"."""
+    counts = Counter(verdict.outcome for row in rows for verdict in row.verdicts.values())
+    parts = [words.format(counts[outcome]) for outcome, words in _TALLIES.items() if counts[outcome]]
+    return f"Of {counts.total()} tests: {', '.join(parts)}"
+
+
+def _group_sizes(claim: str, cell: Cell) -> dict[str, int]:
     """Return the sizes of the groups that a claim's evidence rests on, such as `{"right answers": 19, ...}`."""
-    tested = cell["claims"][cell["claims"]["claim"] == claim].dropna(subset="p_value")
+    claims = cell["claims"]
+    tested = claims[claims["claim"] == claim].dropna(subset="p_value")
     if tested.empty:
         return {}
     best = strongest_case(claim, tested)
+    noun = cell.noun
     if claim == "groups":
-        gap = strongest_gap(cell["gaps"], int(best["layer"]))
-        return {"Q-Anchored answers": int(gap["n_q_anchored"]), "A-Anchored answers": int(gap["n_a_anchored"])}
+        gap = gap_of_claim(cell, int(best["layer"]))
+        return {f"Q-Anchored {noun}": int(gap["n_q_anchored"]), f"A-Anchored {noun}": int(gap["n_a_anchored"])}
 
-    grades = _grades_with_control(results, overview["model"], overview["dataset"])
-    by_grade = {"right answers": int((grades == "correct").sum()), "wrong answers": int((grades == "incorrect").sum())}
+    grades = _grades_with_control(cell)
+    by_grade = {f"right {noun}": int((grades == "correct").sum()), f"wrong {noun}": int((grades == "incorrect").sum())}
     if claim == "information":
         return by_grade
 
-    rates = cell["curves"].query("measure == 'flip_rate' and series == 'knockout'")
-    rate = rates[rates["layer"] == best["layer"]].iloc[0]
-    sizes = by_grade if claim == "truth" else {"answers": int(rate["n"])}
+    rates = cell.points("flip_rate")
+    rate = rates[(rates["series"] == "knockout") & (rates["layer"] == best["layer"])].iloc[0]
+    sizes = by_grade if claim == "truth" else {noun: int(rate["n"])}
     # That an effect is there rests on the verdicts that flipped. That there is none rests on all the answers.
     if best["supported"]:
         sizes["flipped verdicts"] = round(rate["value"] * rate["n"] / 100)
     return sizes
 
 
-def _grades_with_control(results: Results, model: str, dataset: str) -> "pd.Series":
+def _grades_with_control(cell: Cell) -> "pd.Series":
     """Return the grades of the answers that have a random cut. A claim that compares the two cuts tests no others."""
-
-    def rows_of_cell(table: pd.DataFrame) -> pd.DataFrame:
-        return table[(table["model"] == model) & (table["dataset"] == dataset)]
-
-    answers = rows_of_cell(results.answers)
-    effects = rows_of_cell(results.effects)
+    answers = cell["answers"]
+    effects = cell["effects"]
     controlled = effects.loc[effects["condition"] == "random", "id"].unique()
     return answers.loc[answers["id"].isin(controlled), "grade"]

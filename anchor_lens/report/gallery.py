@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anchor_lens.figures.files import FURTHER_FILES, figure_names
 from anchor_lens.figures.panels import points_of
-from anchor_lens.report.plots import Plot, curve_plot, retention_plots
+from anchor_lens.report.plots import Plot, curve_plots, retention_plots
 from anchor_lens.results.charts import OTHER_CAPTIONS, chart_of
 from anchor_lens.results.retention import Retention
 from anchor_lens.results.tables import Results
@@ -53,7 +53,7 @@ def exhibits(drawn: Mapping[str, bytes], results: Results, retention: Sequence[R
             title = chart.label
             caption = chart.caption
             if chart.kind == "lines":
-                plots = [curve_plot(name, chart, points_of(results, name))]
+                plots = curve_plots(name, chart, points_of(results, name))
         else:
             title = name.capitalize().replace("_", " ")
             caption = OTHER_CAPTIONS.get(name, chart.caption)

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from importlib.resources import files
@@ -14,23 +13,26 @@ from jinja2 import Environment, StrictUndefined
 
 from anchor_lens.report.commands import Repetition
 from anchor_lens.report.examples import example_data
-from anchor_lens.report.findings import SMALL_GROUP, findings
+from anchor_lens.report.findings import SMALL_GROUP, account_of, tally
 from anchor_lens.report.gallery import exhibits
+from anchor_lens.report.plots import opening_plot
+from anchor_lens.report.settings import settings_of
 from anchor_lens.report.terms import Glossary
+from anchor_lens.results.cells import cells_of
 from anchor_lens.results.exports import readable
+from anchor_lens.results.glance import METHOD, Glance
 from anchor_lens.results.manifest import REPORT
 from anchor_lens.results.retention import Retention
-from anchor_lens.results.sharing import shareable, shareable_settings
+from anchor_lens.results.sharing import shareable
 from anchor_lens.results.tables import Results
+from anchor_lens.results.wording import dataset_titles
 from anchor_lens.written import SharedFolder
 
 _SCRIPTS = (
-    *("elements", "address", "examples", "export", "rows", "replies", "table", "filters"),
-    *("legend", "readout", "plots", "start"),
+    *("elements", "address", "search", "examples", "export", "rows", "replies", "table", "filters"),
+    *("legend", "points", "readout", "plots", "start"),
 )
 """The page's scripts. They share one scope, and each uses only those before it."""
-_UNSHOWN = ("cells", "calls", "experiments", "detectors", "saves")
-"""The parts of `run.json` that say where things are, and are no settings."""
 
 
 def write_page(
@@ -49,6 +51,9 @@ def write_page(
     results, *retention = shareable(given)
     figures = list(exhibits(drawn, results, retention))
     examples = example_data(results)
+    cells = list(cells_of(results._tables_to_word()))
+    glance = Glance.of(cells)
+    opening = opening_plot(cells)
     scripts = [
         f"/*\n{_asset('vendor/uPlot.LICENSE')}*/\n{_asset('vendor/uPlot.iife.min.js')}",
         '"use strict";\n' + "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS),
@@ -65,19 +70,24 @@ def write_page(
         script_hashes=script_hashes,
         glossary=Glossary(),
         small_group=SMALL_GROUP,
-        findings=list(findings(results)),
+        method=METHOD,
+        glance=glance,
+        tally=tally(glance.rows),
+        has_opening_plot=opening is not None,
+        accounts=[account_of(row) for row in glance.rows],
         retention=[result.summary() for result in retention],
         forgotten={run: _forgotten(result, run) for result in retention for run in result.settings},
         figures=figures,
         detection=None if results.detection.empty else readable(results.detection),
         examples=examples,
         exclusions=_exclusions(results, examples),
+        datasets=dataset_titles(cell.dataset for cell in cells),
         repetitions=repetitions or {},
-        conditions=results.conditions.to_dict("records"),
-        settings=_settings(manifests or {}, retention),
+        settings=settings_of(manifests or {}, retention, results.conditions),
         data={
             "cells": examples,
             "plots": {figure.name: figure.plots for figure in figures},
+            "opening": opening,
             "smallGroup": SMALL_GROUP,
         },
     )
@@ -116,28 +126,4 @@ def _exclusions(results: Results, examples: Sequence[Mapping[str, Any]]) -> dict
             view = {"model": row["model"], "dataset": row["dataset"], "left_out": f"{row['scope']}: {row['reason']}"}
             row["address"] = f"#examples?{urlencode(view)}"
         rows.setdefault((row["model"], row["dataset"]), []).append(row)
-    return rows
-
-
-def _settings(manifests: Mapping[str, Mapping[str, Any]], retention: Sequence[Retention]) -> dict[str, dict[str, str]]:
-    """Return the settings of each run and each retention run, as rows of text under the run's name."""
-    shown = {}
-    for run, manifest in manifests.items():
-        shown[run] = {name: value for name, value in manifest.items() if name not in _UNSHOWN}
-    models = [model for manifest in shown.values() for model in manifest["models"]]
-    by_run = shareable_settings(shown, models)
-    for result in retention:
-        for run, settings in result.settings.items():
-            by_run[f"{run} ({result.metric})"] = settings
-    return {run: _flattened(settings) for run, settings in by_run.items()}
-
-
-def _flattened(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Turn nested settings into rows of text: `{"probe": {"folds": 5}}` gives `{"probe › folds": "5"}`."""
-    rows: dict[str, str] = {}
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            rows |= {f"{name} › {inner}": text for inner, text in _flattened(value).items()}
-        else:
-            rows[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return rows

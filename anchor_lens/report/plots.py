@@ -5,19 +5,23 @@ A plot is some panels that share a legend and a vertical scale. A line's `key` i
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle
 from typing import Any
 
 import pandas as pd
 
 from anchor_lens.figures import training
-from anchor_lens.figures.panels import COLOURS, short_names
-from anchor_lens.results.charts import DASHES, Chart, Series, colour_number
+from anchor_lens.figures.looks import Look, Looks, marks_layers
+from anchor_lens.figures.missing import empty_panel_message, missing_note
+from anchor_lens.figures.panels import COLOURS, GREY, panel_columns, titled_panels
+from anchor_lens.results.cells import Cell
+from anchor_lens.results.charts import DASHES, PATHWAY_CHARTS, Chart
 from anchor_lens.results.retention import Retention
-from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
+from anchor_lens.results.tables import EVERYONE, Q_ANCHORED
+from anchor_lens.results.wording import dataset_titles
 
 Plot = dict[str, Any]
 
-_PATHWAY_DASHES = {Q_ANCHORED: "solid", A_ANCHORED: "dashed"}
 _RETENTION_SIZES = {
     **dict.fromkeys(("value", "no_lesson", "other_lesson"), ("candidates", "n")),
     **dict.fromkeys(("frozen_auc", "refitted_auc", "shuffled_auc"), ("n_probed",)),
@@ -27,52 +31,48 @@ _RETENTION_SIZES = {
 """The columns that may hold each line's group size. The other lines have none stored."""
 
 
-def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
-    """Return the plot of one measure in `curves`, with the panels and lines that figures/lines.py draws."""
-    model_names = short_names(list(points["model"].unique()))
-    # These are series that the chart does not describe, such as a user's hooks. Each gets a marker.
-    custom = [name for name in points["series"].unique() if name not in chart.series]
-    datasets = list(points["dataset"].unique())
-    labels = _labels(chart, points)
+def curve_plots(measure: str, chart: Chart, points: pd.DataFrame) -> list[Plot]:
+    """Return the plot of one measure in `curves`, as figures/lines.py draws it, and then one of any differences."""
+    looks = Looks(chart, points)
+    is_difference = points["series"].map(lambda name: looks.series(name).difference).astype(bool)
+    plots = [_curve_plot(measure, chart, points[~is_difference], looks)]
+    if points["value"][is_difference].notna().any():
+        of_differences = {"label": "Difference", "limits": None, "log": False, "level": 0.0}
+        plots.append(_curve_plot(measure, chart, points[is_difference], looks) | of_differences)
+    return [plot for plot in plots if plot["panels"]]
+
+
+def _curve_plot(measure: str, chart: Chart, points: pd.DataFrame, looks: Looks) -> Plot:
+    datasets = dataset_titles(looks.datasets)
 
     def line_of(rows: pd.DataFrame) -> dict[str, Any]:
         dataset, name, pathway = rows.iloc[0][["dataset", "series", "pathway"]]
-        series = chart.series.get(name, Series())
-        if chart.by_dataset:
-            group = ""
-            number = colour_number(chart, name, custom)
-        else:
-            group = dataset
-            number = datasets.index(dataset)
-        # A click on the line opens its examples. A control is split by its own flips, but the examples by the
-        # knockout's, so a control's line opens those of both pathways.
-        opened_pathway = "" if series.control or pathway == EVERYONE else pathway
+        group = datasets[dataset] if looks.colours_datasets else ""
         return {
             "key": f"{measure}/{group}/{name}/{pathway}",
             "group": group,
-            "label": labels[name, pathway],
-            "colour": COLOURS[number % len(COLOURS)],
-            "dash": _dash(DASHES[_PATHWAY_DASHES.get(pathway, series.dashes)]),
-            "marker": custom.index(name) if name in custom else None,
-            "thin": series.control,
-            **_values(rows.sort_values(chart.x), x=chart.x, value="value", low="low", high="high", n="n"),
-            "opens": {"dataset": dataset, "pathway": opened_pathway},
+            "label": looks.label(name, pathway) or chart.label,
+            "control": looks.series(name).control,
+            **_line(chart, rows, looks.of(dataset, name, pathway)),
         }
 
     panels = []
-    panel_columns = ["dataset", "model"] if chart.by_dataset else ["model"]
-    for _, panel_points in points.groupby(panel_columns, sort=False):
+    probe_role = "" if chart.x == "layer" else chart.probe_role
+    for title, panel_points in titled_panels(points, not looks.colours_datasets, probe_role, chart.remark):
         lines = [line_of(rows) for _, rows in panel_points.groupby(["dataset", "series", "pathway"], sort=False)]
-        lines.sort(key=lambda line: bool(line["thin"]))  # findings come before their controls
-        first = panel_points.iloc[0]
-        title = model_names[first["model"]]
-        if chart.by_dataset:
-            title += f" on {first['dataset']}"
-        if chart.probe_role and chart.x != "layer":
-            title += f", {chart.probe_role} the probe at layer {first['layer']}"
-        if chart.remark:
-            title += f". {chart.remark}"
-        panels.append({"title": title, "model": first["model"] if chart.x == "layer" else None, "lines": lines})
+        lines.sort(key=lambda line: bool(line["control"]))  # findings come before their controls
+        panels.append(
+            {
+                "title": title,
+                "lines": lines,
+                "empty": empty_panel_message(panel_points),
+                "note": missing_note(panel_points, looks, panel_columns(chart.by_dataset)),
+            }
+        )
+    return _plot(chart, panels)
+
+
+def _plot(chart: Chart, panels: list[dict[str, Any]]) -> Plot:
     return {
         "label": chart.label,
         "xLabel": chart.x_label,
@@ -84,22 +84,67 @@ def curve_plot(measure: str, chart: Chart, points: pd.DataFrame) -> Plot:
     }
 
 
-def _labels(chart: Chart, points: pd.DataFrame) -> dict[tuple[str, str], str]:
-    """Return the label of each series and pathway, such as "Control: random tokens cut, Q-Anchored".
+def _line(chart: Chart, rows: pd.DataFrame, look: Look) -> dict[str, Any]:
+    """Return a line's look and numbers. One over the probes' layers also says which examples it counts."""
+    model, dataset, measure, series, pathway = rows.iloc[0][["model", "dataset", "measure", "series", "pathway"]]
+    line: dict[str, Any] = {
+        "colour": look.colour,
+        "dash": _dash(DASHES[look.dashes]),
+        "marker": look.marker,
+        "thin": look.is_thin,
+        "marked": marks_layers(chart, rows),
+        **_values(rows.sort_values(chart.x), x=chart.x, value="value", low="low", high="high", n="n"),
+    }
+    if chart.x == "layer":
+        line |= {"cell": {"model": model, "dataset": dataset}, "counts": _counted_by(measure, series, pathway)}
+    return line
 
-    If just one series has no label, its lines are labelled by their pathway alone.
+
+def _counted_by(measure: str, series: str, pathway: str) -> dict[str, Any] | None:
+    """Return the table's filters that keep a line's examples, with the measurements that may narrow them further."""
+    if series == "permuted":  # every example counts in both of its lines, with a weight
+        return None
+    filters = {"pathway": "" if pathway == EVERYONE else pathway}
+    if (measure, series) == ("delta_p", "random"):  # it is split by its own flips
+        filters = {"control": "flipped" if pathway == Q_ANCHORED else "held"}
+    elif measure in ("flip_rate", "information"):
+        filters["control"] = "any"
+    own = "idk_rate" if measure == "idk_probability" else measure
+    return {"filters": filters, "measurements": [f"{measure}: {series}", own, series, "knockout"]}
+
+
+def opening_plot(cells: Sequence[Cell]) -> Plot | None:
+    """Return the chart beside the table of verdicts, which has the first claim's evidence for every row in one panel.
+
+    One row gets the flip rates of the knockout and of its control. Several get the difference between the two.
     """
-    unlabelled = [name for name in points["series"].unique() if not chart.series.get(name, Series(name)).label]
-    labels = {}
-    for name, pathway in set(zip(points["series"], points["pathway"], strict=True)):
-        series_label = chart.series.get(name, Series()).label or name
-        if pathway == EVERYONE:
-            labels[name, pathway] = series_label
-        elif unlabelled == [name]:
-            labels[name, pathway] = pathway
-        else:
-            labels[name, pathway] = f"{series_label}, {pathway}"
-    return labels
+    chart = PATHWAY_CHARTS["flip_rate"]
+    rates = [(cell, cell.points("flip_rate")) for cell in cells]
+    rates = [(cell, points) for cell, points in rates if len(points) and points["value"].notna().any()]
+    if not rates:
+        return None
+    cut = " or ".join(dict.fromkeys(cell.cut_words for cell, _ in rates))
+    if len(rates) == 1:
+        title = "Verdicts flipped (%)"
+        ((_, points),) = rates
+        drawn = [
+            (f"Cutting {cut}", points, "knockout", Look(COLOURS[0], "solid", is_thin=False)),
+            ("Control: cutting as many other tokens", points, "random", Look(GREY, "dashed", is_thin=False)),
+        ]
+    else:
+        title = f"Verdicts flipped by cutting {cut}, less those flipped by cutting other tokens (points)"
+        looks = (Look(colour, dashes, is_thin=False) for dashes in cycle(DASHES) for colour in COLOURS)
+        drawn = [
+            (f"{cell.model_title} on {cell.dataset_title}", points, "difference", look)
+            for (cell, points), look in zip(rates, looks, strict=False)
+        ]
+    lines = []
+    for label, points, series, look in drawn:
+        rows = points[points["series"] == series]
+        if len(rows):
+            names = {"key": f"opening/{label}", "group": "", "label": label, "control": False}
+            lines.append(names | _line(chart, rows, look))
+    return _plot(chart, [{"title": title, "lines": lines}]) if lines else None
 
 
 def retention_plots(parts: Sequence[Retention]) -> Iterator[Plot]:
@@ -128,11 +173,14 @@ def retention_plots(parts: Sequence[Retention]) -> Iterator[Plot]:
                         "colour": training.line_colours(panel, run_number)[index],
                         "dash": _dash(training.run_dashes(run_number)),
                         "marker": None,
+                        "control": line_label.startswith("Control"),
                         "thin": index >= panel.banded,
                         "fixed": training.reference_index(rows),
                         **values,
                     }
                 )
+        has_values = steps[list(panel.lines)].notna().any(axis=None)
+        empty = "" if has_values else "No lines: no step had anything to count"
         yield {
             "label": panel.y_label,
             "xLabel": panel.x_label,
@@ -141,7 +189,7 @@ def retention_plots(parts: Sequence[Retention]) -> Iterator[Plot]:
             "limits": panel.limits,
             "level": panel.level,
             "smoothed": True,
-            "panels": [{"title": panel.title, "lines": lines}],
+            "panels": [{"title": panel.title, "lines": lines, "empty": empty, "note": panel.remark}],
         }
 
 

@@ -1,4 +1,4 @@
-"""The words that the report explains, each at its first use."""
+"""The words that the report offers to explain, each at its first use."""
 
 import re
 import tomllib

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from importlib.resources import files
 from typing import Any
@@ -22,14 +22,22 @@ class Series:
     Args:
         label: Its entry in the legend. Without one it has none.
         dashes: `solid`, `dashed`, `dotted` or `dash-dotted`. A series that is split by pathway takes the pathways'.
-        control: Whether it is a control, which is drawn thin and without its interval.
-        colour_of: Another series whose colour it shares.
+        control: Whether it is a control, which is drawn thin, grey and without its interval.
+        colour_of: Another series whose colour it shares, where colours tell the series apart.
+        essential: Whether this control is half of the finding. It then has its interval, and is never left out.
+        difference: Whether it is the difference between two other series, which gets an axis of its own.
     """
 
     label: str = ""
     dashes: str = "solid"
     control: bool = False
     colour_of: str | None = None
+    essential: bool = False
+    difference: bool = False
+
+    @property
+    def _is_thin(self) -> bool:
+        return self.control and not self.essential
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,8 @@ class Chart:
         y_limits: The lowest and highest value shown.
         reference: A value at which a level line is drawn.
         log_scale: Whether the vertical axis is logarithmic.
-        by_dataset: Whether each dataset gets a panel, and each series a colour. Otherwise datasets get the colours.
+        by_dataset: Whether each dataset gets a panel, and each series a colour. Otherwise several datasets share a
+            panel, and get the colours.
         probe_role: Where `x` is not the layer, how the title relates the chart to the one probe that it uses.
         remark: A few words below each panel's title, such as why a line is missing.
     """
@@ -131,14 +140,8 @@ def chart_of(measure: str, stored: pd.DataFrame, series_names: Iterable[str]) ->
                 f"Control: {control_name(name)}", "dashed", control=True, colour_of=name
             )
         if difference_name(name) in further:
-            series[difference_name(name)] = Series(difference_name(name), "dotted", colour_of=name)
+            series[difference_name(name)] = Series(difference_name(name), "dotted", colour_of=name, difference=True)
     return replace(chart, series=series)
-
-
-def colour_number(chart: Chart, name: str, undescribed: Sequence[str]) -> int:
-    """Number a series's colour. The series that the chart describes come first, and then the undescribed ones."""
-    described = [each for each, series in chart.series.items() if series.colour_of not in undescribed]
-    return [*described, *undescribed].index(chart.series.get(name, Series()).colour_of or name)
 
 
 def _described_chart(measure: str, stored: pd.DataFrame) -> Chart:

@@ -5,6 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from anchor_lens.results.cells import Cell
+from anchor_lens.results.wording import p_value_words
+
 PASSAGE = "passage"
 MEMORY = "memory"
 BOTH = "both"
@@ -29,10 +32,10 @@ def source_condition(cut: str) -> str:
     return f"sources: {cut}"
 
 
-def passage_findings(cell: Mapping[str, pd.DataFrame]) -> Iterator[str]:
+def passage_findings(cell: Cell) -> Iterator[str]:
     """Yield the summary's lines on `conflict` and `sources`, for one model on one dataset."""
     yield from _about_following(cell["conflict"])
-    yield from _about_layers(cell["curves"])
+    yield from _about_layers(cell.points(TURNED_BACK))
     yield from _about_heads(cell["copying_heads"])
     for row in cell["sources"].to_dict("records"):
         yield from _about_source(row)
@@ -65,15 +68,17 @@ def _about_following(shares: pd.DataFrame) -> Iterator[str]:
                 yield f"  the passage was followed by {'; '.join(cases)}"
 
 
-def _about_layers(curves: pd.DataFrame) -> Iterator[str]:
-    turned = curves[curves["measure"] == TURNED_BACK].dropna(subset="value") if len(curves) else curves
+def _about_layers(points: pd.DataFrame) -> Iterator[str]:
+    turned = points.dropna(subset="value") if len(points) else points
     if turned.empty:
         return
     by_series = {name: rows.set_index("layer") for name, rows in turned.groupby("series")}
     centre: Any = by_series[PASSAGE]["value"].idxmax()
     best: Any = by_series[PASSAGE].loc[centre]
     first, last = (int(best[name]) for name in ("first_layer", "last_layer"))
-    layers = f"layer {first}" if first == last else f"layers {first} to {last}"
+    layers = (
+        f"layer {first}" if first == last else f"the layers around layer {best['patched_layer']:g} ({first} to {last})"
+    )
     yield (
         f"Cutting the passage in {layers}, the strongest of {len(by_series[PASSAGE])} windows, turns "
         f"{_interval(best, 'value', '.0f', '%')} of {best['n']:.0f} answers back to memory, and its control "
@@ -119,7 +124,7 @@ def _about_source(row: Mapping[Any, Any]) -> Iterator[str]:
         reason = "too few right or wrong answers have its control" if row["beats_chance"] else "no probe beats chance"
         yield f"{name} cannot be tested as a source: {reason}"
     else:
-        p_value = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
+        p_value = p_value_words(row["p_value"])
         letter = (
             ""
             if pd.isna(row["auc_lost_by_letter"])

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from anchor_lens.results.wording import difference_words
+
 EVERY_QUESTION = "all"
 NO_VALUE = "(no value)"
 PROMPT_GROUPS = "refusal_prompt"
@@ -15,16 +17,16 @@ ALIKE = "relation, form and prompt"
 SCOPE_OF_REFUSALS = "the I-don't-know rate"
 """In the table `exclusions`."""
 
-_GAP_TITLES = {
-    (WRONG_LESS_RIGHT, "idk_rate"): "wrong answers less right ones",
-    (OBSCURE_LESS_POPULAR, "idk_rate"): "the less popular half of the subjects less the more popular",
+_GAP_SENTENCES = {
+    WRONG_LESS_RIGHT: "the model refuses {} where its answer was wrong than where it was right",
+    OBSCURE_LESS_POPULAR: "it refuses the less popular half of the subjects {} than the more popular half",
 }
 
 
 def refusal_findings(overview: dict[Any, Any], rates: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
     """Return the summary's lines for one model and dataset. A stored result of format 1 or 2 has only the overview."""
     by_grade = [
-        f"{overview[f'idk_rate_{grade}']:.0f}% of {kind} answers (phrase probability "
+        f"{overview[f'idk_rate_{grade}']:.0f}% of {kind} answers (the phrase's probability is "
         f"{overview[f'idk_probability_{grade}']:.0f}%)"
         for grade, kind in (("correct", "right"), ("incorrect", "wrong"))
         if not pd.isna(overview.get(f"idk_rate_{grade}"))
@@ -35,7 +37,8 @@ def refusal_findings(overview: dict[Any, Any], rates: pd.DataFrame, gaps: pd.Dat
     rates = rates[rates["measure"] == "idk_rate"]
     overall = rates[rates["by"] == EVERY_QUESTION].iloc[0]
     interval = "" if pd.isna(overall["low"]) else f" [{overall['low']:.0f}, {overall['high']:.0f}]"
-    lines = [f"I-don't-know rate: {overview['idk_rate']:.0f}%{interval} of {overall['n']} questions"]
+    rate = f"{overview['idk_rate']:.0f}%{interval} of {overall['n']} questions"
+    lines = [f"I-don't-know rate: {rate}, asked again with leave to refuse"]
     if by_grade:
         lines.append(f"  {', '.join(by_grade)}")
     lines += _gap_lines(gaps)
@@ -46,19 +49,18 @@ def refusal_findings(overview: dict[Any, Any], rates: pd.DataFrame, gaps: pd.Dat
 def _gap_lines(gaps: pd.DataFrame) -> Iterator[str]:
     if gaps.empty:
         return
-    for (between, measure), title in _GAP_TITLES.items():
-        rows = gaps[(gaps["between"] == between) & (gaps["measure"] == measure)]
+    for between, sentence in _GAP_SENTENCES.items():
+        rows = gaps[(gaps["between"] == between) & (gaps["measure"] == "idk_rate")]
         by_scope = {row["within"]: row for row in rows.to_dict("records")}
         if by_scope and not pd.isna(by_scope[EVERY_QUESTION]["gap"]):
-            within = _points(by_scope[ALIKE])
-            yield f"  {title}: {_points(by_scope[EVERY_QUESTION])}; within one {ALIKE}, {within}"
+            overall = sentence.format(_points(by_scope[EVERY_QUESTION]))
+            yield f"  {overall}; within one {ALIKE}, {_points(by_scope[ALIKE])}"
 
 
 def _points(gap: dict[Any, Any]) -> str:
     if pd.isna(gap["gap"]):
         return "too few to compare"
-    interval = "" if pd.isna(gap["low"]) else f" [{gap['low']:+z.0f}, {gap['high']:+z.0f}]"
-    return f"{gap['gap']:+z.0f} points{interval}"
+    return difference_words(gap["gap"], gap["low"], gap["high"], ".0f", " points", ("more often", "less often"))
 
 
 def _spread_lines(rates: pd.DataFrame) -> Iterator[str]:

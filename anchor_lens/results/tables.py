@@ -107,7 +107,11 @@ class Results:
 
     def summary(self) -> str:
         """Returns the findings, their controls and the exclusions, in plain text."""
-        return summarise(tables_of(self))
+        return summarise(self._tables_to_word())
+
+    def _tables_to_word(self) -> dict[str, pd.DataFrame]:
+        """The tables from which the summary and the report are written."""
+        return tables_of(self)
 
     def save(
         self, folder: str | os.PathLike[str], *, also: "Iterable[Results] | Results" = (), activations: bool = True

@@ -15,7 +15,7 @@ from anchor_lens.paths import short_names
 from anchor_lens.report.page import write_page
 from anchor_lens.results.manifest import FIGURES_FOLDER, MARKERS, REPORT, Manifest, holds_run, read_manifest
 from anchor_lens.results.retention import renamed
-from anchor_lens.results.tables import Results, combine, noted, tables_of
+from anchor_lens.results.tables import Results, combine, noted
 from anchor_lens.retention.storage import MANIFEST as RETENTION_MANIFEST
 from anchor_lens.retention.storage import is_earlier_format, stored_smoothing, with_notes_on_rules
 from anchor_lens.rules import differing
@@ -133,7 +133,7 @@ def _told_apart(runs: Sequence[Run], labels: Sequence[str]) -> list[Results]:
         names = {dataset: f"{dataset} ({label})" for model, dataset in run_cells if counts[model, dataset] > 1}
         tables = {
             name: table.assign(**{c: table[c].replace(names) for c in ("dataset", "trained_on") if c in table})
-            for name, table in tables_of(run).items()
+            for name, table in run._tables_to_word().items()
         }
         parts.append(Results(**tables))
         notes = [MIXED_RULES] if Manifest.model_validate(run.manifest).mixes_rules else []

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
 from anchor_lens.probes.probe import UNSAID
 from anchor_lens.results.detector_copies import DESCRIPTION, DETECTORS_FOLDER
@@ -42,6 +44,14 @@ class Run(Results):
     def _methods(self) -> dict[str, object]:
         analysis = {name: value for name, value in self.manifest["analysis"].items() if name != "anchor_lens"}
         return {**UNSAID, **self.manifest["settings"], **analysis, **as_methods(self.manifest["rules"])}
+
+    def _tables_to_word(self) -> dict[str, pd.DataFrame]:
+        """Earlier formats have the span that was cut only among their settings."""
+        tables = tables_of(self)
+        keys = self.manifest["settings"].get("keys")
+        if isinstance(keys, str) and "keys" not in self.overview:
+            tables["overview"] = self.overview.assign(keys=keys)
+        return tables
 
     def named(self, name: str) -> Results:  # type: ignore[override]
         """Give the run's tables the name that figures shall show.

@@ -4,6 +4,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import anchor_lens as al
+from anchor_lens.figures.panels import COLOURS, GREY
+from anchor_lens.results.charts import Chart, Series, chart_rows
 
 
 def results(model="org/model", dataset="set", values=(-10.0, np.nan, -30.0, -40.0)):
@@ -60,3 +62,80 @@ def test_names_stay_text_in_labels_and_spreadsheets(tmp_path):
     assert (table["dataset"][0], table["value"][0]) == ("'=1+1", -10)
     assert (tmp_path / "delta_p.png").read_bytes().startswith(b"\x89PNG")
     assert b"/Type3" not in (tmp_path / "delta_p.pdf").read_bytes()
+
+
+def look(line):
+    return line.get_color(), line.get_linestyle(), line.get_marker(), line.get_linewidth()
+
+
+def test_with_one_dataset_the_pathways_have_colours_and_every_key_is_one_line():
+    figure = al.figures.delta_p(results(dataset="popqa"))
+    (ax,) = figure.axes
+    assert [line.get_color() for line in drawn(ax)] == [*COLOURS[:2], GREY]
+    assert ax.get_title() == "model on PopQA"
+    keys = [look(line) for line in figure.legends[0].get_lines()]
+    assert keys == [look(line) for line in drawn(ax)] and len(set(keys)) == 3
+
+
+@pytest.mark.parametrize("by_dataset", [False, True])
+@pytest.mark.parametrize("datasets", [["x"], ["x", "y"]])
+def test_no_two_lines_of_a_panel_look_alike(datasets, by_dataset):
+    series = {name: Series(name, control="control" in name) for name in ("a", "b", "control a", "control b")}
+    tables = [results(dataset=dataset).curves.query("series == 'knockout'") for dataset in datasets]
+    curves = pd.concat(table.assign(measure="mine", series=name) for table in tables for name in [*series, "hook"])
+    charts = chart_rows({"mine": Chart("Mine", series=series, by_dataset=by_dataset)})
+    for ax in al.figures.chart(al.Results(curves=curves, charts=charts), "mine").axes:
+        assert len({look(line) for line in drawn(ax)}) == len(drawn(ax)) >= 10
+
+
+@pytest.mark.parametrize(("layers", "marker"), [([0, 8, 16, 24], "."), (list(range(32)), "None")])
+def test_few_layers_are_marked(layers, marker):
+    curves = results(values=[-1.0] * len(layers)).curves
+    (ax,) = al.figures.delta_p(al.Results(curves=curves.assign(layer=layers * 3))).axes
+    assert ax.lines[0].get_marker() == marker
+    assert (ax.get_xticks().tolist() == layers) == (marker == ".")
+
+
+@pytest.mark.parametrize(
+    ("n", "reason"), [(0, "not measured"), (19, "under 20 examples"), (196, "the value is undefined")]
+)
+def test_a_missing_line_has_no_key_and_its_true_reason(n, reason):
+    curves = results(values=[-1.0] * 4).curves
+    curves.loc[curves["pathway"] == "A-Anchored", ["value", "n"]] = [np.nan, n]
+    (legend,) = al.figures.delta_p(al.Results(curves=curves)).legends
+    assert legend.get_title().get_text() == f"No line for “A-Anchored”: {reason}."
+    assert "A-Anchored" not in [text.get_text() for text in legend.texts]
+    (ax,) = al.figures.delta_p(al.Results(curves=curves.assign(value=np.nan, n=n))).axes
+    assert [" ".join(text.get_text().split()) for text in ax.texts] == [f"No lines: {reason}"]
+
+
+@pytest.mark.parametrize("on_own_axes", [False, True])
+def test_a_difference_has_its_own_axis_within_its_panels_place(on_own_axes):
+    rates = results().curves.query("series == 'random'").assign(measure="flip_rate", pathway="all")
+    curves = pd.concat([rates.assign(series="knockout"), rates, rates.assign(series="difference", value=0.5)])
+    figure = al.figures.flip_rate(al.Results(curves=curves), axes=Figure().subplots() if on_own_axes else None)
+    figure.draw_without_rendering()
+    (ax,) = figure.axes
+    (strip,) = ax.child_axes
+    assert (len(drawn(ax)), drawn(strip)[0].get_ydata().tolist()) == (2, [0.5] * 4)
+    assert (strip.get_ylabel(), strip.get_xlabel(), ax.get_xlabel()) == ("Difference", "Layer", "")
+    place = ax.get_position(original=True).transformed(figure.transFigure)
+    assert strip.bbox.y0 == pytest.approx(place.y0) and strip.bbox.y1 < ax.bbox.y0 < ax.bbox.y1 == pytest.approx(
+        place.y1
+    )
+
+
+def test_benchmarks_have_their_papers_names_unless_two_would_then_look_alike():
+    def keys(*datasets):
+        return [
+            text.get_text()
+            for text in al.figures.delta_p([results(dataset=name) for name in datasets]).legends[0].texts
+        ]
+
+    assert keys("triviaqa", "nq (pilot)", "Mass-mean, popqa", "my popqa")[:4] == [
+        "TriviaQA",
+        "NQ (pilot)",
+        "Mass-mean, PopQA",
+        "my popqa",
+    ]
+    assert keys("popqa", "PopQA")[:2] == ["popqa", "PopQA"]

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 import anchor_lens as al
-from anchor_lens.figures.panels import COLOURS
+from anchor_lens.figures.panels import COLOURS, GREY, NEUTRAL
 from anchor_lens.results.charts import Chart, chart_rows
 from anchor_lens.results.retention import Retention
 from tests.support.lettering import drawn_texts, faults
@@ -76,6 +76,11 @@ def retention():
     return partial(al.figures.retention, Retention(metric="knowledge", steps=steps, settings={DATASET: {}}))
 
 
+def differences():
+    table = curves("flip_rate", series=["knockout", "random", "difference"], pathway=["all"], datasets=["a", DATASET])
+    return partial(al.figures.flip_rate, al.Results(curves=table))
+
+
 def own_experiment():
     return described(curves("mine"), by_dataset=True)
 
@@ -85,7 +90,7 @@ def unbroken(texts):
 
 
 @pytest.mark.parametrize(("width", "inches"), [("single", 3.3), ("double", 7)])
-@pytest.mark.parametrize("kind", [lines, own_experiment, heat, heads, detection, transfer, retention])
+@pytest.mark.parametrize("kind", [lines, differences, own_experiment, heat, heads, detection, transfer, retention])
 def test_every_kind_of_figure_is_readable_with_long_names(kind, width, inches):
     figure = kind()(width=width)
     assert figure.get_figwidth() == inches
@@ -95,7 +100,7 @@ def test_every_kind_of_figure_is_readable_with_long_names(kind, width, inches):
 @pytest.mark.parametrize("width", [None, 2.5])
 def test_wrapping_loses_no_letter(width):
     figure = lines()(width=width)
-    assert {MODEL, DATASET, HOOK.replace(" ", "")} <= unbroken(drawn_texts(figure))
+    assert {f"{MODEL}on{DATASET}", HOOK.replace(" ", "")} <= unbroken(drawn_texts(figure))
     assert faults(figure) == []
     assert figure.get_figwidth() == (width or 5.2)
 
@@ -118,9 +123,11 @@ def test_crowded_heads_are_named_by_their_layer():
 
 def test_a_pathway_without_values_says_so_in_narrow_panels():
     table = curves(models=list("abcd"), datasets=["set"], series=["knockout"])
-    table.loc[(table["pathway"] == "Q-Anchored") | (table["model"] == "b"), "value"] = np.nan
+    table.loc[(table["pathway"] == "Q-Anchored") | (table["model"] == "b"), ["value", "n"]] = [np.nan, 19]
     figure = al.figures.delta_p(al.Results(curves=table), width="double")
-    assert {"Q-Anchored(novalues)", "Everygrouphasunder20examples"} <= unbroken(drawn_texts(figure))
+    texts = unbroken(drawn_texts(figure))
+    assert {"Nolinefor“Q-Anchored”ofaor“Q-Anchored”ofcor“Q-Anchored”ofd:under20examples."} <= texts
+    assert "Nolines:under20examples" in texts and "Q-Anchored" not in texts
     assert faults(figure) == []
 
 
@@ -190,16 +197,10 @@ def key_colours(figure):
 def test_keys_have_the_colours_of_their_lines():
     blue, orange = COLOURS[:2]
     one = al.figures.delta_p(al.Results(curves=curves(datasets=["x"], series=["knockout", "random"])))
-    assert list(key_colours(one).values()) == [{blue}] * 4
+    assert list(key_colours(one).values()) == [{blue}, {orange}, {GREY}, {GREY}]
     table = pd.concat([curves(datasets=["x", "y"], series=["knockout"]), curves(datasets=["y"], series=["hook"])])
-    both = dict.fromkeys(PATHWAYS, frozenset({blue, orange}))
-    assert key_colours(al.figures.delta_p(al.Results(curves=table))) == {
-        "x": {blue},
-        "y": {orange},
-        "Knockout": {blue, orange},
-        "hook": {orange},
-        **both,
-    }
+    neutral = {label: {NEUTRAL} for label in (*PATHWAYS, "hook")}
+    assert key_colours(al.figures.delta_p(al.Results(curves=table))) == {"x": {blue}, "y": {orange}, **neutral}
     assert list(key_colours(retention()()).values()) == [{blue, orange}]
 
 
@@ -236,3 +237,8 @@ def test_saved_files_have_the_width_whatever_the_users_settings(tmp_path):
     assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(3.3 * 72)
     assert b"/FontFile2" in pdf
     assert int.from_bytes((tmp_path / "delta_p.png").read_bytes()[16:20]) == 990
+
+
+@pytest.mark.parametrize("kind", [lines, differences, detection, retention])
+def test_on_a_screen_no_legend_lies_on_a_panel(kind):
+    assert faults(kind()()) == []

@@ -177,3 +177,13 @@ def test_the_map_by_head_finds_the_name_movers_of_gpt_2():
     one_pair = found.by_pair[0]
     expected, _ = by_hand(lens.model, clean[0], other[0], "attn.hook_z", [np.s_[:, 9]])
     np.testing.assert_allclose(one_pair[:, 9], expected[:, 0], atol=1e-4)
+
+
+def test_a_token_that_is_part_of_a_letter_is_named_by_the_letter(lens):
+    clean, other = (
+        lens.encode(f"Where is {name}?", answer=reply) for name, reply in (("東", " Asia"), ("京", " Peru"))
+    )
+    (ax, _) = al.figures.patching_map(al.analyses.patching_map(lens, clean, other, by="position")).axes
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert [label.split(": ")[1] for label in labels if "東" in label] == [f"東 ({n} of 3)" for n in (1, 2, 3)]
+    assert not any("\ufffd" in label for label in labels)

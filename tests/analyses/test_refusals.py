@@ -92,7 +92,7 @@ def test_a_gap_that_comes_from_the_wording_vanishes_within_relation_and_a_real_o
     within = gaps.loc["wrong less right", "relation, form and prompt"]
     assert within["low"] < planted < within["high"] < planted + 15
     assert gaps.loc[("obscure less popular", "all"), "gap"] > 50 > 15 > gaps.loc["obscure less popular"].iloc[1]["gap"]
-    assert f"within one relation, form and prompt, {within['gap']:+z.0f} points" in found.summary()
+    assert f"within one relation, form and prompt, {abs(within['gap']):.0f} points" in found.summary()
 
     # The same number from least squares with an intercept for each stratum.
     answers = found.answers

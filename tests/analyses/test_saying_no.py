@@ -19,9 +19,12 @@ from anchor_lens.core.cohort import Cohort
 from anchor_lens.core.layer_probes import Paired
 from anchor_lens.core.shards import Measured, Shard
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.report.findings import findings
+from anchor_lens.report.findings import account_of
+from anchor_lens.results.cells import cells_of
+from anchor_lens.results.glance import Glance
 from anchor_lens.results.settings import MeasureSettings
-from anchor_lens.results.summary import judge_claim
+from anchor_lens.results.tables import results_for, tables_of
+from anchor_lens.results.verdicts import Outcome, verdicts_of
 from benchmarks.calibration import KNOCKOUTS, claims_on_activations, claims_two_groups, simulated_answers
 from tests.support.oracle import auc_within_folds
 
@@ -74,6 +77,15 @@ def analysed(rows, kept, share=0.5, probing=None, signal=0.5, noise_size=1.0):
     return analyse(Measured([Shard(answers, arrays)], (0,), MeasureSettings()), probing or ProbeSettings()), arrays
 
 
+def verdicts(result):
+    (cell,) = cells_of(tables_of(result))
+    return verdicts_of(cell)
+
+
+def with_claims(claims):
+    return results_for("model", "dataset", {"overview": pd.DataFrame({"keys": ["context"]}), "claims": claims})
+
+
 def test_the_refitted_aucs_are_those_of_scikit_learn():
     result, arrays = analysed(300, kept=0.0)
     rows, found = np.arange(300) % 3 > 0, result.curves.query("measure == 'information'").set_index("series")
@@ -84,19 +96,19 @@ def test_the_refitted_aucs_are_those_of_scikit_learn():
         aucs = [roc_auc_score(labels[own], scores[own]) for _, own in folds.split()]
         pairs = [labels[own].sum() * (~labels[own]).sum() for _, own in folds.split()]
         assert found.loc[series, ["value", "n"]].tolist() == pytest.approx([np.average(aucs, weights=pairs), 200])
-    assert "4. The cut removes information about truth: supported at layer 0" in result.summary()
+    assert "remove information about truth?\n     Yes, supported at layer 0." in result.summary()
 
 
 @pytest.mark.wide
 def test_too_few_examples_are_told_from_an_absent_effect():
     def verdict(result):
-        return next(line for line in result.summary().splitlines() if "4. The cut" in line)
+        return verdicts(result)["information"].answer
 
-    assert "not supported; absent, or under 0.02 of AUC" in verdict(analysed(3000, kept=1.0)[0])
+    assert "No, not supported: the effect is absent, or under 0.02 of AUC" in verdict(analysed(3000, kept=1.0)[0])
     small = analysed(90, kept=0.7)[0]
     needed = int(small.claims.query("claim == 'information'")["questions_needed"].item())
-    assert needed > 90 and f"too few examples to tell, and about {needed:,} questions" in verdict(small)
-    assert "not supported" not in verdict(analysed(2 * needed, kept=0.7)[0])
+    assert needed > 90 and f"too few to tell, and about {needed:,} questions" in verdict(small)
+    assert verdict(analysed(2 * needed, kept=0.7)[0]).startswith("Yes")
 
 
 def test_with_few_right_answers_the_default_probe_still_gives_both_pathways():
@@ -109,7 +121,7 @@ def test_with_few_right_answers_the_default_probe_still_gives_both_pathways():
 def test_constant_activations_are_at_chance_and_test_no_claim():
     result, _ = analysed(150, kept=0.0, share=0.3, probing=ProbeSettings(balance=False), signal=0.0, noise_size=0.0)
     assert result.overview[["auc", "auc_question_only", "auc_surface"]].iloc[0].tolist() == [0.5] * 3
-    assert result.summary().count("not testable (the probe does not beat chance)") == 4
+    assert result.summary().count("Not testable, since the probe does not beat chance") == 4
     assert result.claims[["p_value", "at_most"]].isna().all(axis=None)
 
 
@@ -118,7 +130,7 @@ def test_an_effect_at_a_layer_that_cannot_be_tested_does_not_make_the_others_abs
     cut = np.where(np.arange(60)[:, None] < [50, 3], -1.0, 1.0)
     cohort = Cohort(simulated_answers(np.arange(60) % 2, np.zeros(60)), (0, 1), clean, cut, seed=0)
     claims = only_where_testable(tokens_claim(cohort, Paired(cut, clean[None])), np.array([False, True]))
-    assert "too few examples to tell" in judge_claim("tokens", {"claims": claims, "gaps": pd.DataFrame()})[0]
+    assert verdicts(with_claims(claims))["tokens"].outcome is Outcome.TOO_FEW
 
 
 def test_one_probe_has_one_auc():
@@ -136,15 +148,16 @@ def test_a_flip_rate_of_zero_has_a_band():
 
 
 def test_the_report_sizes_a_claim_by_the_answers_that_it_tested():
-    (cell,) = findings(analysed(300, kept=0.0)[0])
-    for claim in (cell["claims"][1], cell["claims"][3]):
+    (row,) = Glance.of(list(cells_of(tables_of(analysed(300, kept=0.0)[0])))).rows
+    for claim in map(account_of(row).claims.get, ("truth", "information")):
         assert claim.groups["right answers"] + claim.groups["wrong answers"] == 200
 
 
 def test_the_strongest_layer_is_the_one_furthest_above_its_control():
     columns = {"layer": [3, 4], "effect": [60.0, 30.0], "control": [50.0, 5.0], "p_value": [0.001, 0.002]}
     claims = pd.DataFrame(columns).assign(claim="tokens", supported=True)
-    assert "layer 4: the knockout flips 30.0%" in judge_claim("tokens", {"claims": claims, "gaps": pd.DataFrame()})[1]
+    evidence = verdicts(with_claims(claims))["tokens"].evidence
+    assert evidence.layer == 4 and evidence.sentences[0].startswith("At layer 4, cutting the passage flips 30.0%")
 
 
 @pytest.mark.wide

@@ -49,7 +49,7 @@ def test_a_second_cut_is_measured_beside_its_control(lens, oracle, questions, wi
     labels = [text.get_text() for legend in al.figures.flip_rate(result).legends for text in legend.get_texts()]
     assert {"subject", "Control: random, as subject"} <= set(labels)
     (legend,) = al.figures.delta_p(result, controls=False).legends
-    assert [text.get_text() for text in legend.get_texts()][-2:] == ["Knockout", "subject"]
+    assert [text.get_text() for text in legend.get_texts()][-2:] == ["Knockout, A-Anchored", "subject"]
     assert json.loads(result.conditions["arguments"].item()) == {"keys": "subject", "mode": "mask", "draws": 1}
     by_row = result.effects.pivot(index=["id", "layer"], columns="condition", values="flipped")
     overall = 100 * by_row[paired.index].dropna().astype(float).mean()

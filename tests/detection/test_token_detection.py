@@ -70,7 +70,7 @@ def test_the_detector_finds_what_is_there_and_its_control_does_not(found):
     assert table.loc[("segments", "writer"), "lead_low"] > 0
     assert table.loc[("segments", "writer"), "auc_within_writer"] == 0.5
     assert table.loc[("tokens", "detector"), "calibration_error"] < 0.05
-    assert "with shuffled labels" in found.summary()
+    assert "and shuffled labels" in found.summary()
     assert len(al.figures.token_detection(found).axes) == 3
 
 

@@ -9,6 +9,7 @@ import pytest
 import anchor_lens as al
 from anchor_lens.report.page import write_page
 from anchor_lens.results.charts import Chart, chart_rows
+from anchor_lens.results.tables import combine
 from tests.support.invented import MARKUP, STORED
 
 pytestmark = pytest.mark.wide
@@ -110,16 +111,83 @@ def test_a_click_on_a_line_opens_the_examples_that_it_counts(show, study):
     assert page.inner_text("#count") == f"{sizes[MARKUP, 'A-Anchored', 13]} of 640 examples"
 
 
-def test_a_finger_sees_the_values_before_it_opens_the_examples(show, study):
+@pytest.mark.parametrize("chart_top", [60, 320, 640])
+def test_a_finger_gets_a_box_that_covers_no_chart_and_takes_its_own_taps(show, study, chart_top):
     page = show(study.folder, "#figures", width=400)
-    page.locator(f"{DELTA_P} .chart").first.scroll_into_view_if_needed()
-    area, place = page.locator(f"{DELTA_P} .u-over").first, {"x": 2, "y": 2}
-    area.tap(position=place)
-    box = page.locator("#readout").bounding_box()
+    chart = page.locator(f"{DELTA_P} .chart").first
+    chart.evaluate("(own, top) => scrollBy(0, own.getBoundingClientRect().top - top)", chart_top)
+    page.locator(f"{DELTA_P} .u-over").first.tap(position={"x": 2, "y": 2})
+    box, area = page.locator("#readout").bounding_box(), chart.bounding_box()
     assert readout(page)[0] == "Layer 12" and box["x"] >= 0 and box["x"] + box["width"] <= 400
-    assert page.input_value("#layer") == ""
-    area.tap(position=place)
-    assert page.input_value("#layer") == "12"
+    assert box["y"] >= area["y"] + area["height"] - 1 or box["y"] + box["height"] <= area["y"] + 1
+
+    address = page.url
+    for row in page.locator("#readout tr").all():
+        row.tap()
+    assert page.url == address and readout(page)[0] == "Layer 12"
+    page.get_by_role("button", name="Show all the examples at this layer").tap()
+    assert page.input_value("#layer") == "12" and page.is_hidden("#readout")
+
+
+def test_a_point_opens_just_the_examples_that_it_counts(show, download, lens, result, tmp_path):
+    @al.experiment(label="Every other")
+    def every_other(lens, result):
+        return [number if number % 2 else float("nan") for number in range(len(result.examples))]
+
+    results = combine([result, every_other(lens, result)])
+    write_page(tmp_path, {}, results)
+    effects = results.effects.query("layer == 1")
+    random = effects.query("condition == 'random' and draw == 0")
+    assert 0 < len(random) < len(result.examples)
+
+    def choose(figure, label):
+        page = show(tmp_path, "#figures")
+        page.locator(f"#figure-{figure} .chart").first.focus()
+        for key in ("Home", "ArrowRight"):
+            page.keyboard.press(key)
+        for _ in range(4):
+            if page.locator("#readout .picked th").all_text_contents() != [label]:
+                page.keyboard.press("ArrowDown")
+        assert page.inner_text("#readout .picked th") == label
+        return page
+
+    for figure, label, expected in [
+        ("delta_p", "Control: random tokens cut, A-Anchored", random[~random["flipped"]]),
+        ("flip_rate", "Knockout", random),
+        ("every_other", "A-Anchored", effects.query("condition == 'every_other' and pathway == 'A-Anchored'")),
+    ]:
+        page = choose(figure, label)
+        assert f"for the {len(expected)} examples of this point" in page.inner_text("#readout")
+        page.keyboard.press("Enter")
+        assert pd.read_csv(download(page, "#export-csv").path(), dtype=str)["id"].tolist() == expected["id"].tolist()
+
+    page = choose("accuracy", "Control: shifts permuted, A-Anchored")
+    page.keyboard.press("Enter")
+    assert "no list of examples" in page.inner_text("#readout") and "examples" not in page.url.partition("#")[2]
+
+
+def test_one_click_hides_every_control(show, study):
+    page = show(study.folder, "#figures")
+    page.get_by_role("button", name="Hide the controls").first.click()
+    for figure, n_findings in (("delta_p", 4), ("flip_rate", 1)):
+        page.locator(f"#figure-{figure} .chart").first.focus()
+        page.keyboard.press("End")
+        assert [label.startswith("Control") for _, label in readout(page)[1]] == [False] * n_findings
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Show the controls").last.click()
+    assert page.locator(".legend [aria-pressed=false]").count() == 0
+
+
+def test_an_empty_chart_blames_no_group_that_is_large(show, study, tmp_path):
+    curves = study.results.curves.query("measure == 'delta_p' and dataset == 'geography'")
+    sizes = curves["model"].map({"org/small": 19, "org/large": 196})
+    write_page(tmp_path, {}, al.Results(curves=curves.assign(value=float("nan"), n=sizes)))
+    page = show(tmp_path)
+    assert page.locator(".empty").all_inner_texts() == [
+        "No lines: under 20 examples",
+        "No lines: the value is undefined",
+    ]
+    assert page.locator(".legend button").count() == 0
 
 
 def test_experiments_and_retention_are_charts_and_a_heat_map_offers_its_files(show, download, tmp_path):

@@ -56,13 +56,57 @@ def test_a_narrow_window_holds_everything(show, request, name):
     assert all(box["width"] > 350 for box in settings) and bool(settings) == (name == "study")
 
 
-def test_terms_are_explained_once_where_they_first_appear(show, tmp_path):
+def test_terms_are_explained_once_and_on_demand(show, tmp_path):
     write_page(tmp_path, {}, al.load_run(STORED / "2/run"))
     page = show(tmp_path)
-    terms = page.locator(".terms dt").all_inner_texts()
+    terms = page.locator(".terms dt").all_text_contents()
     assert len(set(terms)) == len(terms) and {"AUC.", "Corrected p.", "Cohen's κ."} <= set(terms)
-    assert "ΔP" not in page.inner_text("#findings")
+    assert page.locator(".terms :is(dt, dfn):visible").count() == 0
+    page.click("text=Explain: ΔP")
     assert "from P(correct) 0.10 to 0.70, ΔP is −60" in page.inner_text("#figures figure .terms")
+
+
+@pytest.mark.parametrize("width", [1280, 400])
+def test_the_first_screen_has_every_run_and_verdict(show, study, width):
+    page = show(study.folder, width=width)
+    rows = page.locator("#verdicts tbody tr")
+    assert rows.count() == 4 and "4 yes, 8 with too few examples" in page.inner_text("#overview p")
+    first_row = ["small", "Yes", "Too few to tell", "Too few to tell"]
+    assert rows.first.locator("a").all_inner_texts() == first_row and "19-20" in rows.first.inner_text()
+    table, chart = (page.locator(selector).bounding_box() for selector in ("#verdicts", "#opening"))
+    assert table["y"] < 250 and table["y"] + table["height"] < 800
+    if width == 1280:
+        assert chart["x"] > table["x"] + table["width"] and chart["y"] + chart["height"] < 800
+        assert page.locator("#opening canvas").is_visible() and page.locator("#opening .legend button").count() == 4
+    else:
+        assert chart["y"] > table["y"] + table["height"]
+
+
+def test_a_verdict_leads_to_its_evidence_and_that_to_its_layer_in_the_chart(show, study):
+    page = show(study.folder)
+    page.locator("#verdicts tbody tr").nth(2).get_by_text("Yes").click()
+    claim = page.locator("#claim-3-tokens")
+    assert 0 < claim.bounding_box()["y"] < 100 and "At layer 20, cutting" in claim.inner_text()
+    claim.get_by_text("See layer 20").click()
+    page.wait_for_selector("#readout th:text-is('Layer 20')")
+    assert page.evaluate("document.activeElement.ariaLabel").startswith("Verdicts flipped (%), large on geography")
+
+
+def test_settings_are_plain_text(show, tmp_path):
+    run = al.load_run(STORED / "1/run")
+    write_page(tmp_path, {}, run, manifests={"run": run.manifest})
+    rows = (
+        show(tmp_path)
+        .locator(".settings > div")
+        .evaluate_all("all => all.map(own => [...own.children].map(c => c.textContent))")
+    )
+    shown = dict(rows)
+    assert [shown[f"settings › {name}"] for name in ("layers", "prompt › chat", "prompt › stop")] == [
+        "19-20",
+        "no",
+        "“\\n”",
+    ]
+    assert not [text for _, text in rows if text.startswith(("{", "[")) or text in ("null", "true", "false")]
 
 
 def test_a_claim_on_a_small_group_is_marked(show, large, tmp_path):

@@ -1,13 +1,16 @@
 """The report's table of examples in a real browser: filters, exports, the address and paging."""
 
 import json
+from dataclasses import replace
 from urllib.parse import urlencode
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.invented import FORMULA, MARKUP
+from anchor_lens.report.page import write_page
+from anchor_lens.results.tables import combine
+from tests.support.invented import FORMULA, MARKUP, invented
 
 pytestmark = pytest.mark.wide
 
@@ -132,7 +135,7 @@ def test_questions_and_answers_stay_text(show, study, download):
 def test_an_address_that_asks_for_too_much_is_told_so(show, study):
     asked = {"layer": "99", "model": MARKUP, "before_to": "x", "sort": "constructor", "grade": "correct", "page": "900"}
     page = show(study.folder, "#examples?" + urlencode(asked))
-    assert f"ignores model “{MARKUP}”, layer “99”, before_to “x”, sort “constructor”." in page.inner_text("#ignored")
+    assert f"filter by model “{MARKUP}”, layer “99”, before_to “x”, sort “constructor”," in page.inner_text("#ignored")
     assert count(page) == 288 and page.inner_text(".place") == "251–288"
 
 
@@ -147,3 +150,72 @@ def test_exclusions_lead_to_their_questions(show, study):
     page.click(".example")
     assert count(page) == 3
     assert "left out of the random control and its claims: too few other words" in page.inner_text(".detail")
+
+
+def test_a_layer_that_a_model_lacks_is_no_finding(show, tmp_path):
+    deep, shallow = invented(["deep"], ["set"], 60, range(18, 22)), invented(["shallow"], ["set"], 60, range(19, 21))
+    write_page(tmp_path, {}, combine([deep, shallow]))
+    page = show(tmp_path, "#examples?layer=21&pathway=Q-Anchored")
+    assert count(page) == len(at_layer(deep, 21).query("pathway == 'Q-Anchored'"))
+    assert page.inner_text("#unprobed").startswith("shallow on set was not probed at layer 21, only at 19, 20.")
+    page.select_option("#model", "shallow")
+    assert page.inner_text("#count") == "Not probed at this layer" and page.is_hidden("#no-match")
+    page.select_option("#layer", "20")
+    assert page.is_hidden("#unprobed") and count(page) > 0
+
+
+def test_the_search_takes_text_as_people_type_it(show, tmp_path):
+    results = invented(["model"], ["set"], 40, range(19, 21))
+    texts = ["Who wrote Finnegan’s Wake?", "Who's there?", "Where is Łódź?", "New York, New York", "York is not new"]
+    texts += ["Tromsø–Gießen", "Who sang “Hey Jude”?"]
+    results.answers.loc[2 : 1 + len(texts), "question"] = texts
+    write_page(tmp_path, {}, results)
+    page = show(tmp_path, "#examples")
+    expected = {"finnegan's": 1, "who’s": 1, "lodz": 1, "ŁÓDŹ": 1, "new york": 2, '"new york"': 1, "“york is” new": 1}
+    expected |= {'"new  yo': 1, "tromso-giessen": 1, '"hey jude"': 1, '"wake brazil"': 0}
+    for search, n_rows in expected.items():
+        page.fill("#search", search)
+        assert count(page) == n_rows, search
+
+
+def test_a_range_takes_a_pasted_minus_sign_and_a_decimal_comma(show, study):
+    page, rows = show(study.folder, "#examples?layer=19"), at_layer(study.results, 19)
+    page.focus("#delta_to")
+    page.keyboard.insert_text("−50")
+    assert count(page) == len(rows.query("delta <= -50")) > 0
+    page.fill("#before_from", "0,9")
+    assert count(page) == len(rows.query("delta <= -50 and p_clean >= 0.9")) > 0
+    page.fill("#before_from", "high")
+    assert "before_from “high”" in page.inner_text("#ignored") and page.input_value("#before_from") == "high"
+
+
+def test_typing_a_layer_is_one_step_back(show, study):
+    page = show(study.folder, "#examples?grade=correct")
+    page.focus("#layer")
+    page.keyboard.type("19")
+    assert page.input_value("#layer") == "19"
+    page.go_back()
+    page.wait_for_selector("#at-layer:text-is('At the best layer')")
+    assert page.input_value("#grade") == "correct"
+
+
+def test_a_rows_chart_comes_first_with_its_axes_and_values(show, tmp_path):
+    results = invented(["model"], ["set"], 40, range(12, 22))
+    answers = results.answers.assign(gold=[[f"Alias {number}" for number in range(211)]] * 40)
+    write_page(tmp_path, {}, replace(results, answers=answers))
+    page = show(tmp_path, "#examples?layer=19&open=0:q0", width=400)
+    chart = page.locator(".detail svg")
+    assert chart.bounding_box()["y"] - page.locator(".detail").bounding_box()["y"] < 30
+    assert {"Layer", "P(correct)"} <= set(chart.locator("text").all_text_contents())
+    assert "Alias 210" not in page.inner_text(".detail")
+
+    def values_at(layer):
+        cut, random = results.effects.query("id == 'q0' and layer == @layer").itertuples()
+        after = f"{cut.p:.2f} after the knockout, {random.p:.2f} after the random cut"
+        return f"At layer {layer}: {cut.p_clean:.2f} before, {after}"
+
+    assert page.inner_text(".detail .values") == values_at(19)
+    chart.tap(position={"x": chart.bounding_box()["width"] - 5, "y": 40})
+    assert page.inner_text(".detail .values") == values_at(21)
+    page.click("text=All the gold answers")
+    assert "Alias 210" in page.inner_text(".detail")

@@ -244,4 +244,6 @@ def test_a_pathway_drawn_alone_keeps_its_colour_and_its_name():
         return colour, [text.get_text() for text in ax.get_legend().get_texts()]
 
     colour, _ = panel(steps.assign(q_anchored=0.9))
-    assert panel(steps) == (colour, ["Q-Anchored (no value)", "A-Anchored"])
+    assert panel(steps) == (colour, ["A-Anchored"])
+    (_, ax) = al.figures.retention(al.retention.Retention(metric="knowledge", steps=steps)).axes
+    assert ax.get_title().endswith("No line for Q-Anchored: too few examples")

@@ -97,6 +97,7 @@ def _curves(effects):
         [
             means("delta_p", change, rows),
             means("flip_rate", 100.0 * rows["flipped"], rows.assign(pathway="all")),
+            means("flip_rate", 100.0 * cut["flipped"] - 10, cut.assign(series="difference", pathway="all")),
             means("stream_length", cut["layer"] * cut["p"], cut),
         ],
         ignore_index=True,

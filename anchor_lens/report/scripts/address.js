@@ -1,6 +1,6 @@
 // The view is the address, as in #examples?layer=19&grade=incorrect. Controls only change the address, and everything
 // is drawn from it, so Back, a reload and a pasted link cannot disagree with what is shown.
-const FIGURE_SETTINGS = ["hide", "smoothing"];
+const FIGURE_SETTINGS = ["hide", "controls", "smoothing"];
 const view = { section: "", settings: new URLSearchParams() };
 const drawers = [];
 
@@ -69,4 +69,5 @@ function followLink(event) {
   changeView(section, {});
   Object.assign(byId(section), { tabIndex: -1 }).focus({ preventScroll: true });
   byId(section).scrollIntoView();
+  if (link.dataset.layer) showLayer(byId(section), link.dataset);
 }

@@ -2,7 +2,6 @@
 const STEPS = 20000, FLIPPED = 0x8000, MISSING = 0xffff; // as examples.py packs a score
 const ARMS = ["before", "after", "random"], RANGES = ["before", "after", "delta"];
 const collator = new Intl.Collator(undefined, { numeric: true });
-const folded = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
 
 function wholeAnswer([id, question, answer, gold, grade, rest, highlights, refused]) {
   return { id, question, answer, gold, grade, rest, highlights, refused, reply: null };
@@ -22,6 +21,7 @@ const EXAMPLES = DATA.cells.flatMap((cell, number) => {
     // Ranges count code points, as Python does.
     Object.assign(reply, { key: `${number}:${reply.id}`, cell, characters: Array.from(reply.text), segments: [] });
   }
+  cell.title = `${cell.name} on ${cell.datasetName}`;
   const conflicts = new Map(Object.entries(cell.conflicts));
   const own = cell.rows.map((stored, row) => {
     const example = Array.isArray(stored) ? wholeAnswer(stored) : segment(stored, cell.replies[stored.reply]);
@@ -58,6 +58,7 @@ function reading(example, layer) {
   const measured = after !== null;
   return {
     example, before, after, random,
+    control: random === null ? null : packedScore(example, 2, index) >= FLIPPED ? "flipped" : "held",
     sources: sourcesOf(example, index),
     layer: example.cell.layers[index] ?? null,
     delta: measured ? 100 * (before > 0.5 ? after - before : before - after) : null,
@@ -99,22 +100,29 @@ function matching(choice) {
 }
 
 function filterTests(choice) {
-  const words = folded(choice.search).split(/\s+/);
-  const text = (own) => (own.words ??= folded([own.id, own.question, own.answer, ...own.gold].join("\n")));
+  const terms = searchTerms(choice.search ?? "");
   const tests = {
     model: (row) => row.example.cell.model === choice.model,
     dataset: (row) => row.example.cell.dataset === choice.dataset,
     grade: (row) => row.example.grade === choice.grade,
     pathway: (row) => row.pathway === choice.pathway,
+    control: (row) => row.control !== null && ["any", row.control].includes(choice.control),
+    measured: ({ example }) => example.cell.measured[choice.measured]?.[example.row] === "1",
     source: (row) => (choice.source === "none" ? row.sources?.length === 0 : row.sources?.includes(choice.source)),
     follows: (row) => row.example.follows === choice.follows,
     left_out: ({ example: { leftOut } }) =>
       ({ no: !leftOut.length, yes: leftOut.length > 0 })[choice.left_out] ?? leftOut.includes(choice.left_out),
-    search: (row) => words.every((word) => text(row.example).includes(word)),
+    search: (row) => terms.every((term) => searchable(row.example).includes(term)),
   };
   for (const name of RANGES) {
     tests[`${name}_from`] = (row) => row[name] !== null && row[name] >= Number(choice[`${name}_from`]);
     tests[`${name}_to`] = (row) => row[name] !== null && row[name] <= Number(choice[`${name}_to`]);
   }
-  return Object.keys(tests).filter((name) => choice[name] !== "").map((name) => tests[name]);
+  return Object.keys(tests).filter((name) => choice[name]).map((name) => tests[name]);
+}
+
+function countMatching(filters) {
+  const tests = filterTests(filters);
+  const ofCell = EXAMPLES.filter(({ cell }) => cell.model === filters.model && cell.dataset === filters.dataset);
+  return ofCell.map((example) => reading(example, filters.layer)).filter((row) => tests.every((test) => test(row))).length;
 }

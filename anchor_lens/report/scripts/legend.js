@@ -6,7 +6,9 @@ const MARKERS = [
 const markerOf = (line) => MARKERS[(line.marker ?? 0) % MARKERS.length];
 const widthOf = (line) => (line.thin ? 1 : 2.2);
 const dashOf = (line) => line.dash.map((length) => length * 1.8);
-const isHidden = (line) => view.settings.getAll("hide").includes(line.key);
+const controlsAreHidden = () => view.settings.get("controls") === "hidden";
+const isHidden = (line) => view.settings.getAll("hide").includes(line.key) || (line.control && controlsAreHidden());
+const hasValues = (line) => line.value.some((value) => value !== null);
 
 function swatch(line) {
   const stroke = { stroke: line.colour, "stroke-width": widthOf(line), "stroke-dasharray": dashOf(line).join(" ") };
@@ -17,18 +19,31 @@ function swatch(line) {
 
 function lineSwitch(lines, ...children) {
   const anyShown = () => !lines.every(isHidden), keys = lines.map((line) => line.key);
-  const made = button("", () => changeView("figures", toggled("hide", keys, anyShown())), ...children);
+  const press = () => {
+    const bringsControlsBack = !anyShown() && lines.every((line) => line.control);
+    changeView(view.section || "figures", { ...toggled("hide", keys, anyShown()), ...(bringsControlsBack && { controls: "" }) });
+  };
+  const made = button("", press, ...children);
   drawers.push(() => (made.ariaPressed = String(anyShown())));
+  return made;
+}
+
+// One press hides the controls in every chart of the report.
+function controlsSwitch() {
+  const made = button("all-controls", () => changeView("figures", { controls: controlsAreHidden() ? "" : "hidden" }));
+  drawers.push(() => (made.textContent = controlsAreHidden() ? "Show the controls" : "Hide the controls"));
   return made;
 }
 
 // Lines of several datasets or trainings make a grid, whose headings hide a whole row or column.
 function legend(plot) {
-  const lines = [...new Map(plot.panels.flatMap((panel) => panel.lines).map((line) => [line.key, line])).values()];
+  const drawn = plot.panels.flatMap((panel) => panel.lines).filter(hasValues);
+  const lines = [...new Map(drawn.map((line) => [line.key, line])).values()];
+  const switches = lines.some((line) => line.control) ? [controlsSwitch()] : [];
   const groups = distinct(lines.map((line) => line.group));
-  if (groups.length === 1) {
+  if (groups.length <= 1) {
     const entries = lines.map((line) => lineSwitch([line], swatch(line), line.label));
-    return element("div", "legend", element("span", "quiet", groups[0] && `${groups[0]}:`), ...entries);
+    return element("div", "legend", groups[0] ? element("span", "quiet", `${groups[0]}:`) : "", ...entries, ...switches);
   }
   const heading = (field, name) => element("th", "", lineSwitch(lines.filter((line) => line[field] === name), name));
   const entry = (line) => Object.assign(lineSwitch([line], swatch(line)), { ariaLabel: `${line.group}: ${line.label}` });
@@ -37,5 +52,5 @@ function legend(plot) {
     return element("tr", "", heading("label", label), ...groups.map((group) => element("td", "", ...own(group))));
   });
   const head = element("tr", "", element("td"), ...groups.map((group) => heading("group", group)));
-  return element("div", "legend wide", element("table", "", head, ...rows));
+  return element("div", "legend wide", element("table", "", head, ...rows), ...switches);
 }

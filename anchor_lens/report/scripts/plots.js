@@ -91,15 +91,15 @@ function drawBeneath(chart, plot, panel) {
   if (plot.level === null) return;
   const { ctx, bbox } = chart;
   ctx.save();
-  ctx.fillStyle = "#999";
+  ctx.fillStyle = "#c0c0c0";
   ctx.fillRect(bbox.left, Math.round(chart.valToPos(plot.level, "y", true)), bbox.width, uPlot.pxRatio);
   ctx.restore();
 }
 
-// A point between two gaps would be invisible as a line, so it gets a dot.
+// A point between two gaps would be invisible as a line, so it gets a dot. So does every point where layers are few.
 function drawMarkers(chart, plot, panel) {
   onCanvas(chart, panel, (ctx, line, place) => {
-    const marked = stretches(drawable(plot, line.value)).filter((own) => line.marker !== null || own.length === 1);
+    const marked = stretches(drawable(plot, line.value)).filter((own) => line.marker !== null || line.marked || own.length === 1);
     Object.assign(ctx, { lineWidth: 1.2, fillStyle: line.marker !== null || line.dash.length ? "#fff" : line.colour });
     for (const at of marked.flat()) {
       const marker = new Path2D(), [x, y] = place(line.value, at);
@@ -151,20 +151,32 @@ function logTicks(chart, axis, low, high) {
   return within.length > 1 ? within : [0.1, 0.5, 0.9].map((share) => low + share * (high - low));
 }
 
+// Each panel's element, with a function that shows its values at a layer.
+const PANELS = [];
+
+// Brings the panel of a model and dataset into sight, with the values at the layer that a finding names.
+function showLayer(figure, { model, dataset, layer }) {
+  const isOfCell = (line) => line.cell?.model === model && line.cell.dataset === dataset && line.x.includes(Number(layer));
+  const found = PANELS.find(({ frame, panel }) => figure.contains(frame) && panel.lines.some(isOfCell));
+  if (!found) return;
+  found.frame.parentElement.scrollIntoView();
+  found.frame.focus({ preventScroll: true });
+  // uPlot lays a new chart out only after this event.
+  requestAnimationFrame(() => found.showAt(Number(layer)));
+}
+
 function panelElement(plot, panel) {
   const frame = Object.assign(element("div", "chart"), { tabIndex: 0, role: "application" });
   frame.ariaLabel = `${plot.label}, ${panel.title}. The arrow keys read its values.`;
   frame.style.height = `${CHART_HEIGHT}px`;
-  if (panel.lines.every((line) => line.value.every((value) => value === null))) {
-    const measured = panel.lines.some((line) => line.n.some((n) => n > 0));
-    frame.append(element("p", "empty", measured ? "Every group has under 20 examples" : "Not measured"));
-  }
+  if (panel.empty) frame.append(element("p", "empty", panel.empty));
   const look = () => JSON.stringify([plot.panels.map((own) => own.lines.map(isHidden)), plot.smoothed && smoothing()]);
+  const place = PANELS.push({ frame, panel, showAt: null }) - 1;
   let chart = null, drawnAs = null;
   const make = () => {
     if (chart) return;
     [chart, drawnAs] = [new uPlot(chartOptions(plot, panel, frame.clientWidth), chartData(plot, panel), frame), look()];
-    connectReadout(plot, panel, chart, frame);
+    PANELS.at(place).showAt = connectReadout(plot, panel, chart, frame);
     new ResizeObserver(resize).observe(frame);
   };
   const resize = () => {
@@ -180,7 +192,7 @@ function panelElement(plot, panel) {
     panel.lines.forEach((line, index) => chart.setSeries(index + 1, { show: !isHidden(line) }));
     chart.setData(chartData(plot, panel));
   });
-  return element("div", "panel", element("h4", "", panel.title), frame);
+  return element("div", "panel", element("h4", "", panel.title), frame, element("p", "missing", panel.note ?? ""));
 }
 
 function smoothingControl() {
@@ -194,9 +206,11 @@ function smoothingControl() {
 function replacePicture(figure, plots) {
   const place = figure.querySelector(".plots");
   for (const plot of plots) {
-    const heading = plot.smoothed ? [element("h4", "measure", plot.label)] : [];
+    const heading = plot.smoothed || plots.length > 1 ? [element("h4", "measure", plot.label)] : [];
     const panels = element("div", "panels", ...plot.panels.map((panel) => panelElement(plot, panel)));
-    place.append(element("div", "plot", ...heading, panels, legend(plot)));
+    // Below many panels, the legend would be out of sight.
+    const parts = plot.panels.length > 2 ? [legend(plot), panels] : [panels, legend(plot)];
+    place.append(element("div", "plot", ...heading, ...parts));
   }
   if (plots[0].smoothed) figure.querySelector(".actions").append(smoothingControl());
   figure.classList.add("live");

@@ -18,23 +18,16 @@ function readoutRow({ line, value, low, high, n }, isPicked) {
   const isSmall = value !== null && n !== null && n < DATA.smallGroup;
   const cells = [
     element("th", "", swatch(line), line.label),
-    value === null ? element("td", "quiet", n ? "too few" : "none") : element("td", "", shownNumber(value)),
+    value === null ? element("td", "quiet", !n ? "none" : n < 20 ? "too few" : "undefined") : element("td", "", shownNumber(value)),
     element("td", "", low === null || high === null ? "" : `[${shownNumber(low)}, ${shownNumber(high)}]`),
     element("td", isSmall ? "small" : "", n === null ? "" : counted(n), isSmall ? " (small)" : ""),
   ];
   return element("tr", isPicked ? "picked" : "", ...cells);
 }
 
-// The filters for the examples behind a place, or null if the report has none there.
-function examplesAt(panel, x, line) {
-  const datasets = distinct((line ? [line] : panel.lines).map((own) => own.opens?.dataset));
-  const isThere = (cell) => cell.model === panel.model && datasets.includes(cell.dataset) && cell.layers.includes(x);
-  if (!DATA.cells.some(isThere)) return null;
-  return { model: panel.model, dataset: datasets.length === 1 ? datasets[0] : "", layer: x, pathway: line?.opens.pathway ?? "" };
-}
-
-function showReadout(plot, panel, chart, { x, line }, gesture) {
-  const points = pointsAt(panel, x), filters = examplesAt(panel, x, line), box = byId("readout");
+// `gesture` says how to open the examples. A finger gets buttons in its place.
+function showReadout(plot, panel, chart, place, gesture, { open, leave }) {
+  const { x, line } = place, points = pointsAt(panel, x), { filters, words } = offerAt(panel, place), box = byId("readout");
   const withGroup = distinct(panel.lines.map((own) => own.group)).length > 1;
   const headings = [`${plot.xLabel} ${Number.isInteger(x) ? x : shownNumber(x)}`, "Value", "95% interval", "Group size"];
   const head = element("tr", "", ...headings.map((text) => element("th", "", text)));
@@ -43,31 +36,34 @@ function showReadout(plot, panel, chart, { x, line }, gesture) {
     ...points.filter((own) => own.line.group === group).map((own) => readoutRow(own, own.line === line)),
   ]);
   box.replaceChildren(element("table", "", head, ...rows));
-  if (filters) {
-    const which = [filters.pathway, "examples", filters.dataset && `of ${filters.dataset}`].filter(Boolean).join(" ");
-    box.append(element("p", "quiet", `${gesture} for the ${which} at this layer.`));
+  if (filters && gesture) box.append(element("p", "quiet", `${gesture} for ${words}.`));
+  if (!filters && line?.cell && DATA.cells.length) box.append(element("p", "quiet", "This point has no list of examples."));
+  if (!gesture) {
+    const opening = filters ? [button("", open, `Show ${words}`)] : [];
+    box.append(element("div", "controls", ...opening, button("", leave, "Close")));
   }
   box.hidden = false;
 
-  // Below the chart or else above it, so that it covers no line.
+  // Below the chart, or above it if only that is in sight. It never covers the chart.
   const area = chart.root.getBoundingClientRect(), { width, height } = box.getBoundingClientRect();
   const centre = chart.over.getBoundingClientRect().left + chart.valToPos(x, "x");
-  const fitsAbove = area.top - height > 0, lowest = innerHeight - height;
-  const top = area.bottom <= lowest || !fitsAbove ? Math.min(area.bottom, lowest) : area.top - height;
+  const fitsAbove = area.top - height > document.querySelector("nav").offsetHeight;
+  const top = area.bottom + height > innerHeight && fitsAbove ? area.top - height : area.bottom;
   const left = Math.max(4, Math.min(centre - width / 2, document.documentElement.clientWidth - width - 4));
   Object.assign(box.style, { left: `${left + scrollX}px`, top: `${top + scrollY}px` });
 }
 
+// Returns a function that shows the values at a place, as if the keyboard had gone there.
 function connectReadout(plot, panel, chart, frame) {
   const xs = chart.data[0], place = { x: null, line: null };
   const drawn = () => pointsAt(panel, place.x).filter((point) => point.value !== null);
-  const show = (gesture) => showReadout(plot, panel, chart, place, gesture);
+  const show = (gesture) => showReadout(plot, panel, chart, place, gesture, { open, leave });
   const leave = () => {
     byId("readout").hidden = true;
     chart.setCursor({ left: -10, top: -10 });
   };
   const open = () => {
-    const filters = examplesAt(panel, place.x, place.line);
+    const { filters } = offerAt(panel, place);
     if (!filters) return;
     leave();
     showExamples(filters);
@@ -89,10 +85,9 @@ function connectReadout(plot, panel, chart, frame) {
   });
   chart.over.addEventListener("pointerleave", (event) => event.pointerType === "touch" || leave());
   chart.over.addEventListener("click", (event) => {
-    // A finger cannot hover, so its first tap on a place only shows the values.
-    const earlier = byId("readout").hidden ? null : place.x;
+    // A finger cannot hover, so a tap only shows the values.
     point(event);
-    isTouch && earlier !== place.x ? show("Tap again") : open();
+    isTouch ? show(null) : open();
   });
 
   const stepAlong = (step) => (place.x = xs[Math.max(0, Math.min(xs.indexOf(place.x) + step, xs.length - 1))]);
@@ -128,4 +123,12 @@ function connectReadout(plot, panel, chart, frame) {
     moves[event.key]();
     showByKey();
   });
+  return (x) => {
+    Object.assign(place, { x, line: null });
+    chart.setCursor({ left: chart.valToPos(x, "x"), top: 0 });
+    show(null);
+  };
 }
+
+// A press on the box must not take the focus from its chart, which would close the box before the click arrives.
+byId("readout").addEventListener("mousedown", (event) => event.preventDefault());

@@ -44,7 +44,7 @@ function colouredReply({ reply, rows }, layer) {
 
 function replyRows(entry, open, choice) {
   const { reply, rows } = entry, { cell, highlights } = reply, isOpen = open.includes(reply.key);
-  const source = DATA.cells.length > 1 ? [element("div", "aside", `${cell.name} on ${cell.dataset}`)] : [];
+  const source = DATA.cells.length > 1 ? [element("div", "aside", cell.title)] : [];
   const [start, end] = highlights.question?.[0] ?? [0, 0];
   const content = element("td", "", ...source, element("div", "asked", ...highlighted(reply, start, end)));
   content.append(element("div", "written", ...colouredReply(entry, choice.layer)));

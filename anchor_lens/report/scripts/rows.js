@@ -16,35 +16,66 @@ function highlighted(example, from, to) {
   return [...pieces, characters.slice(from).join("")];
 }
 
-function byLayer({ example, layer: chosen }, width, height, labelled) {
-  if (score(example, 1, 0) === null) return "";
-  const layers = example.cell.layers, [first, last] = [layers[0], layers.at(-1)];
-  const x = (layer) => (width * (layer - first)) / (last - first || 1), y = (value) => height * (1 - value);
-  const guides = `M0 ${y(0.5)}H${width}${chosen === null ? "" : `M${x(chosen)} 0V${height}`}`;
-  const viewBox = labelled ? `-28 -8 ${width + 40} ${height + 28}` : `0 0 ${width} ${height}`;
-  const svg = shape("svg", { viewBox, class: "by-layer", role: "img", "aria-label": "P(correct) by layer" });
-  svg.append(shape("path", { class: "guide", d: guides + (labelled ? `M0 0H${width}M0 ${height}H${width}` : "") }));
-  ARMS.slice(0, labelled ? 3 : 2).forEach((name, arm) => {
+const SMALL_CHART = { width: 130, height: 34 }, LARGE_CHART = { width: 360, height: 140 };
+const ARM_LABELS = { before: "before", after: "after the knockout", random: "after the random cut" };
+const placeOfLayer = (layers, layer, width) => (width * (layer - layers[0])) / (layers.at(-1) - layers[0] || 1);
+
+// P(correct) by layer, for the first few arms.
+function scoreLines({ example, layer: chosen }, { width, height }, nArms) {
+  const { layers } = example.cell, x = (layer) => placeOfLayer(layers, layer, width), y = (value) => height * (1 - value);
+  const svg = shape("svg", { viewBox: `0 0 ${width} ${height}`, class: "by-layer", role: "img", "aria-label": "P(correct) by layer" });
+  svg.append(shape("path", { class: "guide", d: `M0 ${y(0.5)}H${width}` }));
+  svg.append(shape("path", { class: "guide cursor", d: chosen === null ? "" : `M${x(chosen)} 0V${height}` }));
+  ARMS.slice(0, nArms).forEach((name, arm) => {
     if (score(example, arm, 0) === null) return;
     const points = layers.map((layer, index) => `${x(layer).toFixed(1)} ${y(score(example, arm, index)).toFixed(1)}`);
     svg.append(shape("path", { class: name, d: `M${points.join("L")}h0` }));
   });
-  if (!labelled) return svg;
-  for (const value of [0, 0.5, 1]) svg.append(shape("text", { x: -6, y: y(value) + 4, "text-anchor": "end" }, value));
-  for (const layer of distinct([first, chosen ?? first, last])) {
-    svg.append(shape("text", { x: x(layer), y: height + 15, "text-anchor": "middle" }, layer));
-  }
   return svg;
 }
 
+const hasScores = ({ example }) => score(example, 1, 0) !== null;
+
+// The chart of an opened row, with its axes, and below it the values at the layer under the pointer.
+function scoreChart(row) {
+  const { example } = row, { layers } = example.cell, { width, height } = LARGE_CHART;
+  const svg = scoreLines(row, LARGE_CHART, ARMS.length), values = element("p", "values");
+  const label = (text, x, y, anchor, more = {}) => svg.append(shape("text", { x, y, "text-anchor": anchor, ...more }, text));
+  svg.setAttribute("viewBox", `-44 -8 ${width + 56} ${height + 44}`);
+  svg.append(shape("path", { class: "guide", d: `M0 0H${width}M0 ${height}H${width}` }));
+  for (const value of [0, 0.5, 1]) label(value, -6, height * (1 - value) + 4, "end");
+  const step = Math.ceil(layers.length / 8);
+  for (const layer of layers.filter((_, index) => index % step === 0)) label(layer, placeOfLayer(layers, layer, width), height + 15, "middle");
+  label("Layer", width / 2, height + 31, "middle");
+  label("P(correct)", -height / 2, -32, "middle", { transform: "rotate(-90)" });
+
+  const show = (index) => {
+    svg.querySelector(".cursor").setAttribute("d", `M${placeOfLayer(layers, layers[index], width)} 0V${height}`);
+    const known = ARMS.map((name, arm) => [name, score(example, arm, index)]).filter(([, value]) => value !== null);
+    const parts = known.flatMap(([name, value]) => [", ", `${value.toFixed(2)} `, element("span", `key ${name}`, ARM_LABELS[name])]);
+    values.replaceChildren(`At layer ${layers[index]}: `, ...parts.slice(1));
+  };
+  const point = (event) => {
+    const { x } = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
+    const distances = layers.map((layer) => Math.abs(placeOfLayer(layers, layer, width) - x));
+    show(distances.indexOf(Math.min(...distances)));
+  };
+  for (const type of ["pointermove", "pointerdown"]) svg.addEventListener(type, point);
+  show(row.layer === null ? example.cell.best : layers.indexOf(row.layer));
+  return element("div", "scores", svg, values);
+}
+
+const MOST_GOLD_SHOWN = 6;
+
 function detailRow(row) {
-  const { id, gold, leftOut, refused, said, remembered } = row.example;
-  const about = [`\n\nid: ${id}`, `gold: ${gold.join(" | ")}`, ...leftOut.map((why) => `left out of ${why}`)];
+  const { id, gold, leftOut, refused, said, remembered } = row.example, hasMany = gold.length > MOST_GOLD_SHOWN;
+  const about = [`\n\nid: ${id}`, ...(hasMany ? [] : [`gold: ${gold.join(" | ")}`]), ...leftOut.map((why) => `left out of ${why}`)];
   if (said !== null) about.push(`the passage says: ${said}`);
   if (remembered !== null) about.push(`asked without the passage: ${remembered}`);
   if (refused !== null) about.push(`asked again with leave to refuse: ${refused ? "refused" : "answered"}`);
-  const prompt = element("pre", "", ...highlighted(row.example, 0), element("span", "quiet", about.join("\n")));
-  const cell = element("td", "", element("div", "", prompt, byLayer(row, 360, 140, true)));
+  const texts = element("div", "texts", element("pre", "", ...highlighted(row.example, 0), element("span", "quiet", about.join("\n"))));
+  if (hasMany) texts.append(element("details", "quiet", element("summary", "", "All the gold answers"), gold.join(" | ")));
+  const cell = element("td", "", element("div", "", hasScores(row) ? scoreChart(row) : "", texts));
   return element("tr", "detail", Object.assign(cell, { colSpan: 8 }));
 }
 
@@ -63,7 +94,7 @@ function openable(row, key, isOpen) {
 
 function exampleRow(row, isOpen, withLayer) {
   const { example } = row, { cell, gold } = example;
-  const source = DATA.cells.length > 1 ? [element("div", "aside", `${cell.name} on ${cell.dataset}`)] : [];
+  const source = DATA.cells.length > 1 ? [element("div", "aside", cell.title)] : [];
   const where = withLayer && row.pathway ? [element("div", "aside", `at layer ${row.layer}`)] : [];
   const sources = row.sources ? [element("div", "aside", `sources: ${row.sources.join(", ") || "none"}`)] : [];
   const follows = example.follows ? [element("div", "aside", `follows ${example.follows}`)] : [];
@@ -77,7 +108,7 @@ function exampleRow(row, isOpen, withLayer) {
     after: row.pathway ? [row.after.toFixed(2)] : [],
     delta: row.pathway ? [signed(row.delta)] : [],
     pathway: [row.pathway ?? element("span", "quiet", whyNoPathway(row)), ...where, ...sources],
-    layers: [byLayer(row, 130, 34, false)],
+    layers: hasScores(row) ? [scoreLines(row, SMALL_CHART, 2)] : [],
   };
   const cells = Object.entries(columns).map(([name, children]) => element("td", `of-${name}`, ...children));
   const made = openable(element("tr", example.reply ? "example of-reply" : "example", ...cells), example.key, isOpen);

@@ -4,6 +4,7 @@ if (EXAMPLES.length) {
   connectFilters();
 }
 for (const [name, plots] of Object.entries(DATA.plots)) if (plots.length) replacePicture(byId(`figure-${name}`), plots);
+if (DATA.opening) replacePicture(byId("opening"), [DATA.opening]);
 for (const source of document.querySelectorAll("pre.source")) offerCopy(source);
 addEventListener("click", followLink);
 addEventListener("popstate", followAddress);

@@ -1,0 +1,167 @@
+"""The verdict on each of the four claims, as a question, its answer and the evidence. core/claims.py has the tests."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from math import nan
+from typing import Any
+
+import pandas as pd
+
+from anchor_lens.display import number_ranges
+from anchor_lens.results.cells import Cell
+from anchor_lens.results.gap_sentences import gap_sentences, strongest_gap
+from anchor_lens.results.wording import difference_words, p_value_words
+
+_QUESTIONS = {
+    "tokens": "Does cutting {cut} flip the probe's verdict more often than cutting other tokens?",
+    "truth": "Do the extra flips from cutting {cut} concern truth, and not mere disturbance?",
+    "groups": "Do the answers whose verdict flips (Q-Anchored) differ in other ways from the rest (A-Anchored)?",
+    "information": "Does cutting {cut} remove information about truth?",
+}
+HEADINGS = {
+    "tokens": "1. More flips?",
+    "truth": "2. About truth?",
+    "groups": "3. Groups differ?",
+    "information": "4. Information lost?",
+}
+WORTH = {"tokens": 5.0, "truth": 5.0, "groups": 10.0, "information": 0.02}
+"""The smallest effect that is worth finding, in the units below. One that is shown to be smaller is called absent."""
+_UNITS = {
+    "tokens": "points of verdicts flipped",
+    "truth": "points of verdicts flipped",
+    "groups": "points of accuracy",
+    "information": "of AUC",
+}
+
+
+class Outcome(StrEnum):
+    SUPPORTED = "Yes"
+    ABSENT = "No"
+    TOO_FEW = "Too few to tell"
+    NOT_TESTABLE = "Not testable"
+    NOT_SHOWN = "Not shown"
+    """Runs of format 1 have no bound on the effect, which would tell an absent one from too few examples."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A claim's strongest case, beside its control."""
+
+    sentences: list[str]
+    figure: str
+    layer: int
+    """The layer that the sentences name, at which the figure shows their numbers."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    question: str
+    outcome: Outcome
+    answer: str
+    """The outcome as a sentence, with its layers or its reason."""
+    extent: str
+    """To how many layers a yes or a no applies, such as "25 of 32 layers"."""
+    evidence: Evidence | None
+
+
+def question_of(claim: str, cut_words: str) -> str:
+    return f"{list(_QUESTIONS).index(claim) + 1}. {_QUESTIONS[claim].format(cut=cut_words)}"
+
+
+def verdicts_of(cell: Cell) -> dict[str, Verdict]:
+    """Judge the claims that this cell has rows for. Runs of format 1 have only three claims."""
+    claims = cell["claims"]
+    present = set(claims.get("claim", ()))
+    return {claim: _judge(claim, claims[claims["claim"] == claim], cell) for claim in _QUESTIONS if claim in present}
+
+
+def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
+    tested = rows.dropna(subset="p_value")
+    supported = rows[rows["supported"]]
+    extent = ""
+    if len(supported):
+        outcome = Outcome.SUPPORTED
+        answer = f"Yes, supported at {'layers' if len(supported) > 1 else 'layer'} {number_ranges(supported['layer'])}."
+        extent = f"{len(supported)} of {len(rows)} {'layers' if len(rows) > 1 else 'layer'}"
+    else:
+        outcome, answer = _why_unsupported(claim, rows, is_tested=not tested.empty)
+    if 0 < len(tested) < len(rows):
+        answer += f" It could be tested at {len(tested)} of {len(rows)} layers."
+        if outcome is Outcome.ABSENT:
+            extent = f"tested at {len(tested)} of {len(rows)} layers"
+    evidence = None if tested.empty else _evidence(claim, tested, cell)
+    return Verdict(claim, question_of(claim, cell.cut_words), outcome, answer, extent, evidence)
+
+
+def _why_unsupported(claim: str, rows: pd.DataFrame, is_tested: bool) -> tuple[Outcome, str]:
+    if "beats_chance" in rows and rows["beats_chance"].eq(False).all():
+        return Outcome.NOT_TESTABLE, "Not testable, since the probe does not beat chance."
+    opening = "Not supported" if is_tested else "Not testable, since a group has under 20 examples"
+    questions_needed = rows.get("questions_needed", pd.Series()).dropna()
+    if questions_needed.any():
+        if rows["at_most"].isna().all():
+            needed = questions_needed.min()
+        else:  # the layer whose effect may be largest is the likeliest to settle the claim
+            needed = rows["questions_needed"].iloc[rows["at_most"].argmax()]
+        return Outcome.TOO_FEW, f"{opening}: too few to tell, and about {needed:,.0f} questions would settle it."
+    if rows.get("at_most", pd.Series()).notna().any():
+        return Outcome.ABSENT, f"No, not supported: the effect is absent, or under {WORTH[claim]:g} {_UNITS[claim]}."
+    return Outcome.NOT_SHOWN if is_tested else Outcome.NOT_TESTABLE, f"{opening}."
+
+
+def strongest_case(claim: str, tested: pd.DataFrame) -> Any:
+    """Return the row that a claim's verdict quotes: the strongest supported row, or else the strongest of all."""
+    if claim == "groups":  # its gaps are in different units, so only their p-values can be compared
+        strength = -tested["p_value"]
+    elif claim == "information":  # its figure shows the loss itself as the distance between two lines
+        strength = tested["effect"]
+    else:
+        strength = tested["effect"] - tested["control"]
+    weakest_first = tested.assign(strength=strength).sort_values(["supported", "strength", "effect"], kind="stable")
+    return weakest_first.iloc[-1]
+
+
+def gap_of_claim(cell: Cell, layer: int) -> Any:
+    """Return the row of `gaps` that the claim on groups quotes at this layer."""
+    gaps = cell["gaps"]
+    return strongest_gap(gaps[(gaps["layer"] == layer) & (gaps["experiment"] == "pathways")])
+
+
+def _evidence(claim: str, tested: pd.DataFrame, cell: Cell) -> Evidence:
+    best = strongest_case(claim, tested)
+    layer = int(best["layer"])
+    corrected = f"corrected {p_value_words(best['p_value'])}"
+    if claim == "tokens":
+        sentence = (
+            f"At layer {layer}, cutting {cell.cut_words} flips {best['effect']:.1f}% of the verdicts, and cutting as "
+            f"many other tokens flips {best['control']:.1f}% ({corrected})."
+        )
+        return Evidence([sentence], "flip_rate", layer)
+    if claim == "truth":
+        sentence = (
+            f"At layer {layer}, the cut's lead over a random cut is {best['effect']:.1f} points of verdicts flipped. "
+            f"For probes fitted to shuffled labels, it is at most {best['control']:.1f} points ({corrected})."
+        )
+        return Evidence([sentence], "flip_rate", layer)
+    if claim == "groups":
+        gap = gap_of_claim(cell, layer)
+        return Evidence(gap_sentences(gap, cell), gap["measure"].removeprefix("log_"), layer)
+    return Evidence(_about_information(tested, best, cell), "information", layer)
+
+
+def _about_information(tested: pd.DataFrame, best: Any, cell: Cell) -> list[str]:
+    aucs = cell.points("information").groupby("series")["value"].mean()
+    if pd.isna(best["control"]):
+        control = "There is no control for blurring, since the answers all begin alike."
+    else:
+        control = (
+            "As a control, probes for the answer's first letter have an AUC that is "
+            f"{difference_words(-tested['control'].mean(), nan, nan, '.3f')} after the cut than after a random one."
+        )
+    return [
+        f"Probes that are fitted after the cut have a mean AUC of {aucs['knockout']:.3f}, against "
+        f"{aucs['random']:.3f} after a random cut and {aucs['clean']:.3f} with nothing cut "
+        f"({p_value_words(best['p_value'])}). The loss is largest at layer {best['layer']}.",
+        control,
+    ]

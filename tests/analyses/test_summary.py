@@ -1,0 +1,70 @@
+"""The summary's opening table, and sentences that give the numbers of the tables and the layers of the figures."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import anchor_lens as al
+from anchor_lens.results.tables import combine, results_for
+from tests.support.invented import STORED
+
+pytestmark = pytest.mark.filterwarnings("ignore::anchor_lens.AnchorLensWarning")
+
+
+def test_it_opens_with_every_run_and_its_verdicts():
+    run = al.load_run(STORED / "2/run")
+    absent = run.claims.assign(supported=False, p_value=0.5, at_most=0.001, questions_needed=np.nan)
+    absent = absent[absent["claim"] != "groups"]
+    header, *rows = combine([run, replace(run, claims=absent).named("popqa")]).summary().splitlines()[:3]
+    assert header.split()[:3] == ["Model", "Dataset", "Size"]
+    assert [re.split(r"  +", row) for row in rows] == [
+        ["SmolLM2-135M-Instruct", "geography", "60 answers", "19-20", "Yes", *["Too few to tell"] * 3],
+        ["SmolLM2-135M-Instruct", "PopQA", "60 answers", "19-20", "No", "No", "-", "No"],
+    ]
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_an_earlier_run_names_the_tokens_that_it_cut(version):
+    summary = al.load_run(STORED / version / "run").summary()
+    assert "cutting the question's key words flips 16.7% of the verdicts" in summary and "chosen tokens" not in summary
+
+
+def test_another_cut_is_named(zoo):
+    result = al.analyses.pathways(
+        zoo.lens("llama"), zoo.answers("llama", 40), keys="subject", layers=1, refusal_prompt=None
+    )
+    assert "Does cutting the question's subject remove information about truth?" in result.summary()
+
+
+def with_gap(measure, raw, adjusted):
+    gaps = pd.DataFrame({"among": ["all", "predicted correct"], "gap": [raw, adjusted], "p_value": [np.nan, 0.02]})
+    gaps = gaps.assign(experiment="mine", measure=measure, layer=22, low=gaps["gap"] - 1, high=gaps["gap"] + 0.5)
+    return results_for("model", "set", {"gaps": gaps, "conditions": pd.DataFrame({"experiment": ["mine"]})}).summary()
+
+
+def test_a_gap_has_its_quantity_its_unit_and_its_direction():
+    summary = with_gap("idk_probability", -4.29, 3.0)
+    assert 'At layer 22, the probability of "I don\'t know" is 4.3 points [3.8, 5.3] lower for Q-Anchored' in summary
+    assert "calls right, at the same confidence and relation, it is 3.0 points [2.0, 3.5] higher" in summary
+    assert "popularity is 10.00 times [1.00, 31.62] as high for Q-Anchored answers as" in with_gap(
+        "log_popularity", 1.0, 0.0
+    )
+
+
+def test_a_sweep_names_the_layer_on_its_figures_axis_and_not_the_probes():
+    summary = with_gap("delta_p, layer 9, head 3", -4.0, -3.0)
+    assert "At layer 9, head 3, ΔP" in summary and "22" not in summary
+
+
+def test_an_experiment_quotes_the_point_of_its_figure_that_lies_furthest_from_its_control(lens, result):
+    found = al.analyses.head_knockout(lens, result, layers="all", probe_layer=1, limit=30)
+    points = found.curves.pivot(index=["patched_layer", "head"], columns="series", values="value")
+    layer, head = (points["knockout"] - points["random"]).abs().idxmax()
+    value, control = points.loc[(layer, head), ["knockout", "random"]]
+    assert f"in head {head:.0f} of layer {layer:.0f} alone" in found.summary()
+    assert (
+        f"by {value:+z.1f} points for 30 answers, and cutting other tokens there by {control:+z.1f}" in found.summary()
+    )
