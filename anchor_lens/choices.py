@@ -13,6 +13,7 @@ from anchor_lens.data.questions import Question, Questions, questions_hash
 from anchor_lens.data.readers import load_questions
 from anchor_lens.display import number_ranges
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import is_ours
 from anchor_lens.hooks.sites import parse_layers
 from anchor_lens.model.source import Loading, ModelSource, find_model
 from anchor_lens.options import DEFAULT_DATA, DEFAULT_LIMIT, declared
@@ -95,7 +96,7 @@ class Choices:
 
 
 def is_built_in(function: object) -> bool:
-    return inspect.isfunction(function) and function.__module__.startswith("anchor_lens.")
+    return inspect.isfunction(function) and is_ours(function)
 
 
 def _in_one_form(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -252,3 +252,8 @@ def _code_looks_outside(code: CodeType) -> bool:
     modes = [each for each in instructions if each.opname == "LOAD_CONST" and each.argval in _WRITING_MODES]
     only_writes = set(reading_names) == {"open"} and len(reading_names) <= len(modes) and "write" in code.co_names
     return not only_writes
+
+
+def is_ours(function: object) -> bool:
+    """Whether we wrote this function. One that a user defined through `exec` may have no module at all."""
+    return (getattr(function, "__module__", None) or "").startswith("anchor_lens.")

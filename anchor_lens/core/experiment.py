@@ -19,7 +19,7 @@ from anchor_lens.core.tabulation import outcome_curves
 from anchor_lens.data.answer import Answer
 from anchor_lens.data.questions import UNSAMPLED
 from anchor_lens.errors import AnchorLensError
-from anchor_lens.fingerprints import fingerprint
+from anchor_lens.fingerprints import fingerprint, is_ours
 from anchor_lens.hooks.hook import describe_value
 from anchor_lens.model.lens import Lens
 from anchor_lens.probes.folds import rows_to_choose_on
@@ -272,7 +272,7 @@ def experiment(*, label: str, caption: str = "", **style: Any) -> Callable[[Call
             bound.apply_defaults()
             (_, lens), (_, result), *arguments = bound.arguments.items()
             check_subject(name, lens, result)
-            source_hash = None if function.__module__.startswith("anchor_lens.") else fingerprint(function)
+            source_hash = None if is_ours(function) else fingerprint(function)
             findings = _as_findings(name, function(*args, **kwargs), result)
             for curves in findings._curves:
                 _unclaimed(curves["measure"].iloc[0])

@@ -14,6 +14,7 @@ from anchor_lens.data.questions import Question
 from anchor_lens.data.splitting import ITEMS, SENTENCES, split_items
 from anchor_lens.data.wrong_spans import Ranges, moved_to
 from anchor_lens.errors import AnchorLensError
+from anchor_lens.fingerprints import is_ours
 
 
 def resolve_grader(grader: Grader | str) -> Grader:
@@ -59,7 +60,7 @@ def apply_grader(grader: Grader, text: str, question: Question) -> Grade:
         return Grade.CORRECT if question._verdict else Grade.INCORRECT
     if not question.gold:
         return Grade.ABSTAINED if is_refusal(text) else Grade.UNGRADED
-    if question.choices and _is_built_in(grader):
+    if question.choices and is_ours(grader):
         if grader is GRADERS["lexical"]:
             return _grade_chosen_option(text, question)
         # The other built-in graders compare texts, so a letter alone would never match the gold answer.
@@ -144,13 +145,9 @@ _moved_once = lru_cache(maxsize=1)(moved_to)  # the segments of one reply come i
 
 def _grade_part(text: str, question: Question, grader: Grader) -> Grade:
     """A user's grader may need no gold answer for a segment, so it is called without one too."""
-    if not question.gold and _is_built_in(grader):
+    if not question.gold and is_ours(grader):
         return Grade.ABSTAINED if is_refusal(text) else Grade.UNGRADED
     return _call(grader, text, question)
-
-
-def _is_built_in(grader: Grader) -> bool:
-    return getattr(grader, "__module__", "").startswith("anchor_lens.")
 
 
 def _grade_item(text: str, question: Question, grader: Grader) -> Grade:

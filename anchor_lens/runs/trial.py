@@ -63,7 +63,7 @@ def try_job(job: Job) -> str:
     engine = f"The engine ({model.engine}) is within {model.engine_error:.0e} of a plain pass."
     lines = [
         f"{source.name}: {lens.n_layers} layers, {lens.n_heads} query heads, {model.dtype} on {model.device}",
-        f"Knockouts bite. {engine}" if job.recipe.has_probes else engine,
+        f"A cut stops the question from reaching the answer. {engine}" if job.recipe.has_probes else engine,
         *(f"Note: {note}" for note in (*model.notes, *questions._all_notes(), *language_notes(questions))),
         *_example_lines(lens, shown),
         f"\nFor {len(questions)} questions from {questions.name}, judging by {len(trial)}:",

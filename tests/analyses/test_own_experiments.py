@@ -149,3 +149,17 @@ def test_a_figure_that_fails_leaves_the_earlier_one(result, tmp_path, monkeypatc
     with pytest.raises(ZeroDivisionError):
         al.figures.save(result, tmp_path, only=["delta_p"])
     assert (tmp_path / "delta_p.png").read_text() == "earlier"
+
+
+def test_a_hook_and_an_experiment_without_a_module_work(lens, result):
+    """So are functions that a script defines through `exec`."""
+
+    def halve(x, ctx):
+        return x * (1 - ctx.mask("subject")[..., None] / 2)
+
+    def length(lens, result):
+        return lens.read(result.examples, "resid_post", hooks=[halved]).norm(dim=-1)
+
+    halve.__module__ = length.__module__ = None
+    halved = al.hook(site="resid_post", touches="subject")(halve)()
+    assert al.experiment(label="Length")(length)(lens, result).curves["value"].notna().any()

@@ -189,5 +189,13 @@ def test_load_run_explains_what_it_cannot_open(run, tmp_path):
 def test_check_shows_spans_and_costs(command, zoo, data):
     checked = command("check", "--model", zoo.folder("llama"), "--data", data, "--prompt", "Q: {question}\nA:")
     assert checked.code == 0
-    for phrase in ("Knockouts bite", "| Q: ", "exact_question  [", "For 60 questions", "time", "memory", "disk"):
+    for phrase in (
+        "A cut stops",
+        "| Q: ",
+        "exact_question  [",
+        "For 60 questions",
+        "time",
+        "memory",
+        "disk",
+    ):
         assert phrase in checked.out

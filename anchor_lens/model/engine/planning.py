@@ -15,6 +15,7 @@ from torch import Tensor
 
 from anchor_lens.data.spans import Example, Span, span
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning, UndefinedError
+from anchor_lens.fingerprints import is_ours
 from anchor_lens.hooks.attention import is_knockout, knockout
 from anchor_lens.hooks.context import Donation, HookContext, match_donors
 from anchor_lens.hooks.hook import AnyHook, Hook, PlainHook, bind_hooks
@@ -55,7 +56,7 @@ class Planner:
         needs_whole_tensors = has_foreign_hooks or any(hook.touches is None for hook in typed)
         if examples and not needs_whole_tensors:
             for hook in typed:
-                if not hook.function.__module__.startswith("anchor_lens."):  # the tests cover the built-in hooks
+                if not is_ours(hook.function):  # the tests cover the built-in hooks
                     _try_promise(self._model, hook, _shortest_and_longest(examples))
         chosen_layers = check_indices(layers, self._model.adapter.n_layers, "layer")
         return Plan([check_site(site) for site in sites], chosen_layers, ready, needs_whole_tensors, has_foreign_hooks)
