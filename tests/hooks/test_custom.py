@@ -170,3 +170,15 @@ def test_a_bare_decorator_and_a_donor_function_during_generation(lens, answers):
     for one, other in zip(patched, lens.answer(pair[::-1], prompt=prompt), strict=True):
         assert one.spans["prompt"] == other.spans["prompt"]
         assert one.logprobs == pytest.approx(other.logprobs, abs=1e-4)
+
+
+@pytest.mark.wide
+def test_a_hook_that_magnifies_rounding_is_not_accused_of_breaking_its_promise():
+    def shrink(x, ctx):
+        return torch.where(ctx.mask("subject")[..., None], 0.2 * x, x)
+
+    lens = al.Lens.load("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32", device="cpu")
+    texts = [lens.encode(f"Where is {name}?", answer=" Peru", spans={"subject": name}) for name in ("Lima", "La Oroya")]
+    with pytest.warns(al.AnchorLensWarning, match="magnifies rounding"):
+        promised = lens.read(texts, at="answer", hooks=[al.hook(site="resid_post", touches="subject")(shrink)()])
+    assert torch.equal(promised, lens.read(texts, at="answer", hooks=[al.hook(site="resid_post")(shrink)()]))

@@ -3,6 +3,7 @@
 1. Each hook with donors gets their clean activations.
 2. Each hook is fitted to the model. A hybrid model takes only the `hide` knockout.
 3. A user's hook that declares which tokens it `touches` is tried on two examples, since the engine relies on that.
+   A hook that magnifies rounding too much for the trial to tell gets whole examples, as if it had declared nothing.
 """
 
 import warnings
@@ -19,15 +20,20 @@ from anchor_lens.fingerprints import is_ours
 from anchor_lens.hooks.attention import is_knockout, knockout
 from anchor_lens.hooks.context import Donation, HookContext, match_donors
 from anchor_lens.hooks.hook import AnyHook, Hook, PlainHook, bind_hooks
+from anchor_lens.hooks.hook import hook as as_hook
 from anchor_lens.hooks.sites import ATTENTION_SITES, Layers, check_indices, check_site
 from anchor_lens.model.engine.checked_model import CheckedModel
 from anchor_lens.model.engine.engines import Engine, SingleEngine, new_engine
 from anchor_lens.model.engine.foreign_hooks import carries_foreign_hooks
 from anchor_lens.model.engine.requests import Plan, Request
-from anchor_lens.model.engine.rounding import disagreement, is_rounding
+from anchor_lens.model.engine.rounding import disagreement, is_rounding, relative_errors
 
 Read = Callable[[Sequence[Example], str, Span], list[Tensor]]
 """Gives some examples' clean activations at a site and a span, in every layer."""
+
+_MAGNIFICATION = 10
+"""How many times a model's own rounding a hook may cause."""
+_LEAST_NOISE = 1e-6
 
 
 class Planner:
@@ -55,9 +61,9 @@ class Planner:
         has_foreign_hooks = self._carries_foreign_hooks or len(typed) < len(ready)
         needs_whole_tensors = has_foreign_hooks or any(hook.touches is None for hook in typed)
         if examples and not needs_whole_tensors:
-            for hook in typed:
-                if not is_ours(hook.function):  # the tests cover the built-in hooks
-                    _try_promise(self._model, hook, _shortest_and_longest(examples))
+            of_users = [hook for hook in typed if not is_ours(hook.function)]  # the tests cover the built-in hooks
+            tried = _shortest_and_longest(examples)
+            needs_whole_tensors = not all(_keeps_promise(self._model, hook, tried) for hook in of_users)
         chosen_layers = check_indices(layers, self._model.adapter.n_layers, "layer")
         return Plan([check_site(site) for site in sites], chosen_layers, ready, needs_whole_tensors, has_foreign_hooks)
 
@@ -113,8 +119,11 @@ class Planner:
 # 3. The promise of `touches`
 
 
-def _try_promise(model: CheckedModel, hook: Hook, examples: Sequence[Example]) -> None:
-    """Run a hook on whole examples, one at a time, and then as the engine would. Raise unless both agree."""
+def _keeps_promise(model: CheckedModel, hook: Hook, examples: Sequence[Example]) -> bool:
+    """Run a hook on whole examples, one at a time, and then as the engine would, and return whether both agree.
+
+    If they differ by more than rounding can explain, the promise is broken, and that is an error.
+    """
     touches = hook.touches
     assert touches is not None
     promise = f"Hook {hook.name!r} declares touches={touches}"
@@ -132,23 +141,50 @@ def _try_promise(model: CheckedModel, hook: Hook, examples: Sequence[Example]) -
             )
         return edited
 
-    def streams(engine: Engine, applied: Hook, positions: Sequence[Sequence[int]]) -> list[Tensor]:
+    def streams(engine: Engine, hooks: Sequence[Hook], positions: Sequence[Sequence[int]]) -> list[Tensor]:
         requests = [Request(example, read_at) for example, read_at in zip(examples, positions, strict=True)]
-        readings = engine.run(requests, Plan(["resid_post"], range(model.adapter.n_layers), [applied], is_trial=True))
+        readings = engine.run(requests, Plan(["resid_post"], range(model.adapter.n_layers), hooks, is_trial=True))
         return [reading.activations["resid_post"] for reading in readings]
 
     compared = [sorted({*touches.positions(example), len(example.ids) - 1}) for example in examples]
-    whole = streams(SingleEngine(model), replace(hook, function=watched, arguments={}), compared)
+    whole = streams(SingleEngine(model), [replace(hook, function=watched, arguments={})], compared)
+
+    def errors_by_layer(*hooks: Hook) -> Tensor:
+        return relative_errors(torch.cat(streams(SingleEngine(model), hooks, compared)), torch.cat(whole)).amax(dim=0)
+
     engine = new_engine(model)
     # The second time, the pass ends after the span's first token. That shows whether it leaned on the later tokens.
     for length in (None, 1):
-        fast = streams(engine, hook, [positions[:length] for positions in compared])
-        error = disagreement(model, torch.cat(fast), torch.cat([rows[:length] for rows in whole]))
-        # A hook may magnify rounding, so it is allowed ten times a model's error.
-        if not is_rounding(model, error / 10):
+        fast = torch.cat(streams(engine, [hook], [positions[:length] for positions in compared]))
+        reference = torch.cat([rows[:length] for rows in whole])
+        if is_rounding(model, disagreement(model, fast, reference) / _MAGNIFICATION):
+            continue
+        # Shrinking the stream in every layer, for one, lets each layer magnify the last one's rounding.
+        errors = relative_errors(fast, reference).amax(dim=0)
+        is_random = errors_by_layer(hook).max() > 0
+        if is_random or (errors > _MAGNIFICATION * errors_by_layer(_noise(model), hook)).any():
             raise AnchorLensError(
                 f"{promise} but does not act position by position, or is random; leave `touches` out."
             )
+        warnings.warn(
+            f"Under the hook {hook.name!r} the model magnifies rounding, so that its later layers partly show noise. "
+            "Each example runs alone, which is slow. A weaker hook, or one in fewer `layers`, avoids both.",
+            AnchorLensWarning,
+            stacklevel=2,
+        )
+        return False
+    return True
+
+
+def _noise(model: CheckedModel) -> Hook:
+    """Return a hook that shakes the stream in every layer, by about as much as a layer's rounding does."""
+    generator = torch.Generator().manual_seed(0)
+    size = max(torch.finfo(model.adapter.coarsest_dtype).eps, _LEAST_NOISE)
+
+    def shake(x: Tensor, _ctx: HookContext) -> Tensor:
+        return (x.float() * (1 + size * torch.randn(x.shape, generator=generator).to(x.device))).to(x.dtype)
+
+    return as_hook(site="resid_pre")(shake)()
 
 
 def _shortest_and_longest(examples: Sequence[Example]) -> list[Example]:
