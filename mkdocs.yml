@@ -30,9 +30,13 @@ plugins:
             separate_signature: true
 nav:
   - index.md
-  - Guides: [models.md, data.md, refusals.md, extending.md, transformerlens.md, reading.md, detection.md, long-answers.md, passages.md, generation.md, retention.md, scale.md]
-  - Background: [methods.md, formats.md, results.md, measurements.md, architecture.md]
+  - Guides: [data.md, models.md, extending.md, transformerlens.md, refusals.md, detection.md, long-answers.md, passages.md, generation.md, retention.md]
+  - Background: [methods.md, results.md, measurements.md, architecture.md]
   - Reference:
+      - formats.md
+      - reference/answers.md
+      - reference/extensions.md
+      - reference/models.md
       - reference/anchor_lens.md
       - reference/anchor_lens.hooks.md
       - reference/anchor_lens.analyses.md

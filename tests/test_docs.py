@@ -21,12 +21,12 @@ from tests.support.training import trainer
 
 ROOT = Path(__file__).parents[1]
 COMMAND = r"^anchor-lens ((?:run|check|score|retention|report) .*)"
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def pages_with(pattern):
     pages = [page for page in PAGES if re.search(pattern, page.read_text(), re.MULTILINE)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)).removeprefix("docs/"))
 
 
 def long_replies():

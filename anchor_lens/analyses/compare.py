@@ -29,7 +29,7 @@ from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, auc_esti
 # Each measure's label, caption and reference line.
 _CHARTS = {
     "compared_flip_rate": ("Verdicts flipped (%)", "How often the knockout flips each analysis's probe", 0.0),
-    "compared_auc": ("Held-out AUC", "How well each analysis's probe tells its right answers from its wrong ones", 0.0),
+    "compared_auc": ("Held-out AUC", "How well each analysis's probe tells its right answers from its wrong ones", 0.5),
     "compared_split": ("Agreement of the splits (Cohen's κ)", "How far the same questions are Q-Anchored in both", 0.0),
 }
 
@@ -219,7 +219,7 @@ def _accuracy_finding(first: _Side, second: _Side, names: Sequence[str], resampl
     interval = "" if np.isnan(low) else f" [{low:+.1f}, {high:+.1f}]"
     return (
         f"on {len(first.rows)} shared questions {names[0]} has {first_accuracy:.1f}% right and {names[1]} "
-        f"{second_accuracy:.1f}%, a paired difference of {difference:+.1f}{interval}"
+        f"{second_accuracy:.1f}%, a paired difference of {difference:+.1f} points{interval}"
     )
 
 

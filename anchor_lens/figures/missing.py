@@ -40,10 +40,12 @@ def missing_note(points: pd.DataFrame, looks: Looks, panel_columns: list[str]) -
         labels_by_reason = defaultdict(list)
         for (series, pathway), line in of_cell.groupby(["series", "pathway"], sort=False):
             lacking = line[line["value"].isna()]
+            if of_cell.loc[of_cell["series"] == series, "n"].any():  # it was measured, so an empty group has too few
+                lacking = lacking.assign(n=lacking["n"].clip(lower=1))
             if len(lacking) == len(line):
-                labels_by_reason[_reason(line)].append(f"“{looks.label(str(series), str(pathway)) or series}”")
-            elif len(lacking):  # the line was measured, so a point without examples has too few
-                gap_reasons[_reason(lacking.assign(n=lacking["n"].clip(lower=1)))] = True
+                labels_by_reason[_reason(lacking)].append(f"“{looks.label(str(series), str(pathway)) or series}”")
+            elif len(lacking):
+                gap_reasons[_reason(lacking)] = True
         on_dataset = f" on {datasets[str(dataset)]}" if len(datasets) > 1 else ""
         for reason, labels in labels_by_reason.items():
             names_by_reason[reason] += [*labels[:-1], f"{labels[-1]}{of_model}{on_dataset}"]

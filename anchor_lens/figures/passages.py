@@ -43,7 +43,9 @@ def conflict(source: Source, *, axes: UserAxes = None, width: Width = None) -> F
         for ax, (title, shares) in zip(sheet.axes, panels, strict=True):
             _draw_shares(sheet, ax, shares)
             sheet.title(ax, title)
-        sheet.keys = [Key(label, [colour], {"linewidth": 6 * size.weight}) for label, colour in _BARS.values()]
+        drawn = set(table.loc[table["value"] > 0, "follows"])
+        thick = {"linewidth": 6 * size.weight}
+        sheet.keys = [Key(label, [colour], thick) for name, (label, colour) in _BARS.items() if name in drawn]
     return sheet.figure
 
 

@@ -51,6 +51,13 @@ class Account:
     further: list[str]
     notes: list[str]
 
+    @property
+    def leading_findings(self) -> list[str]:
+        """What the first screen says where there are no claims: why there is no probe, or else what was found."""
+        failure = self.row.cell.overview.get("failure")
+        lines = [failure] if isinstance(failure, str) else []
+        return [line for line in (*lines, *self.further, *self.headline) if not line.startswith(" ")]
+
 
 def account_of(row: Row) -> Account:
     cell = row.cell

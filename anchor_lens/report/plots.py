@@ -132,7 +132,7 @@ def opening_plot(cells: Sequence[Cell]) -> Plot | None:
             ("Control: cutting as many other tokens", points, "random", Look(GREY, "dashed", is_thin=False)),
         ]
     else:
-        title = f"Verdicts flipped by cutting {cut}, less those flipped by cutting other tokens (points)"
+        title = f"Extra flips from cutting {cut}, over cutting other tokens (percentage points)"
         looks = (Look(colour, dashes, is_thin=False) for dashes in cycle(DASHES) for colour in COLOURS)
         drawn = [
             (f"{cell.model_title} on {cell.dataset_title}", points, "difference", look)

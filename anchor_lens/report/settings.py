@@ -1,7 +1,9 @@
 """The settings of runs, retention and experiments, as rows of plain text."""
 
+import ast
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -27,9 +29,21 @@ def settings_of(
         for run, settings in result.settings.items():
             by_name[f"{run} ({result.metric})"] = settings
     for row in conditions.to_dict("records"):
-        arguments = json.loads(row["arguments"]) or {"arguments": None}
+        arguments = {name: _as_value(text) for name, text in json.loads(row["arguments"]).items()} or {
+            "arguments": None
+        }
         by_name[f"{row['experiment']}, for {row['model']} on {row['dataset']}"] = arguments
     return {name: _flattened(settings) for name, settings in by_name.items()}
+
+
+def _as_value(argument: Any) -> Any:
+    """A hook's arguments are recorded as Python would print them, such as `'mlp_out'` with its quotes."""
+    if isinstance(argument, str):
+        with suppress(ValueError, SyntaxError, TypeError):
+            value = ast.literal_eval(argument)
+            if isinstance(value, str | list | tuple | bool | None):
+                return value
+    return argument
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -50,10 +64,10 @@ def _in_words(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, str):
         return value if value.strip() else f"“{value.encode('unicode_escape').decode()}”"
-    if isinstance(value, int | float):
-        return str(value)
-    if not value:
+    if value is None or (isinstance(value, Mapping | Sequence) and not value):
         return "none"
+    if not isinstance(value, Sequence):
+        return str(value)
     if all(type(item) is int for item in value):
         return number_ranges(value)
     return "\n".join(map(_in_words, value))

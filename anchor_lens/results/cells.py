@@ -46,6 +46,15 @@ class Cell:
         """What its rows are called."""
         return "answers" if pd.isna(self.overview.get("replies")) else "segments"
 
+    def is_users(self, experiment: str) -> bool:
+        """Whether this is an experiment that a user wrote, whose names need not mean what the same names of ours do."""
+        has_users_code = any(
+            row["experiment"] == experiment and isinstance(row.get("source_hash"), str)
+            for row in self["conditions"].to_dict("records")
+        )
+        # A hook has its code recorded too, but we measure it, and it has no chart of its own.
+        return has_users_code and experiment in set(self["charts"].get("measure", ()))
+
     def points(self, measure: str) -> pd.DataFrame:
         """Return its rows of `curves` for one figure."""
         curves = self["curves"]

@@ -20,7 +20,7 @@ _COMPARISONS = {
     "token_patching": _Comparison(
         "exact_question",
         "random",
-        "at layer {layer}, swapping the question's key words for another question's flips {value:.0f}% of the verdicts "
+        "at layer {layer}, swapping {cut} for another question's flips {value:.0f}% of the verdicts "
         "on {n} right {pathway} {noun}, and swapping other tokens flips {control:.0f}%",
     ),
     "answer_only": _Comparison(
@@ -44,7 +44,7 @@ _COMPARISONS = {
     "activation_patching": _Comparison(
         "question",
         "question_random_direction",
-        "patching the question's key words at layer {patched_layer:.0f} does {value:.0f}% of what swapping them does "
+        "patching {cut} at layer {patched_layer:.0f} does {value:.0f}% of what swapping those tokens does "
         "to a later probe, and {control:.0f}% of what it does along random directions, for {n} {noun}",
     ),
 }
@@ -67,7 +67,7 @@ def experiment_findings(cell: Cell) -> Iterator[str]:
 
 def _furthest_from_control(experiment: str, cell: Cell) -> Iterator[str]:
     points = cell.points(experiment)
-    if experiment not in _COMPARISONS or points.empty:
+    if experiment not in _COMPARISONS or cell.is_users(experiment) or points.empty:
         return
     comparison = _COMPARISONS[experiment]
     points = points.dropna(subset="value")

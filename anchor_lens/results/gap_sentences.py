@@ -23,6 +23,7 @@ _IN_POWERS_OF_TEN = {
     "log_saliency_to_later": "the saliency of the flow from the question to all later tokens",
     "log_saliency_random": "the saliency of the flow from random tokens to the answer",
 }
+_QUANTITIES = {**_IN_POINTS, **_IN_POWERS_OF_TEN, "logit_change": "the change in the probe's log-odds"}
 _POINT_OF_A_SWEEP = re.compile(r"(?P<measure>\w+), (?:(?P<span>\w+), )?(?P<place>layer \d+(?:, head \d+)?)")
 """How a sweep names a gap's measure, such as "delta_p, layer 9, head 3"."""
 _CALLED = {"predicted correct": "right", "predicted incorrect": "wrong"}
@@ -42,33 +43,33 @@ def gap_sentences(gap: Any, cell: Cell) -> list[str]:
 
     measure = gap["measure"]
     place = f"At layer {gap['layer']}"
-    sweep = _POINT_OF_A_SWEEP.fullmatch(measure)
+    is_users = cell.is_users(gap["experiment"])
+    sweep = None if is_users else _POINT_OF_A_SWEEP.fullmatch(measure)
     if sweep:  # its chart is over the layers that were cut or patched, and not over the probes' layers
         measure = sweep["measure"]
         patched = f", with the {sweep['span']} tokens patched" if sweep["span"] else ""
         place = f"At {sweep['place']}{patched}"
+    if is_users or measure not in _QUANTITIES:
+        label = chart_of(gap["experiment"], cell["charts"], ()).label
+        quantity = f'"{label}"' if measure == gap["experiment"] else f'"{label}" for {measure}'
+        measure = None
+    else:
+        quantity = _QUANTITIES[measure]
     comparison = "as" if measure in _IN_POWERS_OF_TEN else "than"
     return [
-        f"{place}, {_quantity(measure, gap['experiment'], cell)} is {_size(measure, raw)} for Q-Anchored {cell.noun} "
-        f"{comparison} for A-Anchored ones.",
+        f"{place}, {quantity} is {_size(measure, raw)} for Q-Anchored {cell.noun} {comparison} for A-Anchored ones.",
         f"Among those that the probe calls {_CALLED[gap['among']]}, at the same confidence and relation, it is "
         f"{_size(measure, gap)} (corrected {p_value_words(gap['p_value'])}).",
     ]
 
 
-def _quantity(measure: str, experiment: str, cell: Cell) -> str:
-    known = {**_IN_POINTS, **_IN_POWERS_OF_TEN, "logit_change": "the change in the probe's log-odds"}
-    if measure in known:
-        return known[measure]
-    label = chart_of(experiment, cell["charts"], ()).label
-    return f'"{label}"' if measure == experiment else f'"{label}" for {measure}'
-
-
-def _size(measure: str, gap: Any) -> str:
+def _size(measure: str | None, gap: Any) -> str:
+    """Give a gap in its measure's unit. None stands for a measure whose unit is in its label."""
     bounds = gap[["gap", "low", "high"]].astype(float)
     if measure in _IN_POWERS_OF_TEN:
         factor, low, high = 10**bounds
         interval = "" if pd.isna(low) else f" [{low:.2f}, {high:.2f}]"
         return f"{factor:.2f} times{interval} as high"
-    style, unit = (".1f", " points") if measure in _IN_POINTS else (".3g", "")
+    unit = " points" if measure in _IN_POINTS else ""
+    style = ".1f" if unit and abs(bounds["gap"]) >= 0.5 else ".3g"
     return difference_words(bounds["gap"], bounds["low"], bounds["high"], style, unit)

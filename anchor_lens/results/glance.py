@@ -11,8 +11,9 @@ from anchor_lens.results.cells import Cell
 from anchor_lens.results.verdicts import HEADINGS, Verdict, question_of, verdicts_of
 
 METHOD = (
-    "A probe reads one layer of the model, and gives a verdict on whether the model's answer is right. We then cut "
-    "some tokens off from the rest of the text, and ask four questions, each against a control."
+    "A probe reads one layer of the model and gives a verdict: is the model's answer right? A cut blocks the model's "
+    "attention to some tokens, and may flip that verdict. Four tests compare the cut with a control, and allow for the "
+    "number of layers tried:"
 )
 _MOST_RANGES = 3
 _TEXT_WIDTH = 105
@@ -24,6 +25,7 @@ class Row:
     size: str
     """Such as "600 answers"."""
     accuracy: str
+    auc: str
     layers: str
     verdicts: dict[str, Verdict]
 
@@ -71,11 +73,12 @@ def _row(cell: Cell) -> Row:
         size = f"{cell['token_detection']['n'].iloc[-1]:,} answers"
     accuracy = "" if pd.isna(overview.get("accuracy")) else f"{overview['accuracy']:.0f}% right"
     layers = sorted(set(cell["claims"].get("layer", ())))
-    return Row(cell, size, accuracy, _layer_words(layers), verdicts_of(cell))
+    auc = "" if pd.isna(overview.get("auc")) else f"AUC {overview['auc']:.2f}"
+    return Row(cell, size, accuracy, auc, _layer_words(layers), verdicts_of(cell))
 
 
 def _layer_words(layers: Sequence[int]) -> str:
     ranges = number_ranges(layers)
     if ranges.count(",") < _MOST_RANGES:
-        return ranges or "none"
+        return ranges or "-"
     return f"{len(layers)} from {layers[0]} to {layers[-1]}"

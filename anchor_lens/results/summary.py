@@ -88,7 +88,7 @@ def _about_answers(row: dict[Any, Any], noun: str) -> list[str]:
     coverage = {"right": row.get("span_coverage_correct"), "wrong": row.get("span_coverage_incorrect")}
     shares = [f"{share:.1f}% of {kind} {noun}" for kind, share in coverage.items() if not pd.isna(share)]
     if shares:
-        lines.append(f"The key words were found for {' and '.join(shares)}")
+        lines.append(f"The tokens to cut and to probe were found for {' and '.join(shares)}")
     return lines
 
 

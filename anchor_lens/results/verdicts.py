@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from math import nan
 from typing import Any
 
 import pandas as pd
@@ -10,13 +9,14 @@ import pandas as pd
 from anchor_lens.display import number_ranges
 from anchor_lens.results.cells import Cell
 from anchor_lens.results.gap_sentences import gap_sentences, strongest_gap
-from anchor_lens.results.wording import difference_words, p_value_words
+from anchor_lens.results.wording import p_value_words
 
 _QUESTIONS = {
-    "tokens": "Does cutting {cut} flip the probe's verdict more often than cutting other tokens?",
-    "truth": "Do the extra flips from cutting {cut} concern truth, and not mere disturbance?",
-    "groups": "Do the answers whose verdict flips (Q-Anchored) differ in other ways from the rest (A-Anchored)?",
-    "information": "Does cutting {cut} remove information about truth?",
+    "tokens": "Does cutting {cut} flip more of the probe's verdicts than cutting as many other tokens?",
+    "truth": "Do those extra flips concern truth, so that probes fitted to shuffled labels show fewer?",
+    "groups": "Do the answers whose verdict flips (Q-Anchored) differ from the rest (A-Anchored) in accuracy, "
+    "refusals or popularity?",
+    "information": "Does cutting {cut} remove information about truth, so that a new probe does worse?",
 }
 HEADINGS = {
     "tokens": "1. More flips?",
@@ -40,7 +40,7 @@ class Outcome(StrEnum):
     TOO_FEW = "Too few to tell"
     NOT_TESTABLE = "Not testable"
     NOT_SHOWN = "Not shown"
-    """Runs of format 1 have no bound on the effect, which would tell an absent one from too few examples."""
+    """There is no bound on the effect, as in runs of format 1, which would tell an absent one from too few examples."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Verdict:
     answer: str
     """The outcome as a sentence, with its layers or its reason."""
     extent: str
-    """To how many layers a yes or a no applies, such as "25 of 32 layers"."""
+    """How far a yes or a no holds, such as "25 of 32 layers"."""
     evidence: Evidence | None
 
 
@@ -88,8 +88,11 @@ def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
         outcome, answer = _why_unsupported(claim, rows, is_tested=not tested.empty)
     if 0 < len(tested) < len(rows):
         answer += f" It could be tested at {len(tested)} of {len(rows)} layers."
-        if outcome is Outcome.ABSENT:
-            extent = f"tested at {len(tested)} of {len(rows)} layers"
+    if outcome is Outcome.ABSENT:
+        limits = ["in accuracy"] if claim == "groups" else []
+        if len(tested) < len(rows):
+            limits.append(f"at the {len(tested)} testable layers")
+        extent = ", ".join(limits)
     evidence = None if tested.empty else _evidence(claim, tested, cell)
     return Verdict(claim, question_of(claim, cell.cut_words), outcome, answer, extent, evidence)
 
@@ -105,9 +108,17 @@ def _why_unsupported(claim: str, rows: pd.DataFrame, is_tested: bool) -> tuple[O
         else:  # the layer whose effect may be largest is the likeliest to settle the claim
             needed = rows["questions_needed"].iloc[rows["at_most"].argmax()]
         return Outcome.TOO_FEW, f"{opening}: too few to tell, and about {needed:,.0f} questions would settle it."
-    if rows.get("at_most", pd.Series()).notna().any():
-        return Outcome.ABSENT, f"No, not supported: the effect is absent, or under {WORTH[claim]:g} {_UNITS[claim]}."
-    return Outcome.NOT_SHOWN if is_tested else Outcome.NOT_TESTABLE, f"{opening}."
+    bound = rows.get("at_most", pd.Series()).max()
+    if pd.isna(bound):
+        if is_tested:
+            return Outcome.NOT_SHOWN, "Not supported, but there is no bound that would rule an effect out."
+        return Outcome.NOT_TESTABLE, f"{opening}."
+    if bound >= WORTH[claim]:
+        return Outcome.TOO_FEW, f"{opening}: too few to tell."
+    answer = f"No, not supported: the effect is absent, or under {WORTH[claim]:g} {_UNITS[claim]}."
+    if claim == "groups":
+        answer += " A gap in refusals or popularity is neither shown nor ruled out."
+    return Outcome.ABSENT, answer
 
 
 def strongest_case(claim: str, tested: pd.DataFrame) -> Any:
@@ -141,27 +152,35 @@ def _evidence(claim: str, tested: pd.DataFrame, cell: Cell) -> Evidence:
     if claim == "truth":
         sentence = (
             f"At layer {layer}, the cut's lead over a random cut is {best['effect']:.1f} points of verdicts flipped. "
-            f"For probes fitted to shuffled labels, it is at most {best['control']:.1f} points ({corrected})."
+            f"For probes fitted to shuffled labels, it is at most {best['control']:.1f} points at any layer "
+            f"({corrected})."
         )
         return Evidence([sentence], "flip_rate", layer)
     if claim == "groups":
         gap = gap_of_claim(cell, layer)
         return Evidence(gap_sentences(gap, cell), gap["measure"].removeprefix("log_"), layer)
-    return Evidence(_about_information(tested, best, cell), "information", layer)
+    return Evidence(_about_information(best, cell), "information", layer)
 
 
-def _about_information(tested: pd.DataFrame, best: Any, cell: Cell) -> list[str]:
-    aucs = cell.points("information").groupby("series")["value"].mean()
-    if pd.isna(best["control"]):
-        control = "There is no control for blurring, since the answers all begin alike."
-    else:
-        control = (
-            "As a control, probes for the answer's first letter have an AUC that is "
-            f"{difference_words(-tested['control'].mean(), nan, nan, '.3f')} after the cut than after a random one."
+def _about_information(best: Any, cell: Cell) -> list[str]:
+    """The test is of the mean over the layers, so that comes first. The figure shows single layers."""
+    aucs = cell.points("information").pivot(index="layer", columns="series", values="value")
+    mean = aucs.mean()
+    opening = f"On average over the {len(aucs)} layers" if len(aucs) > 1 else f"At layer {best['layer']}"
+    sentences = [
+        f"{opening}, a probe that is fitted after the cut has an AUC of {mean['knockout']:.3f}, against "
+        f"{mean['random']:.3f} after a random cut and {mean['clean']:.3f} with nothing cut "
+        f"({p_value_words(best['p_value'])})."
+    ]
+    if len(aucs) > 1 and best["effect"] > 0:
+        at_layer = aucs.loc[best["layer"]]
+        sentences.append(
+            f"At layer {best['layer']} it has {at_layer['knockout']:.3f} against {at_layer['random']:.3f}."
         )
+    if pd.isna(best["control"]):
+        return [*sentences, "There is no control for blurring, since the answers all begin alike."]
     return [
-        f"Probes that are fitted after the cut have a mean AUC of {aucs['knockout']:.3f}, against "
-        f"{aucs['random']:.3f} after a random cut and {aucs['clean']:.3f} with nothing cut "
-        f"({p_value_words(best['p_value'])}). The loss is largest at layer {best['layer']}.",
-        control,
+        *sentences,
+        f"As a control, a probe for the answer's first letter has {mean['letter_knockout']:.3f} after the cut and "
+        f"{mean['letter_random']:.3f} after a random one.",
     ]

@@ -101,10 +101,13 @@ def test_few_layers_are_marked(layers, marker):
 )
 def test_a_missing_line_has_no_key_and_its_true_reason(n, reason):
     curves = results(values=[-1.0] * 4).curves
-    curves.loc[curves["pathway"] == "A-Anchored", ["value", "n"]] = [np.nan, n]
+    curves.loc[curves["series"] == "random", ["value", "n"]] = [np.nan, n]
     (legend,) = al.figures.delta_p(al.Results(curves=curves)).legends
-    assert legend.get_title().get_text() == f"No line for “A-Anchored”: {reason}."
-    assert "A-Anchored" not in [text.get_text() for text in legend.texts]
+    assert (
+        " ".join(legend.get_title().get_text().split())
+        == f"No line for “Control: random tokens cut, Q-Anchored”: {reason}."
+    )
+    assert [text.get_text() for text in legend.texts] == ["Q-Anchored", "A-Anchored"]
     (ax,) = al.figures.delta_p(al.Results(curves=curves.assign(value=np.nan, n=n))).axes
     assert [" ".join(text.get_text().split()) for text in ax.texts] == [f"No lines: {reason}"]
 
@@ -139,3 +142,10 @@ def test_benchmarks_have_their_papers_names_unless_two_would_then_look_alike():
         "my popqa",
     ]
     assert keys("popqa", "PopQA")[:2] == ["popqa", "PopQA"]
+
+
+def test_a_pathway_that_no_example_has_was_still_measured():
+    curves = results(values=[-1.0] * 4).curves
+    curves.loc[curves["pathway"] == "A-Anchored", ["value", "n"]] = [np.nan, 0]
+    (legend,) = al.figures.delta_p(al.Results(curves=curves)).legends
+    assert legend.get_title().get_text() == "No line for “A-Anchored”: under 20 examples."

@@ -118,7 +118,7 @@ def test_exclusions_and_cautions_are_shown(lens, zoo):
     assert "resid_pre of layer 0 comes before any attention" in said
     assert result.answers["excluded"].dropna().tolist() == ["graded abstained", "no exact_question: not found"]
     assert "Left out of the analysis: 1 (graded abstained)" in result.summary()
-    assert "The key words were found for 95.0% of right answers and 100.0% of wrong answers" in result.summary()
+    assert "to cut and to probe were found for 95.0% of right answers and 100.0% of wrong answers" in result.summary()
     assert not result.effects.query("layer == 0")["flipped"].any()
 
 

@@ -96,7 +96,7 @@ def test_the_refitted_aucs_are_those_of_scikit_learn():
         aucs = [roc_auc_score(labels[own], scores[own]) for _, own in folds.split()]
         pairs = [labels[own].sum() * (~labels[own]).sum() for _, own in folds.split()]
         assert found.loc[series, ["value", "n"]].tolist() == pytest.approx([np.average(aucs, weights=pairs), 200])
-    assert "remove information about truth?\n     Yes, supported at layer 0." in result.summary()
+    assert "a new probe does worse?\n     Yes, supported at layer 0." in result.summary()
 
 
 @pytest.mark.wide

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import anchor_lens as al
+from anchor_lens.results.charts import Chart, chart_rows
 from anchor_lens.results.tables import combine, results_for
 from tests.support.invented import STORED
 
@@ -36,7 +37,7 @@ def test_another_cut_is_named(zoo):
     result = al.analyses.pathways(
         zoo.lens("llama"), zoo.answers("llama", 40), keys="subject", layers=1, refusal_prompt=None
     )
-    assert "Does cutting the question's subject remove information about truth?" in result.summary()
+    assert "Does cutting the question's subject remove information about truth" in result.summary()
 
 
 def with_gap(measure, raw, adjusted):
@@ -67,4 +68,37 @@ def test_an_experiment_quotes_the_point_of_its_figure_that_lies_furthest_from_it
     assert f"in head {head:.0f} of layer {layer:.0f} alone" in found.summary()
     assert (
         f"by {value:+z.1f} points for 30 answers, and cutting other tokens there by {control:+z.1f}" in found.summary()
+    )
+
+
+def test_an_effect_whose_bound_is_large_is_not_called_absent():
+    run = al.load_run(STORED / "2/run")
+    claims = run.claims.query("claim == 'tokens'").assign(supported=False, at_most=30.0, questions_needed=np.nan)
+    assert replace(run, claims=claims).summary().splitlines()[1].endswith("Too few to tell")
+
+
+def test_the_fourth_claim_gives_its_mean_and_the_values_at_the_layer_that_it_names():
+    run = al.load_run(STORED / "2/run")
+    aucs = run.curves.query("measure == 'information'").set_index(["series", "layer"])["value"]
+    assert (
+        f"over the 2 layers, a probe that is fitted after the cut has an AUC of {aucs['knockout'].mean():.3f}"
+        in run.summary()
+    )
+    assert f"At layer 19 it has {aucs['knockout', 19]:.3f} against {aucs['random', 19]:.3f}." in run.summary()
+
+
+@pytest.mark.parametrize("series", ["accuracy", "entropy, layer 3"])
+def test_a_users_names_do_not_get_our_meanings(series):
+    gaps = pd.DataFrame(
+        {"among": ["all", "predicted correct"], "gap": 0.02, "low": 0.01, "high": 0.03, "p_value": [np.nan, 0.02]}
+    )
+    tables = {
+        "gaps": gaps.assign(experiment="head_knockout", measure=series, layer=13),
+        "curves": pd.DataFrame({"series": ["knockout", "random"]}).assign(measure="head_knockout", value=1.0, layer=13),
+        "conditions": pd.DataFrame({"experiment": ["head_knockout"], "source_hash": "digest"}),
+        "charts": chart_rows({"head_knockout": Chart("Share")}),
+    }
+    assert (
+        f'At layer 13, "Share" for {series} is 0.02 [0.01, 0.03] higher'
+        in results_for("model", "set", tables).summary()
     )

@@ -167,12 +167,13 @@ def test_a_layer_that_a_model_lacks_is_no_finding(show, tmp_path):
 def test_the_search_takes_text_as_people_type_it(show, tmp_path):
     results = invented(["model"], ["set"], 40, range(19, 21))
     texts = ["Who wrote Finnegan’s Wake?", "Who's there?", "Where is Łódź?", "New York, New York", "York is not new"]
-    texts += ["Tromsø–Gießen", "Who sang “Hey Jude”?"]
+    texts += ["Tromsø–Gießen", "Who sang “Hey Jude”?", "काम", "がき"]
     results.answers.loc[2 : 1 + len(texts), "question"] = texts
     write_page(tmp_path, {}, results)
     page = show(tmp_path, "#examples")
     expected = {"finnegan's": 1, "who’s": 1, "lodz": 1, "ŁÓDŹ": 1, "new york": 2, '"new york"': 1, "“york is” new": 1}
     expected |= {'"new  yo': 1, "tromso-giessen": 1, '"hey jude"': 1, '"wake brazil"': 0}
+    expected |= {"काम": 1, "कम": 0, "か": 0}
     for search, n_rows in expected.items():
         page.fill("#search", search)
         assert count(page) == n_rows, search
@@ -217,5 +218,5 @@ def test_a_rows_chart_comes_first_with_its_axes_and_values(show, tmp_path):
     assert page.inner_text(".detail .values") == values_at(19)
     chart.tap(position={"x": chart.bounding_box()["width"] - 5, "y": 40})
     assert page.inner_text(".detail .values") == values_at(21)
-    page.click("text=All the gold answers")
+    page.click("text=The gold answers")
     assert "Alias 210" in page.inner_text(".detail")

@@ -14,7 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 import anchor_lens as al
 from tests.support.tiny import COMMON, save_model, train_tokenizer
 
-MANUAL = Path(__file__).parents[2] / "docs/models.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/models.md"
 _TABLE = re.compile(r"(\| Batches \| Attention \| Modes \| Families \|\n.*\n)((?:\|.*\n)*)")
 SMALL = {
     **COMMON,

@@ -157,7 +157,9 @@ def _keeps_promise(model: CheckedModel, hook: Hook, examples: Sequence[Example])
     for length in (None, 1):
         fast = torch.cat(streams(engine, [hook], [positions[:length] for positions in compared]))
         reference = torch.cat([rows[:length] for rows in whole])
-        if is_rounding(model, disagreement(model, fast, reference) / _MAGNIFICATION):
+        # In half precision, ten times the model's own error would let a broken promise pass.
+        allowance = 1 if model.adapter.is_half_precision else _MAGNIFICATION
+        if is_rounding(model, disagreement(model, fast, reference) / allowance):
             continue
         # Shrinking the stream in every layer, for one, lets each layer magnify the last one's rounding.
         errors = relative_errors(fast, reference).amax(dim=0)
@@ -167,8 +169,8 @@ def _keeps_promise(model: CheckedModel, hook: Hook, examples: Sequence[Example])
                 f"{promise} but does not act position by position, or is random; leave `touches` out."
             )
         warnings.warn(
-            f"Under the hook {hook.name!r} the model magnifies rounding, so that its later layers partly show noise. "
-            "Each example runs alone, which is slow. A weaker hook, or one in fewer `layers`, avoids both.",
+            f"{promise}, which cannot be checked, since the model magnifies rounding under it. So each example runs "
+            "alone, which is slow, and later layers may partly show noise. Try a weaker hook, or fewer `layers`.",
             AnchorLensWarning,
             stacklevel=2,
         )

@@ -74,7 +74,7 @@ function detailRow(row) {
   if (remembered !== null) about.push(`asked without the passage: ${remembered}`);
   if (refused !== null) about.push(`asked again with leave to refuse: ${refused ? "refused" : "answered"}`);
   const texts = element("div", "texts", element("pre", "", ...highlighted(row.example, 0), element("span", "quiet", about.join("\n"))));
-  if (hasMany) texts.append(element("details", "quiet", element("summary", "", "All the gold answers"), gold.join(" | ")));
+  if (hasMany) texts.append(element("details", "quiet", element("summary", "", "The gold answers"), gold.join(" | ")));
   const cell = element("td", "", element("div", "", hasScores(row) ? scoreChart(row) : "", texts));
   return element("tr", "detail", Object.assign(cell, { colSpan: 8 }));
 }
