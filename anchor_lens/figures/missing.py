@@ -31,11 +31,13 @@ def missing_note(points: pd.DataFrame, looks: Looks, panel_columns: list[str]) -
     points = points[points.groupby(panel_columns)["value"].transform("count") > 0]
 
     names_by_reason = defaultdict(list)
+    kinds_by_reason = defaultdict(list)  # the same lines, without their panels
     gap_reasons = {}
     for (model, dataset), of_cell in points.groupby(["model", "dataset"], sort=False):
         of_model = f" of {models[str(model)]}" if len(models) > 1 else ""
         if of_cell["value"].isna().all():
             names_by_reason[_reason(of_cell)].append(f"{datasets[str(dataset)]}{of_model}")
+            kinds_by_reason[_reason(of_cell)].append(datasets[str(dataset)])
             continue
         labels_by_reason = defaultdict(list)
         for (series, pathway), line in of_cell.groupby(["series", "pathway"], sort=False):
@@ -49,11 +51,13 @@ def missing_note(points: pd.DataFrame, looks: Looks, panel_columns: list[str]) -
         on_dataset = f" on {datasets[str(dataset)]}" if len(datasets) > 1 else ""
         for reason, labels in labels_by_reason.items():
             names_by_reason[reason] += [*labels[:-1], f"{labels[-1]}{of_model}{on_dataset}"]
+            kinds_by_reason[reason] += labels
 
     sentences = []
     for reason, names in names_by_reason.items():
         if len(names) > _MOST_LINES_NAMED:
-            sentences.append(f"Some lines are missing: {reason}.")
+            kinds = " or ".join(dict.fromkeys(kinds_by_reason[reason]))
+            sentences.append(f"Where there is no line for {kinds}: {reason}.")
         else:
             sentences.append(f"No line for {' or '.join(names)}: {reason}.")
     if gap_reasons:

@@ -144,6 +144,15 @@ def test_benchmarks_have_their_papers_names_unless_two_would_then_look_alike():
     assert keys("popqa", "PopQA")[:2] == ["popqa", "PopQA"]
 
 
+def test_a_line_that_many_datasets_lack_is_named_once():
+    curves = results(values=[-1.0] * 4).curves
+    curves.loc[curves["pathway"] == "A-Anchored", ["value", "n"]] = [np.nan, 5]
+    (legend,) = al.figures.delta_p([al.Results(curves=curves.assign(dataset=name)) for name in "abcd"]).legends
+    assert (
+        " ".join(legend.get_title().get_text().split()) == "Where there is no line for “A-Anchored”: under 20 examples."
+    )
+
+
 def test_a_pathway_that_no_example_has_was_still_measured():
     curves = results(values=[-1.0] * 4).curves
     curves.loc[curves["pathway"] == "A-Anchored", ["value", "n"]] = [np.nan, 0]
