@@ -14,8 +14,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import anchor_lens as al
 
 JUDGE = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
-THRESHOLD = 0.5
-"""benchmarks/entailment.py chooses one on replies that people have marked."""
+THRESHOLD = 0.33
+"""It agreed best with the people who marked RAGTruth, in benchmarks/entailment.py."""
 WINDOW = 512
 """In tokens. A longer passage is judged in windows that overlap, and the most favourable one counts."""
 
