@@ -86,7 +86,7 @@ def _finding(result: PathwayResult, flip_rates: pd.DataFrame, control_logits: np
     rate_of = dict(zip(at_layer["series"], at_layer["value"], strict=True))
     finding = (
         f"flips at most {highest['value']:.1f}% of the probe's verdicts, at layer {layer}, where the knockout flips "
-        f"{rate_of['knockout']:.1f}% and a random cut {rate_of['random']:.1f}%"
+        f"{rate_of['knockout']:.1f}% and the knockout's random control {rate_of['random']:.1f}%"
     )
     if control_logits is not None:
         control_rate = 100 * np.nanmean(result.flips(control_logits)[:, result.layers.index(layer)])

@@ -80,7 +80,7 @@ def compare_answers(first: Answers, second: Answers, names: Sequence[str]) -> Re
     )
 
     n_changed = sum(one.text != other.text for one, other in pairs)
-    findings = [f"on {len(pairs)} shared questions, {n_changed} answers differ between {names[0]} and {names[1]}"]
+    findings = [f"on {len(pairs)} shared questions, the answers of {names[0]} and {names[1]} differ on {n_changed}"]
     for row in table.to_dict("records"):
         if row["first"] > 0 or row["second"] > 0:
             findings.append(

@@ -49,6 +49,7 @@ from anchor_lens.results.charts import difference_name
 from anchor_lens.results.frames import concatenate, labelled
 from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import Results
+from anchor_lens.results.verdicts import CONTROL_SCOPE
 from anchor_lens.results.wording import span_words
 from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
 
@@ -187,7 +188,7 @@ def _cut_exclusions(cohort: Cohort, cut: Cut, logits: Paired) -> list[pd.DataFra
     """Count the analysed answers that lack the cut's span, and those that have the span but no control."""
     lacking = filter(None, (missing_span(answer, cut.keys) for answer in cohort.answers))
     n_uncontrolled = int((np.isnan(logits.controls[0, :, 0]) & ~np.isnan(logits.cut[:, 0])).sum())
-    scope = "the random control and its claims" if cut.name == KNOCKOUT else cut.control
+    scope = CONTROL_SCOPE if cut.name == KNOCKOUT else cut.control
     return [exclusion_rows(cut.name, lacking), exclusion_rows(scope, {missing_reason(cut.keys): n_uncontrolled})]
 
 

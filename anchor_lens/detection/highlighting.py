@@ -60,6 +60,8 @@ class ScoredText:
 class Highlighted(str):
     """A whole HTML page. A notebook shows it, and `save` writes it."""
 
+    text: str
+    """The replies for a terminal, with ⟦ ⟧ around their doubtful words."""
     _body: str
 
     @classmethod
@@ -77,6 +79,7 @@ class Highlighted(str):
         body = f'<div style="{style}">{"".join(blocks)}</div>'
         page = cls(_PAGE.format(body))
         page._body = body
+        page.text = "\n\n".join(scored.marked(threshold) for scored in texts)
         return page
 
     def _repr_html_(self) -> str:

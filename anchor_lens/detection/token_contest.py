@@ -386,8 +386,9 @@ def _describe_choices(ours: Contestant, layers: Sequence[int]) -> str:
         f"smoothed over earlier ones with a half-life of {tokens.half_life}" if tokens.half_life else "each alone"
     )
     return (
-        f"the detector scores a segment by its {segments.pooling} at layer {layers[segments.view]}, as {n_same} of "
-        f"{len(of_folds)} folds chose, and tokens at layer {layers[tokens.view]}, {smoothing}"
+        f"the detector scores a segment by its {segments.pooling} at layer {layers[segments.view]}, and tokens at "
+        f"layer {layers[tokens.view]}, {smoothing}; without their own rows, {n_same} of {len(of_folds)} folds chose "
+        "the same for segments"
     )
 
 

@@ -176,7 +176,8 @@ class TokenDetector(Fitted):
             columns: As for `score`.
 
         Returns:
-            The text of an HTML page. A notebook shows it, and its method `save` writes it to a file.
+            The text of an HTML page. A notebook shows it, its method `save` writes it to a file, and its attribute
+            `text` has the replies with brackets around their doubtful words.
         """
         threshold = self.threshold(error_rate)
         return Highlighted.of(self._scored_texts(lens, self._replies(lens, answers, columns)), threshold)

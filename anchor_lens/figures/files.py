@@ -76,6 +76,8 @@ def save(
         only = [only]
     names = None if only is None else list(only)
     files = _draw(source, names, smoothing, width)
+    if not files and names is None:
+        warnings.warn("These results have no figure; print them to see their tables.", AnchorLensWarning, stacklevel=2)
     shared = SharedFolder(Path(folder).expanduser(), "figures.save")
     shared.write(files, named_by_user=() if names is None else files.keys())
     if "retention.png" in files and _SCALARS not in files:

@@ -67,7 +67,8 @@ def steer(
     Args:
         direction: One vector, such as `result.probes.direction(layer)`, or one for each of the model's layers.
         at: The span. To steer a reply while it is written, give `generating`.
-        scale: What the vector is multiplied by.
+        scale: What the vector is multiplied by. A probe's direction has length 1, while the stream may be hundreds
+            long, so choose a share of that length: `lens.read` gives the stream.
     """
     return _within(at, x, x + scale * _vector(direction, x, ctx), ctx)
 

@@ -81,7 +81,8 @@ def refuse_another_prompt(encoder: Encoder, answers: Iterable[Example]) -> None:
     for answer in answers:
         if encoder.encode(answer.question).ids != answer.ids[: len(answer.spans["prompt"])]:
             raise AnchorLensError(
-                f"The answer to {answer.label} came from another prompt, chat template or tokenizer than this one."
+                f"The answer to {answer.label} came from another prompt, chat template or tokenizer than this one. "
+                "To have its text read under this one, give that text as a question's `prediction`."
             )
 
 

@@ -135,7 +135,7 @@ def examine_sources(
         arms |= {cut: Arms(measured, cut) for cut in unmeasured}
 
     tables = tabulate_sources(result, examples, {cut: each for cut, each in arms.items() if each})
-    made = ", ".join(f"{cut.keys} ({cut.mode})" for cut in cuts)
+    made = ", ".join(f"{cut.keys} (in mode {cut.mode})" for cut in cuts)
     lacking = "".join(f"; no example has its {_LABELS[cut.name].lower()}" for cut in all_cuts if cut not in cuts)
     arguments = json.dumps({"question": str(question_keys), "passage": str(passage), "limit": limit})
     condition = {"experiment": "sources", "arguments": arguments, "finding": f"the spans cut are {made}{lacking}"}

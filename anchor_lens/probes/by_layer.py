@@ -85,7 +85,8 @@ class Probes:
             layer: One of `layers`.
 
         Returns:
-            The mean of the folds' weight vectors, scaled to length 1. It can go straight into `hooks.steer`.
+            The mean of the folds' weight vectors, scaled to length 1. To steer along it, give `hooks.steer` the
+            probes' own site and a `scale`.
         """
         return torch.nn.functional.normalize(self.coefficients(layer)[0].mean(dim=0), dim=0).float()
 

@@ -11,6 +11,7 @@ from rapidfuzz.distance import Prefix
 
 from anchor_lens.results.refusals import SCOPE_OF_REFUSALS
 from anchor_lens.results.tables import Results
+from anchor_lens.results.verdicts import CONTROL_SCOPE
 from anchor_lens.results.wording import dataset_titles, model_titles
 
 # A score is two bytes: which of these steps it lies in, plus a bit if the verdict flipped. The steps' edges are the
@@ -23,7 +24,6 @@ _GOLD_OF_A_LONG_LIST = 20
 
 # Some values of the column `scope` in the table `exclusions`.
 _ANALYSIS = "the analysis"
-_CONTROL = "the random control and its claims"
 
 
 def example_data(results: Results) -> list[dict[str, Any]]:
@@ -202,7 +202,7 @@ def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataF
         if scope == SCOPE_OF_REFUSALS:
             measured = answers["idk_rate"].notna()
         else:
-            condition = "random" if scope == _CONTROL else scope
+            condition = "random" if scope == CONTROL_SCOPE else scope
             in_scope = [name for name in conditions if name == condition or name.startswith(f"{condition}: ")]
             measured_ids = effects.loc[effects["condition"].isin(in_scope), "id"].unique()
             measured = answers["id"].isin(measured_ids)
@@ -212,6 +212,6 @@ def _left_out(answers: pd.DataFrame, effects: pd.DataFrame, exclusions: pd.DataF
         ):  # answers that no probe read count too
             rows = np.flatnonzero(~measured)
         # A scope such as "the dataset" measures nothing, so its count could match only by chance.
-        has_measurement = measured.any() or scope in (_CONTROL, SCOPE_OF_REFUSALS)
+        has_measurement = measured.any() or scope in (CONTROL_SCOPE, SCOPE_OF_REFUSALS)
         if len(rows) == exclusion["count"] and has_measurement:
             yield {"scope": scope, "reason": exclusion["reason"], "rows": rows.tolist()}

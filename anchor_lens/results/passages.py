@@ -76,9 +76,9 @@ def _about_layers(points: pd.DataFrame) -> Iterator[str]:
     centre: Any = by_series[PASSAGE]["value"].idxmax()
     best: Any = by_series[PASSAGE].loc[centre]
     first, last = (int(best[name]) for name in ("first_layer", "last_layer"))
-    layers = f"layer {first}" if first == last else f"layers {first} to {last} (drawn at {best['patched_layer']:g})"
+    layers = f"layer {first}" if first == last else f"layers {first} to {last}"
     yield (
-        f"Cutting the passage in {layers}, the strongest of {len(by_series[PASSAGE])} windows, turns "
+        f"Cutting the passage in {layers}, the strongest of {len(by_series[PASSAGE])} such ranges, turns "
         f"{_interval(best, 'value', '.0f', '%')} of {best['n']:.0f} answers back to memory, and its control "
         f"{by_series['control']['value'][centre]:.0f}%"
     )
@@ -126,10 +126,10 @@ def _about_source(row: Mapping[Any, Any]) -> Iterator[str]:
         letter = (
             ""
             if pd.isna(row["auc_lost_by_letter"])
-            else f", and for the first letter {-row['auc_lost_by_letter']:+z.3f}"
+            else f", and that of a control probe for the answer's first letter by {-row['auc_lost_by_letter']:+z.3f}"
         )
         yield (
-            f"{name} is {'a' if row['is_source'] else 'not shown to be a'} source of evidence about truth: "
+            f"{name} is {'a' if row['is_source'] else 'not shown to be a'} source of the probe's evidence about truth: "
             f"against its control, the cut changes the mean AUC by {-row['auc_lost']:+z.3f}{letter} ({p_value})"
         )
     if not pd.isna(row["flip_p_value"]):

@@ -2,10 +2,11 @@
 
 It opens with the table of all verdicts. Then, for each model and dataset, `summarise` gives:
 
-1. The headline: accuracy, how often the spans were found, the probe's AUC beside its baselines, and the refusals.
-2. The verdict on each claim, with its strongest evidence and its control.
-3. What the detectors and the further experiments found.
-4. The rows that were left out, and any notes.
+1. What a study of passages or of wrong parts found.
+2. The headline: accuracy, how often the spans were found, the probe's AUC beside its baselines, and the refusals.
+3. The verdict on each claim, with its strongest evidence and its control.
+4. What the detectors and the further experiments found.
+5. The rows that were left out, and any notes.
 """
 
 from collections.abc import Iterator
@@ -32,13 +33,15 @@ def summarise(tables: Tables) -> str:
 def _lines_of(row: Row) -> Iterator[str]:
     cell = row.cell
     yield f"{cell.model} on {cell.dataset_title}"
+    yield from _own_findings(cell)
     yield from headline(cell)
     for verdict in row.verdicts.values():
         yield verdict.question
         yield f"   {verdict.answer}"
         for sentence in verdict.evidence.sentences if verdict.evidence else ():
             yield f"   {sentence}"
-    yield from further_findings(cell)
+    yield from _about_detectors(cell["detection"])
+    yield from experiment_findings(cell)
 
     exclusions = cell["exclusions"].to_dict("records")
     for exclusion in exclusions:
@@ -49,13 +52,13 @@ def _lines_of(row: Row) -> Iterator[str]:
         yield f"Note: {note}"
 
 
+def _own_findings(cell: Cell) -> list[str]:
+    """What a study of passages or of wrong parts is run for. It can be read without the four claims."""
+    return [*_about_token_detectors(cell["token_detection"]), *passage_findings(cell)]
+
+
 def further_findings(cell: Cell) -> list[str]:
-    return [
-        *_about_detectors(cell["detection"]),
-        *_about_token_detectors(cell["token_detection"]),
-        *passage_findings(cell),
-        *experiment_findings(cell),
-    ]
+    return [*_about_detectors(cell["detection"]), *_own_findings(cell), *experiment_findings(cell)]
 
 
 def headline(cell: Cell) -> list[str]:
@@ -197,4 +200,6 @@ def _with_interval(row: Any, column: str) -> str:
 
 
 def _lead(row: Any, column: str) -> str:
+    if row[f"{column}_low"] == row[f"{column}_high"] == 0:
+        return "the same as"
     return difference_words(row[column], row[f"{column}_low"], row[f"{column}_high"], ".3f", words=("above", "below"))

@@ -24,6 +24,8 @@ HEADINGS = {
     "groups": "3. Groups differ?",
     "information": "4. Information lost?",
 }
+CONTROL_SCOPE = "the random control and its claims"
+"""What the table `exclusions` says that a row without a random cut is left out of."""
 WORTH = {"tokens": 5.0, "truth": 5.0, "groups": 10.0, "information": 0.02}
 """The smallest effect that is worth finding, in the units below. One that is shown to be smaller is called absent."""
 _UNITS = {
@@ -86,6 +88,8 @@ def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
         extent = f"{len(supported)} of {len(rows)} {'layers' if len(rows) > 1 else 'layer'}"
     else:
         outcome, answer = _why_unsupported(claim, rows, is_tested=not tested.empty)
+    if claim != "groups":
+        answer += _without_control(cell)
     if 0 < len(tested) < len(rows):
         answer += f" It could be tested at {len(tested)} of {len(rows)} layers."
     if outcome is Outcome.ABSENT:
@@ -97,24 +101,34 @@ def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
     return Verdict(claim, question_of(claim, cell.cut_words), outcome, answer, extent, evidence)
 
 
+def _without_control(cell: Cell) -> str:
+    """Say how many rows the claims that compare the two cuts must do without, and why."""
+    exclusions = cell["exclusions"]
+    lacking = exclusions[exclusions["scope"] == CONTROL_SCOPE] if len(exclusions) else exclusions
+    if lacking.empty:
+        return ""
+    reasons = "; ".join(lacking["reason"])
+    return f" It leaves out the {cell.noun} that have no random cut: {lacking['count'].sum():,} ({reasons})."
+
+
 def _why_unsupported(claim: str, rows: pd.DataFrame, is_tested: bool) -> tuple[Outcome, str]:
     if "beats_chance" in rows and rows["beats_chance"].eq(False).all():
         return Outcome.NOT_TESTABLE, "Not testable, since the probe does not beat chance."
-    opening = "Not supported" if is_tested else "Not testable, since a group has under 20 examples"
+    shortage = "" if is_tested else ", since a group has under 20 examples"
     questions_needed = rows.get("questions_needed", pd.Series()).dropna()
     if questions_needed.any():
         if rows["at_most"].isna().all():
             needed = questions_needed.min()
         else:  # the layer whose effect may be largest is the likeliest to settle the claim
             needed = rows["questions_needed"].iloc[rows["at_most"].argmax()]
-        return Outcome.TOO_FEW, f"{opening}: too few to tell, and about {needed:,.0f} questions would settle it."
+        return Outcome.TOO_FEW, f"Too few to tell{shortage}. About {needed:,.0f} questions would settle it."
     bound = rows.get("at_most", pd.Series()).max()
     if pd.isna(bound):
         if is_tested:
             return Outcome.NOT_SHOWN, "Not supported, but there is no bound that would rule an effect out."
-        return Outcome.NOT_TESTABLE, f"{opening}."
+        return Outcome.NOT_TESTABLE, f"Not testable{shortage}."
     if bound >= WORTH[claim]:
-        return Outcome.TOO_FEW, f"{opening}: too few to tell."
+        return Outcome.TOO_FEW, f"Too few to tell{shortage}."
     answer = f"No, not supported: the effect is absent, or under {WORTH[claim]:g} {_UNITS[claim]}."
     if claim == "groups":
         answer += " A gap in refusals or popularity is neither shown nor ruled out."

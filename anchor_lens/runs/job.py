@@ -223,7 +223,10 @@ class Job:
             if dataset and dataset.fingerprint != questions_hash(
                 questions.sample(dataset.questions, self.recipe.measure.seed)
             ):
-                yield f"other questions from {questions.name} ({dataset.questions} then, {len(questions)} now)"
+                change = f"{dataset.questions} then, {len(questions)} now"
+                if dataset.questions == len(questions):
+                    change = "as many, but with other texts, gold answers, subjects or other columns"
+                yield f"other questions from {questions.name} ({change})"
 
 
 def stored_name(source: ModelSource, models: Mapping[str, ModelRecord]) -> str:

@@ -37,7 +37,13 @@ def test_answers_are_paired_by_question_and_no_stopped_one_is_wrong():
     assert table["second"].tolist() == pytest.approx([100 * 25 / 45, 30, 20, 100 / 6])
     assert (table["low"] < table["difference"]).all() and (table["difference"] < table["high"]).all()
     assert found.exclusions["count"].tolist() == [5, 15]
-    assert "40 answers differ between plain and steered" in found.summary()
+    assert "the answers of plain and steered differ on 40" in found.summary()
+
+
+def test_saving_the_figures_of_a_result_that_has_none_says_so(tmp_path):
+    found = al.analyses.compare(graded(("correct", 20)), graded(("incorrect", 20)))
+    with pytest.warns(al.AnchorLensWarning, match="have no figure"):
+        al.figures.save(found, tmp_path)
 
 
 def test_what_cannot_be_compared_is_refused(result):

@@ -70,6 +70,8 @@ def test_curves_follow_from_the_rows(result):
     rates = [point(result, "flip_rate", series)["value"] for series in ("knockout", "random", "difference")]
     assert rates == pytest.approx([real, control, real - control])
     assert result.exclusions.query("reason.str.startswith('too few')")["count"].item() == len(rows) - len(paired)
+    left_out = f"It leaves out the answers that have no random cut: {len(rows) - len(paired)} (too few other tokens"
+    assert result.summary().count(left_out) == 3  # the claim on groups needs no random cut
     auc = auc_within_folds(rows["grade"] == "correct", rows["p_clean"], rows["fold"])
     assert point(result, "probe_auc", "probe")["value"] == pytest.approx(auc)
 

@@ -286,3 +286,9 @@ def test_unused_columns_reach_the_summary_and_the_check(zoo, lens, tmp_path):
         result = al.analyses.pathways(lens, lens.answer(al.load_questions(path)), layers=1, refusal_prompt=None)
     assert note in result.summary()
     assert note in al.check(zoo.folder("llama"), path)
+
+
+@pytest.mark.parametrize(("column", "has_advice"), [("Entity", True), ("subject", False)])
+def test_a_file_without_subjects_is_told_how_to_name_them(column, has_advice):
+    rows = [{"question": "Where is Oslo?", "answer": "Norway", column: "Oslo", "level": "easy"}]
+    assert ("{'subject': 'NAME'}" in " ".join(al.load_questions(rows).notes)) == has_advice

@@ -156,6 +156,12 @@ def test_the_command_marks_doubtful_words_and_a_reply_stays_text(zoo, found, com
     assert pd.read_csv(tmp_path / "table.csv")["doubtful"].nunique() == 2
 
 
+def test_a_highlighted_reply_is_a_page_and_plain_text(lens, found):
+    marked = found.detector.highlight(lens, [replace(NEW, prediction=" It is in Peru. It is in Narnia.")])
+    assert marked.startswith("<!doctype html>")
+    assert marked.text == "It is in Peru. It is in ⟦Narnia.⟧"
+
+
 def test_replies_without_labels_get_advice(lens):
     answers = lens.answer([replace(question, wrong_spans=None) for question in labelled_replies(6)], prompt=PROMPT)
     with pytest.raises(al.UndefinedError, match="wrong_spans"):

@@ -208,7 +208,10 @@ def choose_columns(
         notes += _likely_replies_or_verdicts(available, columns, chosen)
         unused = available.unused(columns, read_by_layout)
         if unused:
-            notes.append(f"Columns that are not used: {short_list(unused)}.")
+            note = f"Columns that are not used: {short_list(unused)}."
+            if not columns["subject"] and "subject" not in chosen:
+                note += f" If one says what each question is about, give {_column_argument('subject', 'NAME')}."
+            notes.append(note)
     elif not columns["prediction"] and "prediction" not in chosen:
         notes += _ignored_answers(available)
     return {field: names for field, names in columns.items() if names}, notes
