@@ -1,6 +1,7 @@
 """The detector of wrong parts, and its comparison with its rivals."""
 
 import json
+import re
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -157,9 +158,13 @@ def test_the_command_marks_doubtful_words_and_a_reply_stays_text(zoo, found, com
 
 
 def test_a_highlighted_reply_is_a_page_and_plain_text(lens, found):
-    marked = found.detector.highlight(lens, [replace(NEW, prediction=" It is in Peru. It is in Narnia.")])
+    new = [replace(NEW, prediction=" It is in Peru. It is in Narnia.")]
+    marked = found.detector.highlight(lens, new)
     assert marked.startswith("<!doctype html>")
-    assert marked.text == "It is in Peru. It is in ⟦Narnia.⟧"
+    assert marked.text.replace("⟦", "").replace("⟧", "") == "It is in Peru. It is in Narnia."
+    doubted = " ".join(re.findall("⟦(.*?)⟧", marked.text)).split()
+    assert doubted[-1] == "Narnia." and "is" not in doubted
+    assert doubted == re.findall(r"border-bottom[^>]*><span>(\S+?)<", marked)
 
 
 def test_replies_without_labels_get_advice(lens):
