@@ -12,12 +12,12 @@ import griffe
 import typer
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
+from mkdocs.structure.pages import Page
 
 from anchor_lens import cli
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ["anchor_lens", *(f"anchor_lens.{name}" for name in ("hooks", "analyses", "retention", "figures"))]
-_OUTSIDE = re.compile(r"\[([^]]*)\]\(\.\./([^)]+)\)")
 
 
 def exports(package: str) -> dict[str, Callable[..., Any]]:
@@ -34,8 +34,15 @@ def commands() -> Iterator[str]:
             yield f"- `{', '.join(flag.opts)}`: {flag.help or ''}{default}"
 
 
+def links_outside(page: File) -> re.Pattern[str]:
+    """The pattern of a page's links that leave docs/, with their words and their path from the repository's root."""
+    depth = len(Path(page.src_uri).parts)
+    return re.compile(rf"\[([^]]*)\]\((?:\.\./){{{depth}}}([^)]+)\)")
+
+
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    for linked in {link[2] for page in files.documentation_pages() for link in _OUTSIDE.finditer(page.content_string)}:
+    pages = files.documentation_pages()
+    for linked in {link[2] for page in pages for link in links_outside(page).finditer(page.content_string)}:
         if (ROOT / linked).is_file():
             files.append(File.generated(config, linked, abs_src_path=str(ROOT / linked)))
     for package in PACKAGES:
@@ -44,9 +51,11 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     files.append(File.generated(config, "reference/commands.md", content="\n".join(commands())))
 
 
-def on_page_markdown(markdown: str, **_: object) -> str:
+def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     """A linked file is copied into the site. A linked folder is only named, since a site cannot list one."""
-    return _OUTSIDE.sub(lambda link: link[1] if (ROOT / link[2]).is_dir() else f"[{link[1]}]({link[2]})", markdown)
+    return links_outside(page.file).sub(
+        lambda link: link[1] if (ROOT / link[2]).is_dir() else link[0].replace("(../", "(", 1), markdown
+    )
 
 
 class AsHelpShowsIt(griffe.Extension):
