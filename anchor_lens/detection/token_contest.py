@@ -124,7 +124,7 @@ def token_detection(
         site: Where in a layer the probes read.
         layers: The layers to choose among; by default six, from a quarter of the depth to the last.
         folds: Into how many parts the replies are split.
-        probe_c: The inverse strength of the probes' L2 penalty. A tenth and a hundredth of it are tried too.
+        probe_c: The inverse strength of the probes' L2 penalty. A tenth of it is tried too.
         seed: Seeds the folds, the sample of tokens, the shuffle and the intervals.
 
     Returns:

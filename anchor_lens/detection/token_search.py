@@ -31,8 +31,8 @@ LEVELS = (TOKENS, SEGMENTS, ANSWERS)
 REAL = 0
 SHUFFLED = 1
 """The two columns of labels."""
-STRENGTHS = (0.01, 0.1, 1.0)
-"""Multiples of C. Thousands of rows that are much alike want a far stronger penalty than a few hundred answers do."""
+STRENGTHS = (0.1, 1.0)
+"""Multiples of C. On RAGTruth, offering a hundredth too changed no AUC of ours."""
 HALF_LIVES = (0, 2, 8)
 
 
