@@ -137,7 +137,11 @@ def token_detection(source: Source, *, axes: UserAxes = None, width: Width = Non
                 _draw_diamonds(ax, methods["auc_within_writer"], colours, size.weight)
             ax.set_ylim(places[-1] - 0.6, 0.6)
             ax.set_xlim(min(0.45, table["auc_low"].min() - 0.02), 1.0)
-            ax.set_yticks(places, [_TOKEN_METHODS[name] for name in methods["method"]], fontsize=size.small_type)
+            # Panels side by side share the methods' names, unless a run lacks some method.
+            place = ax.get_subplotspec() if axes is None else None
+            shows_names = place is None or place.is_first_col() or len(table) < len(panels) * table["method"].nunique()
+            labels = [_TOKEN_METHODS[name] for name in methods["method"]]
+            ax.set_yticks(places, labels if shows_names else [], fontsize=size.small_type)
             add_gridlines(ax)
             sheet.title(ax, f"{str(level).capitalize()} of {titles[str(dataset)]}\nread by {names[str(model)]}")
             sheet.label(ax, "Held-out AUC")

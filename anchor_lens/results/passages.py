@@ -76,7 +76,7 @@ def _about_layers(points: pd.DataFrame) -> Iterator[str]:
     centre: Any = by_series[PASSAGE]["value"].idxmax()
     best: Any = by_series[PASSAGE].loc[centre]
     first, last = (int(best[name]) for name in ("first_layer", "last_layer"))
-    layers = f"layer {first}" if first == last else f"layers {first} to {last}"
+    layers = f"layer {first}" if first == last else f"layers {first} to {last} (centre {best['patched_layer']:g})"
     yield (
         f"Cutting the passage in {layers}, the strongest of {len(by_series[PASSAGE])} such ranges, turns "
         f"{_interval(best, 'value', '.0f', '%')} of {best['n']:.0f} answers back to memory, and its control "
