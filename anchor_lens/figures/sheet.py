@@ -338,6 +338,7 @@ def _legend_arguments(keys: Sequence[Key], inches: float, note: str) -> dict[str
     note_font = FontProperties(size=rc["legend.fontsize"], style="italic")
     em = font.get_size_in_points() / 72  # matplotlib gives a legend's lengths in this unit
 
+    keys = keys or [Key("", ["none"], {})]  # a note may stand alone, but matplotlib draws no legend without a key
     handles = [_handle_of(key) for key in keys]
     handle_length = rc["legend.handlelength"]
     if max(map(len, handles), default=0) > 2:  # each colour needs room to show its dashes

@@ -107,7 +107,7 @@ def test_too_few_examples_are_told_from_an_absent_effect():
     assert "No, not supported: the effect is absent, or under 0.02 of AUC" in verdict(analysed(3000, kept=1.0)[0])
     small = analysed(90, kept=0.7)[0]
     needed = int(small.claims.query("claim == 'information'")["questions_needed"].item())
-    assert needed > 90 and f"too few to tell, and about {needed:,} questions" in verdict(small)
+    assert needed > 90 and f"Too few to tell. About {needed:,} questions" in verdict(small)
     assert verdict(analysed(2 * needed, kept=0.7)[0]).startswith("Yes")
 
 

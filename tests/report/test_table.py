@@ -218,5 +218,5 @@ def test_a_rows_chart_comes_first_with_its_axes_and_values(show, tmp_path):
     assert page.inner_text(".detail .values") == values_at(19)
     chart.tap(position={"x": chart.bounding_box()["width"] - 5, "y": 40})
     assert page.inner_text(".detail .values") == values_at(21)
-    page.click("text=The gold answers")
+    page.click(".detail >> text=The gold answers")
     assert "Alias 210" in page.inner_text(".detail")

@@ -40,7 +40,7 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
     for phrase in (
         "Accuracy: 50.0% (30 of 60",
         "Best probe AUC",
-        "2. The effect concerns truth",
+        "2. Do those extra flips concern truth",
         "No row was left out",
         "Figures:",
     ):

@@ -31,10 +31,9 @@ def script(zoo, tmp_path, monkeypatch):
 def test_the_reference_study(script, data, tmp_path):
     (tmp_path / "popqa.jsonl").write_bytes(data.read_bytes())
     flags = ["--data", "popqa", "--data-folder", tmp_path, "--popqa-share", 0.8, "--max-new-tokens", 2]
-    for name in ("layer_curves.py", "idk_rates.py"):
+    for name in ("layer_curves.py", "idk_rates.py", "detection.py"):
         script(name, *flags)
-    for name in ("knockout_modes.py", "detection.py"):
-        script(name, *flags, "--work", tmp_path / "float32")
+    script("knockout_modes.py", *flags, "--work", tmp_path / "float32")
     drawn = {path.stem for path in tmp_path.glob("out/*.pdf")}
     assert drawn >= {"delta_p", "flip_rate", "accuracy", "idk_rate", "detection"}
     assert pd.read_csv(tmp_path / "out/overview.csv")["answered"].tolist() == [48]
