@@ -65,6 +65,12 @@ def test_everything_in_one_command_equals_the_library(run, zoo, lens, data, tmp_
         "by_position",
         "by_position_and_grade",
         "token_detection",
+        # These need passages.
+        "conflict",
+        "conflict_layers",
+        "copying_heads",
+        "sources",
+        "sources_information",
     }:
         png, pdf, csv = ((tmp_path / f"run/figures/{name}.{kind}").read_bytes() for kind in ("png", "pdf", "csv"))
         assert (png[:4], pdf[:4]) == (b"\x89PNG", b"%PDF") and b"model,dataset" in csv.splitlines()[0]
