@@ -29,10 +29,8 @@ def settings_of(
         for run, settings in result.settings.items():
             by_name[f"{run} ({result.metric})"] = settings
     for row in conditions.to_dict("records"):
-        arguments = {name: _as_value(text) for name, text in json.loads(row["arguments"]).items()} or {
-            "arguments": None
-        }
-        by_name[f"{row['experiment']}, for {row['model']} on {row['dataset']}"] = arguments
+        arguments = {name: _as_value(text) for name, text in json.loads(row["arguments"]).items()}
+        by_name[f"{row['experiment']}, for {row['model']} on {row['dataset']}"] = arguments or {"arguments": None}
     return {name: _flattened(settings) for name, settings in by_name.items()}
 
 

@@ -33,7 +33,7 @@ def summarise(tables: Tables) -> str:
 def _lines_of(row: Row) -> Iterator[str]:
     cell = row.cell
     yield f"{cell.model} on {cell.dataset_title}"
-    yield from _own_findings(cell)
+    yield from _about_parts_and_passages(cell)
     yield from headline(cell)
     for verdict in row.verdicts.values():
         yield verdict.question
@@ -52,13 +52,13 @@ def _lines_of(row: Row) -> Iterator[str]:
         yield f"Note: {note}"
 
 
-def _own_findings(cell: Cell) -> list[str]:
-    """What a study of passages or of wrong parts is run for. It can be read without the four claims."""
+def _about_parts_and_passages(cell: Cell) -> list[str]:
+    """Give the findings on detectors of wrong parts and on passages, which can be read without the four claims."""
     return [*_about_token_detectors(cell["token_detection"]), *passage_findings(cell)]
 
 
 def further_findings(cell: Cell) -> list[str]:
-    return [*_about_detectors(cell["detection"]), *_own_findings(cell), *experiment_findings(cell)]
+    return [*_about_detectors(cell["detection"]), *_about_parts_and_passages(cell), *experiment_findings(cell)]
 
 
 def headline(cell: Cell) -> list[str]:
