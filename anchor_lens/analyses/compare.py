@@ -24,7 +24,8 @@ from anchor_lens.results.charts import Chart, Series, chart_rows
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for
 from anchor_lens.rules import differing
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, auc_estimate, estimate
+from anchor_lens.stats.bootstrap import Bootstrap, Estimate, auc_estimate, estimate
+from anchor_lens.thresholds import MIN_GROUP
 
 # Each measure's label, caption and reference line.
 _CHARTS = {

@@ -17,7 +17,8 @@ from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for, tables_of
 from anchor_lens.rules import differing
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
+from anchor_lens.stats.bootstrap import Bootstrap
+from anchor_lens.thresholds import MIN_GROUP
 
 QuestionKey = tuple[object, ...]
 """A question's text, its context, for a segment its supplied reply and its position, and which asking of it this is."""

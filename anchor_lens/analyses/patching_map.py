@@ -35,7 +35,8 @@ from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.charts import Chart, Series, chart_rows
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for, tables_of
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
+from anchor_lens.stats.bootstrap import Bootstrap, Estimate
+from anchor_lens.thresholds import MIN_GROUP
 
 _MAP = "patching_map"
 _CURVES = "patching_curves"

@@ -26,7 +26,8 @@ from anchor_lens.probes.folds import assign_folds, linked_groups, related_groups
 from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import Results, results_for, tables_of
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, random_stream
+from anchor_lens.stats.bootstrap import Bootstrap, Estimate, random_stream
+from anchor_lens.thresholds import MIN_GROUP
 
 _SCORED = "scored"
 

@@ -21,8 +21,8 @@ from anchor_lens.core.layer_probes import Paired, paired_excess
 from anchor_lens.data.answer import Segment, reply_id_in, reply_id_of
 from anchor_lens.results.tables import EVERYONE
 from anchor_lens.results.verdicts import WORTH
-from anchor_lens.stats.bootstrap import MIN_GROUP
-from anchor_lens.stats.significance import ALPHA, max_null_pvalues, reach, sign_flip_pvalues
+from anchor_lens.stats.significance import max_null_pvalues, reach, sign_flip_pvalues
+from anchor_lens.thresholds import ALPHA, MIN_GROUP
 
 _INTERVAL_WIDTH = 3.92
 """The width of a 95% interval, in standard errors."""

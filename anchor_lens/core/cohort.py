@@ -18,8 +18,9 @@ from anchor_lens.data.questions import Question
 from anchor_lens.probes.crossfit import flipped
 from anchor_lens.probes.folds import related_groups
 from anchor_lens.results.tables import A_ANCHORED, EVERYONE, Q_ANCHORED
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate
+from anchor_lens.stats.bootstrap import Bootstrap, Estimate
 from anchor_lens.stats.significance import adjusted_gap, covariates, sign_flip_pvalues
+from anchor_lens.thresholds import MIN_GROUP
 
 
 class Graded:

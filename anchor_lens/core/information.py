@@ -24,7 +24,8 @@ from anchor_lens.data.answer import Answer
 from anchor_lens.data.extraction.words import fold
 from anchor_lens.probes.crossfit import MIN_CLASS, cross_fit, out_of_fold
 from anchor_lens.probes.probe import ProbeSettings
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, estimate
+from anchor_lens.stats.bootstrap import Bootstrap, estimate
+from anchor_lens.thresholds import MIN_GROUP
 
 SERIES = ("clean", "random", "knockout", "letter_random", "letter_knockout")
 """The refitted probes. The first three predict truth, and the last two predict the first letter."""

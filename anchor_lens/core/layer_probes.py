@@ -25,7 +25,8 @@ from anchor_lens.probes.crossfit import auc, cross_fit, fit_layers, inner_auc, o
 from anchor_lens.probes.folds import assign_folds
 from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.stats.bootstrap import Estimate, random_stream
-from anchor_lens.stats.significance import ALPHA, max_null_pvalues
+from anchor_lens.stats.significance import max_null_pvalues
+from anchor_lens.thresholds import ALPHA
 
 OTHER_STRENGTHS = (0.1, 10.0)
 """Multiples of C at which the split is made again, to see how far it depends on the probe."""

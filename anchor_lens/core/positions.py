@@ -17,8 +17,9 @@ from numpy import ndarray
 
 from anchor_lens.core.cohort import Cohort, curve, flips
 from anchor_lens.core.layer_probes import Paired
-from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate
+from anchor_lens.stats.bootstrap import Estimate
 from anchor_lens.stats.significance import adjusted_gap, covariates, stratum_intercepts
+from anchor_lens.thresholds import MIN_GROUP
 
 
 class ByPosition:

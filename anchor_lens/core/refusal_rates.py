@@ -37,8 +37,9 @@ from anchor_lens.results.refusals import (
     WRONG_LESS_RIGHT,
 )
 from anchor_lens.results.settings import MeasureSettings, refusal_pool
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
+from anchor_lens.stats.bootstrap import Bootstrap
 from anchor_lens.stats.significance import adjusted_gap, stratum_intercepts
+from anchor_lens.thresholds import MIN_GROUP
 
 _MOST_BINS = 5
 _MOST_DISTINCT_NUMBERS = 10

@@ -51,7 +51,8 @@ from anchor_lens.results.settings import MeasureSettings
 from anchor_lens.results.tables import Results
 from anchor_lens.results.verdicts import CONTROL_SCOPE
 from anchor_lens.results.wording import span_words
-from anchor_lens.stats.bootstrap import MIN_GROUP, Estimate, random_stream
+from anchor_lens.stats.bootstrap import Estimate, random_stream
+from anchor_lens.thresholds import MIN_GROUP
 
 _PERMUTATIONS = 100
 _REFUSAL_MEASURES = ("idk_rate", "idk_probability")

@@ -42,7 +42,8 @@ from anchor_lens.results.saving import ToSave
 from anchor_lens.results.settings import DetectionSettings, MeasureSettings
 from anchor_lens.results.tables import Results, combine, noted, tables_of
 from anchor_lens.rules import RULES
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
+from anchor_lens.stats.bootstrap import Bootstrap
+from anchor_lens.thresholds import MIN_GROUP
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

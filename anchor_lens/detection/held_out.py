@@ -26,7 +26,8 @@ from anchor_lens.probes.folds import assign_folds
 from anchor_lens.probes.probe import Probe, ProbeSettings
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.tables import A_ANCHORED, Q_ANCHORED, Results, results_for
-from anchor_lens.stats.bootstrap import MIN_GROUP, auc_estimate, estimate, random_stream
+from anchor_lens.stats.bootstrap import auc_estimate, estimate, random_stream
+from anchor_lens.thresholds import MIN_GROUP
 
 ERROR_RATE = 0.2
 """The error rate at which the table of checks tries out the combined detector's threshold."""

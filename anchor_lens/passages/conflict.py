@@ -36,7 +36,8 @@ from anchor_lens.results.frames import concatenate
 from anchor_lens.results.passages import PASSAGE
 from anchor_lens.results.saving import ToSave
 from anchor_lens.results.tables import Results, combine, results_for, tables_of
-from anchor_lens.stats.bootstrap import MIN_GROUP, random_stream
+from anchor_lens.stats.bootstrap import random_stream
+from anchor_lens.thresholds import MIN_GROUP
 
 SWEEP_LIMIT = 48
 _CANDIDATES = 32

@@ -32,7 +32,8 @@ from anchor_lens.results.passages import (
     SUPPORTS,
     UNCHECKED,
 )
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap
+from anchor_lens.stats.bootstrap import Bootstrap
+from anchor_lens.thresholds import MIN_GROUP
 
 _LOST = (Grade.EMPTY, *UNFINISHED)
 

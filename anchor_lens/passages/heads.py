@@ -31,8 +31,9 @@ from anchor_lens.model.lens import Lens
 from anchor_lens.passages.following import exact_words
 from anchor_lens.passages.margins import Rivals, control_changes, margins_under
 from anchor_lens.probes.folds import related_groups, rows_to_choose_on
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, random_stream
-from anchor_lens.stats.significance import ALPHA, sign_flip_pvalues
+from anchor_lens.stats.bootstrap import Bootstrap, random_stream
+from anchor_lens.stats.significance import sign_flip_pvalues
+from anchor_lens.thresholds import ALPHA, MIN_GROUP
 
 Head = tuple[int, int]
 """A layer, and a query head in it."""

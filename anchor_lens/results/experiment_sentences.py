@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from anchor_lens.results.cells import Cell
-from anchor_lens.results.gap_sentences import gap_sentences, strongest_gap
+from anchor_lens.results.gap_sentences import gap_sentences, strongest_gap, why_untested
+from anchor_lens.thresholds import ALPHA
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ _COMPARISONS = {
 
 
 def experiment_findings(cell: Cell) -> Iterator[str]:
-    """Yield for each experiment or hook its finding, and then its strongest gap between the pathways."""
+    """Yield for each experiment or hook its finding, and then its largest significant gap between the pathways."""
     for condition in cell["conditions"].to_dict("records"):
         name = condition["experiment"]
         sentences = []
@@ -86,5 +87,14 @@ def _about_gaps(experiment: str, cell: Cell) -> list[str]:
         return []
     gaps = gaps[gaps["experiment"] == experiment]
     if gaps["p_value"].isna().all():
-        return ["Q-Anchored and A-Anchored examples cannot be compared, since a group has under 20"]
-    return gap_sentences(strongest_gap(gaps), cell)
+        return [
+            f"the gap between Q-Anchored and A-Anchored {cell.noun} is not tested, since {why_untested(gaps, cell)}"
+        ]
+    # The lowest p-value may belong to a tiny gap, as in early layers where every value is near 0.
+    strongest = strongest_gap(gaps)
+    same_measure = gaps["measure"] == strongest["measure"]
+    significant = gaps[same_measure & (gaps["p_value"] < ALPHA)]
+    if significant.empty:
+        return gap_sentences(strongest, cell)
+    largest = significant.iloc[significant["gap"].abs().argmax()]
+    return [*gap_sentences(largest, cell), "No larger gap of this kind is significant."]

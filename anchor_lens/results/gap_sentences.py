@@ -8,6 +8,7 @@ import pandas as pd
 from anchor_lens.results.cells import Cell
 from anchor_lens.results.charts import chart_of
 from anchor_lens.results.wording import difference_words, p_value_words
+from anchor_lens.thresholds import MIN_GROUP
 
 _IN_POINTS = {
     "accuracy": "accuracy",
@@ -32,6 +33,14 @@ _CALLED = {"predicted correct": "right", "predicted incorrect": "wrong"}
 def strongest_gap(gaps: pd.DataFrame) -> Any:
     """Return the row with the lowest p-value."""
     return gaps.iloc[gaps["p_value"].argmin()]
+
+
+def why_untested(gaps: pd.DataFrame, cell: Cell) -> str:
+    """Say why none of these gaps has a p-value, although a figure may draw both pathways."""
+    sizes = gaps.loc[gaps["among"].isin(list(_CALLED)), ["n_q_anchored", "n_a_anchored"]]
+    if sizes.min(axis=1).max() >= MIN_GROUP:
+        return "the two pathways cannot be compared at the same confidence and relation"
+    return f"neither verdict of the probe has {MIN_GROUP} {cell.noun} of each pathway"
 
 
 def gap_sentences(gap: Any, cell: Cell) -> list[str]:

@@ -22,6 +22,7 @@ from anchor_lens.results.glance import Glance, Row
 from anchor_lens.results.passages import passage_findings
 from anchor_lens.results.refusals import refusal_findings
 from anchor_lens.results.wording import difference_words
+from anchor_lens.thresholds import MIN_GROUP
 
 
 def summarise(tables: Tables) -> str:
@@ -120,7 +121,7 @@ def _about_probe(row: dict[Any, Any], noun: str) -> list[str]:
         lines.append(f"Probe: {row['probe']}")
     if pd.isna(row.get("auc")):
         if not pd.isna(row.get("best_layer")):
-            lines.append("Best probe AUC: not given for under 20 answers")
+            lines.append(f"Best probe AUC: not given for under {MIN_GROUP} answers")
         return lines
     surface = "relation, popularity" if pd.isna(row.get("auc_position")) else "relation, popularity, position"
     lines += [

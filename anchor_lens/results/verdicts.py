@@ -8,7 +8,7 @@ import pandas as pd
 
 from anchor_lens.display import number_ranges
 from anchor_lens.results.cells import Cell
-from anchor_lens.results.gap_sentences import gap_sentences, strongest_gap
+from anchor_lens.results.gap_sentences import gap_sentences, strongest_gap, why_untested
 from anchor_lens.results.wording import p_value_words
 
 _QUESTIONS = {
@@ -87,7 +87,7 @@ def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
         answer = f"Yes, supported at {'layers' if len(supported) > 1 else 'layer'} {number_ranges(supported['layer'])}."
         extent = f"{len(supported)} of {len(rows)} {'layers' if len(rows) > 1 else 'layer'}"
     else:
-        outcome, answer = _why_unsupported(claim, rows, is_tested=not tested.empty)
+        outcome, answer = _why_unsupported(claim, rows, "" if len(tested) else f", since {_obstacle(claim, cell)}")
     if claim != "groups":
         answer += _without_control(cell)
     if 0 < len(tested) < len(rows):
@@ -111,10 +111,20 @@ def _without_control(cell: Cell) -> str:
     return f" It leaves out the {cell.noun} that have no random cut: {lacking['count'].sum():,} ({reasons})."
 
 
-def _why_unsupported(claim: str, rows: pd.DataFrame, is_tested: bool) -> tuple[Outcome, str]:
+def _obstacle(claim: str, cell: Cell) -> str:
+    """Say why a claim has no test at any layer."""
+    gaps = cell["gaps"]
+    if claim == "groups" and len(gaps):
+        return why_untested(gaps[gaps["experiment"] == "pathways"], cell)
+    if claim == "information":
+        return f"too few {cell.noun} of each grade have both cuts"
+    return f"too few {cell.noun} have both cuts"
+
+
+def _why_unsupported(claim: str, rows: pd.DataFrame, shortage: str) -> tuple[Outcome, str]:
+    """`shortage` is the clause that says why there is no test, and is empty if there is one."""
     if "beats_chance" in rows and rows["beats_chance"].eq(False).all():
         return Outcome.NOT_TESTABLE, "Not testable, since the probe does not beat chance."
-    shortage = "" if is_tested else ", since a group has under 20 examples"
     questions_needed = rows.get("questions_needed", pd.Series()).dropna()
     if questions_needed.any():
         if rows["at_most"].isna().all():
@@ -124,7 +134,7 @@ def _why_unsupported(claim: str, rows: pd.DataFrame, is_tested: bool) -> tuple[O
         return Outcome.TOO_FEW, f"Too few to tell{shortage}. About {needed:,.0f} questions would settle it."
     bound = rows.get("at_most", pd.Series()).max()
     if pd.isna(bound):
-        if is_tested:
+        if not shortage:
             return Outcome.NOT_SHOWN, "Not supported, but there is no bound that would rule an effect out."
         return Outcome.NOT_TESTABLE, f"Not testable{shortage}."
     if bound >= WORTH[claim]:

@@ -43,9 +43,10 @@ from anchor_lens.retention.ratios import (
     too_few_graded,
 )
 from anchor_lens.retention.study import UNGRADABLE_REPLIES, Study, Tables
-from anchor_lens.stats.bootstrap import MIN_GROUP, Bootstrap, Estimate, random_stream
+from anchor_lens.stats.bootstrap import Bootstrap, Estimate, random_stream
 from anchor_lens.stats.proportions import share
 from anchor_lens.stats.significance import adjusted_gap, covariates
+from anchor_lens.thresholds import MIN_GROUP
 
 _FROM_GRADES = r"value|low|high|(learned|accuracy|[qa]_anchored|gap|adjusted_gap|\w+_auc)(_low|_high)?"
 """The columns of rates that rest on a step's grades."""

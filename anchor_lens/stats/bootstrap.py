@@ -16,6 +16,7 @@ from numpy import ndarray
 
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.stats.proportions import wilson
+from anchor_lens.thresholds import MIN_GROUP
 
 
 def random_stream(seed: int, *purpose: object) -> np.random.Generator:
@@ -23,8 +24,6 @@ def random_stream(seed: int, *purpose: object) -> np.random.Generator:
     return np.random.default_rng(int(content_hash(seed, *purpose), 16))
 
 
-MIN_GROUP = 20
-"""An estimate from fewer rows than this is NaN, which tables and figures show as a gap."""
 RESAMPLES = 1000
 _MOST_WEIGHTS_AT_ONCE = 2**22
 _RARE = 5

@@ -19,8 +19,8 @@ from numpy import ndarray
 from scipy import sparse, stats
 
 from anchor_lens.stats.bootstrap import random_stream
+from anchor_lens.thresholds import ALPHA
 
-ALPHA = 0.05
 SIGN_FLIPS = 1999
 
 

@@ -102,3 +102,23 @@ def test_a_users_names_do_not_get_our_meanings(series):
         f'At layer 13, "Share" for {series} is 0.02 [0.01, 0.03] higher'
         in results_for("model", "set", tables).summary()
     )
+
+
+def gaps_of_an_experiment(**columns):
+    gaps = pd.DataFrame(columns).assign(experiment="logit_lens", measure="logit_lens", among="predicted correct")
+    gaps = pd.concat([gaps.assign(among="all", p_value=np.nan, n_q_anchored=196, n_a_anchored=196), gaps])
+    tables = {"gaps": gaps.assign(low=np.nan, high=np.nan), "conditions": pd.DataFrame({"experiment": ["logit_lens"]})}
+    return results_for("model", "set", tables).summary()
+
+
+def test_an_experiment_quotes_its_largest_significant_gap():
+    summary = gaps_of_an_experiment(layer=[1, 2, 3], gap=[0.001, -7.0, 30.0], p_value=[0.001, 0.04, 0.6])
+    assert "At layer 2, the probability of the answer's first token is 7.0 points lower" in summary
+
+
+@pytest.mark.parametrize(
+    ("n", "reason"),
+    [(19, "neither verdict of the probe has 20 answers of each pathway"), (20, "at the same confidence and relation")],
+)
+def test_an_untested_gap_between_two_large_groups_has_its_true_reason(n, reason):
+    assert reason in gaps_of_an_experiment(layer=[1], gap=np.nan, p_value=np.nan, n_q_anchored=190, n_a_anchored=n)
