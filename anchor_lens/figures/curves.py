@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import matplotlib
@@ -27,13 +28,23 @@ _GAP_BETWEEN_LAYERS = 2
 """In a chart of heads, how many empty places separate one layer's heads from the next layer's."""
 
 
-def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:
+def chart(
+    source: Source,
+    measure: str,
+    *,
+    controls: bool = True,
+    by_dataset: bool = False,
+    axes: UserAxes = None,
+    width: Width = None,
+) -> Figure:
     """Draw any measure, also that of your own experiment, as the experiment described it.
 
     Args:
         source: A result or a loaded run, or a list of them to draw together.
         measure: Its name in the `curves` table. An experiment's measure has the name of its function.
         controls: Whether to draw the thin lines of the controls.
+        by_dataset: Whether each dataset gets panels of its own. By default some figures, such as `delta_p`, draw all
+            of a model's datasets in one panel.
         axes: Your own matplotlib axes, one for each panel.
         width: For a paper, `"single"` (3.3 inches), `"double"` (7 inches) or a number of inches. By default the
             figure is sized for a screen. Your own `axes` keep their size, and take only the paper's type and lines.
@@ -44,6 +55,8 @@ def chart(source: Source, measure: str, *, controls: bool = True, axes: UserAxes
     parts = parts_of(source)
     points = points_of(parts, measure)
     description = chart_of(measure, concatenate(part.charts for part in parts), points["series"])
+    if by_dataset:
+        description = replace(description, by_dataset=True)
 
     if measure in ("patching_map", "patching_curves"):  # the only measures whose unit the caller chooses
         _refuse_mixed_metrics(parts, measure)
@@ -75,11 +88,15 @@ def figure_of(measure: str, caption: str | None = None, optional_controls: bool 
     The function takes the argument `controls` only if `optional_controls` is true.
     """
 
-    def with_choice(source: Source, *, controls: bool = True, axes: UserAxes = None, width: Width = None) -> Figure:
-        return chart(source, measure, controls=controls, axes=axes, width=width)
+    def with_choice(
+        source: Source, *, controls: bool = True, by_dataset: bool = False, axes: UserAxes = None, width: Width = None
+    ) -> Figure:
+        return chart(source, measure, controls=controls, by_dataset=by_dataset, axes=axes, width=width)
 
-    def always_with_controls(source: Source, *, axes: UserAxes = None, width: Width = None) -> Figure:
-        return chart(source, measure, axes=axes, width=width)
+    def always_with_controls(
+        source: Source, *, by_dataset: bool = False, axes: UserAxes = None, width: Width = None
+    ) -> Figure:
+        return chart(source, measure, by_dataset=by_dataset, axes=axes, width=width)
 
     draw: Callable[..., Figure] = with_choice if optional_controls else always_with_controls
 

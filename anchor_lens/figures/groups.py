@@ -18,6 +18,7 @@ from anchor_lens.figures.sizes import Shape, Width, size_of
 from anchor_lens.figures.wrapping import text_height, wrap
 from anchor_lens.results.refusals import EVERY_QUESTION, PROMPT_GROUPS
 from anchor_lens.results.wording import dataset_titles, model_titles
+from anchor_lens.thresholds import MIN_GROUP
 
 _MEASURES = {"idk_rate": "I-don't-know rate", "accuracy": "Accuracy"}
 _PERCENT = (-3, 103)
@@ -111,7 +112,7 @@ def _title(rows: pd.DataFrame, datasets: dict[str, str]) -> str:
         return title
     if _is_binned(rows):
         return f"{title}\nnot shown: questions without a {name}"
-    reason = "smaller" if len(_shown_groups(rows)) == _MOST_GROUPS else "with under 20 questions"
+    reason = "smaller" if len(_shown_groups(rows)) == _MOST_GROUPS else f"with under {MIN_GROUP} questions"
     return f"{title}\nnot shown: {n_hidden} {reason}"
 
 

@@ -35,7 +35,7 @@ def draw_lines(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes,
     looks = Looks(chart, points)
     # A chart over layers uses every layer's probe, so its title names none.
     probe_role = "" if chart.x == "layer" else chart.probe_role
-    panels = titled_panels(points, not looks.colours_datasets, probe_role, chart.remark)
+    panels = titled_panels(points, chart.by_dataset, probe_role, chart.remark)
     drawn = points.dropna(subset="value")
     has_strips = any(looks.series(name).difference for name in drawn["series"].unique())
 

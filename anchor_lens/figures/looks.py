@@ -2,7 +2,7 @@
 
 Colour shows the first of these that applies:
 
-1. The dataset, where several share a panel.
+1. The dataset, where several have lines in one panel.
 2. The pathway, where the lines are split by pathway and the chart is about one series.
 3. The series.
 
@@ -41,7 +41,8 @@ class Looks:
         self._undescribed = [name for name in present if name not in chart.series]
         self.series_names = [name for name in chart.series if name in present] + self._undescribed
 
-        self.colours_datasets = len(self.datasets) > 1 and not chart.by_dataset
+        datasets_drawn = points.dropna(subset="value").groupby("model")["dataset"].nunique()
+        self.colours_datasets = not chart.by_dataset and bool((datasets_drawn > 1).any())
         n_findings = sum(name in present and not series.control for name, series in chart.series.items())
         is_split = (points["pathway"] != EVERYONE).any()
         self._colours_pathways = is_split and (n_findings <= 1 or not chart.by_dataset)

@@ -108,15 +108,18 @@ def titled_panels(
 ) -> list[tuple[str, pd.DataFrame]]:
     """Return the title and the points of each panel. There is one for each model, or for each model and dataset.
 
-    A `probe_role` such as "read by" adds a line to the title: "read by the probe at layer 19".
+    The title names the dataset if only one has values in the panel. A `probe_role` such as "read by" adds a line to
+    it: "read by the probe at layer 19".
     """
     models = model_titles(points["model"].unique())
     datasets = dataset_titles(points["dataset"].unique())
     panels = []
     for _, panel_points in points.groupby(panel_columns(by_dataset), sort=False):
         title = models[panel_points["model"].iloc[0]]
-        if by_dataset:
-            title += f" on {datasets[panel_points['dataset'].iloc[0]]}"
+        drawn = panel_points.dropna(subset="value")
+        shown = (drawn if len(drawn) else panel_points)["dataset"].unique()
+        if len(shown) == 1:
+            title += f" on {datasets[shown[0]]}"
         if probe_role:
             title += f"\n{probe_role} the probe at layer {panel_points['layer'].iloc[0]}"
         if remark:

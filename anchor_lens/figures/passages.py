@@ -13,6 +13,7 @@ from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Size, Width, size_of
 from anchor_lens.figures.wrapping import text_height
 from anchor_lens.results.passages import BOTH, EVERY_ANSWER, MEMORY, NEITHER, PASSAGE
+from anchor_lens.thresholds import MIN_GROUP
 
 _BARS = {
     PASSAGE: ("Followed the passage", COLOURS[1]),
@@ -62,7 +63,7 @@ def _draw_shares(sheet: Sheet, ax: Axes, shares: pd.DataFrame) -> None:
         labels.append(plain(f"{name} ({bar['n'].iloc[0]})"))
         is_heading.append(by == EVERY_ANSWER)
         if bar["value"].isna().all():
-            ax.text(1, place, "under 20 answers", va="center", color=NEUTRAL, fontsize=sheet.size.small_type)
+            ax.text(1, place, f"under {MIN_GROUP} answers", va="center", color=NEUTRAL, fontsize=sheet.size.small_type)
             continue
         colours = [_BARS[name][1] for name in bar["follows"]]
         ax.barh(place, bar["value"], 0.75, bar["value"].cumsum() - bar["value"], color=colours, linewidth=0)

@@ -58,7 +58,7 @@ def _curve_plot(measure: str, chart: Chart, points: pd.DataFrame, looks: Looks) 
 
     panels = []
     probe_role = "" if chart.x == "layer" else chart.probe_role
-    for title, panel_points in titled_panels(points, not looks.colours_datasets, probe_role, chart.remark):
+    for title, panel_points in titled_panels(points, chart.by_dataset, probe_role, chart.remark):
         lines = [line_of(rows) for _, rows in panel_points.groupby(["dataset", "series", "pathway"], sort=False)]
         lines.sort(key=lambda line: bool(line["control"]))  # findings come before their controls
         panels.append(

@@ -158,3 +158,19 @@ def test_a_pathway_that_no_example_has_was_still_measured():
     curves.loc[curves["pathway"] == "A-Anchored", ["value", "n"]] = [np.nan, 0]
     (legend,) = al.figures.delta_p(al.Results(curves=curves)).legends
     assert legend.get_title().get_text() == "No line for “A-Anchored”: under 20 examples."
+
+
+def test_datasets_get_the_colours_only_where_several_have_lines_in_one_panel():
+    unmeasured = results(dataset="nq").curves.assign(value=np.nan, n=0)
+    figure = al.figures.delta_p([al.Results(curves=unmeasured), results(dataset="popqa"), results("other", "nq")])
+    assert [ax.get_title() for ax in figure.axes] == ["model on PopQA", "other on NQ"]
+    for ax in figure.axes:
+        visible = [line for line in drawn(ax) if not np.isnan(line.get_ydata()).all()]
+        assert [line.get_color() for line in visible] == [*COLOURS[:2], GREY]
+    assert figure.legends[0].get_title().get_text().startswith("No line for NQ of model: not measured.")
+
+
+def test_each_dataset_gets_its_own_panels_when_asked():
+    figure = al.figures.delta_p([results(m, d) for m in ("a", "b") for d in ("x", "y")], by_dataset=True)
+    assert [ax.get_title() for ax in figure.axes] == ["a on x", "a on y", "b on x", "b on y"]
+    assert [line.get_color() for line in drawn(figure.axes[3])] == [*COLOURS[:2], GREY]
