@@ -5,4 +5,6 @@ import study
 import anchor_lens as al
 
 options = study.parse(__doc__, out="figures/study")
-al.figures.save(study.reference_runs(options), options.out, only=["idk_rate", "idk_probability"])
+runs = study.reference_runs(options)
+al.figures.save(runs, options.out, only=["idk_rate", "idk_probability"])
+study.publish_by_dataset(runs, options.out, "idk_rate")

@@ -4,4 +4,6 @@ import study
 
 options = study.parse(__doc__, out="figures/study")
 figures = ["delta_p", "flip_rate", "information", "accuracy", "popularity", "probe_auc"]
-study.publish(study.reference_runs(options), options.out, figures)
+runs = study.reference_runs(options)
+study.publish(runs, options.out, figures)
+study.publish_by_dataset(runs, options.out, "accuracy")

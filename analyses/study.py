@@ -89,3 +89,9 @@ def publish(results: list[al.Results], folder: Path, figures: list[str]) -> None
     for table in ("overview", "claims", "gaps"):
         rows = pd.concat(getattr(result, table) for result in results)
         rows.to_csv(folder / f"{table}.csv", index=False, float_format="%.4g")
+
+
+def publish_by_dataset(results: list[al.Results], folder: Path, measure: str) -> None:
+    """A figure with a panel for each model and dataset, where the paper's layout puts sixteen lines in one."""
+    (folder / "by_dataset").mkdir(parents=True, exist_ok=True)
+    al.figures.chart(results, measure, by_dataset=True).savefig(folder / "by_dataset" / f"{measure}.png", dpi=150)
