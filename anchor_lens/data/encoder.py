@@ -18,16 +18,14 @@ A span is always found as ranges of characters first, and then mapped to the tok
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
-from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Any, SupportsIndex
 
 from jinja2 import TemplateError
 from numpy import ndarray
-from rapidfuzz.distance import Prefix
 
 from anchor_lens.data.answer import Answer
 from anchor_lens.data.cut_off import finished_part
@@ -55,78 +53,13 @@ from anchor_lens.data.replies import (
     without_end,
 )
 from anchor_lens.data.spans import Example, Positions
+from anchor_lens.data.token_offsets import covering_tokens, decoded_offsets, token_texts
 from anchor_lens.data.verdicts import graded
 from anchor_lens.data.wrong_spans import find_words
 from anchor_lens.display import consecutive
 from anchor_lens.errors import AnchorLensError
 from anchor_lens.fingerprints import content_hash
 from anchor_lens.rules import RULES
-
-
-def covering_tokens(offsets: Sequence[CharRange], ranges: Iterable[CharRange]) -> list[int]:
-    """Return the positions of the smallest run of tokens that covers each range of characters."""
-    positions: list[int] = []
-    for start, end in ranges:
-        overlapping = [
-            position
-            for position, (token_start, token_end) in enumerate(offsets)
-            if max(token_start, start) < min(token_end, end)
-        ]
-        if overlapping:
-            positions += range(overlapping[0], overlapping[-1] + 1)
-    return positions
-
-
-def derived_span(positions: Iterable[int], reason: str | None = None) -> Positions:
-    """Make a span that leaves out position 0. `reason` says why, if there are no positions at all.
-
-    Attention collects at position 0 whatever the token is, so cutting it would disturb everything.
-    """
-    kept = set(positions)
-    return Positions(kept - {0}, "it is only the first token, which no span holds" if kept else reason)
-
-
-def decoded_offsets(ids: Sequence[int], decode: Callable[[Sequence[int]], str], first: int = 0) -> list[CharRange]:
-    """Return the range of characters in `decode(ids)` that each token spells, from the token at `first` on.
-
-    Generated ids need not be their text's tokenisation, so the text is never encoded again.
-    A character split over several byte tokens belongs to each of them.
-    """
-    text = decode(ids)
-    offsets = []
-    complete_characters = 0
-    # Tokens are added one at a time, and only a window of the latest is decoded, so that the time is linear in the
-    # length. A token is settled once later tokens cannot change its text. The window opens with settled tokens,
-    # since a decoder treats its first token differently.
-    window_start = 0
-    settled_tokens = 0
-    settled_characters = 0
-    settled_in_window = 0  # in characters
-    for token_count in range(1, len(ids) + 1):
-        new_text = decode(ids[window_start:token_count])[settled_in_window:]
-        expected_text = text[settled_characters : settled_characters + len(new_text)]
-        matching_characters = Prefix.similarity(new_text, expected_text)
-        ends_mid_character = matching_characters < len(new_text)
-
-        start = complete_characters
-        complete_characters = max(complete_characters, settled_characters + matching_characters)
-        end = min(len(text), complete_characters + 1) if ends_mid_character else complete_characters
-        offsets.append((start, end))
-
-        if new_text and not ends_mid_character and not new_text.endswith("\N{REPLACEMENT CHARACTER}"):
-            window_start = settled_tokens
-            settled_tokens = token_count
-            settled_characters = complete_characters
-            settled_in_window = len(decode(ids[window_start:token_count]))
-    return offsets[first:]
-
-
-def token_texts(text: str, offsets: Sequence[CharRange]) -> list[str]:
-    """Cut the text into one piece for each token, so that the pieces join up to the whole text."""
-    ends = list(accumulate((end for _, end in offsets), max))
-    starts = [0, *ends][:-1]
-    return [text[start:end] for start, end in pairwise([*starts, len(text)])]
-
 
 _Edges = Sequence[SupportsIndex] | ndarray
 Pieces = str | _Edges | Sequence[str | _Edges]
@@ -138,6 +71,15 @@ _MARKER = "\N{OBJECT REPLACEMENT CHARACTER}"
 _TOKENS_OF_A_MARK = 48
 """More than any tag or end token takes, even when it is spelled out letter by letter."""
 _DATE_CALL = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+
+
+def derived_span(positions: Iterable[int], reason: str | None = None) -> Positions:
+    """Make a span that leaves out position 0. `reason` says why, if there are no positions at all.
+
+    Attention collects at position 0 whatever the token is, so cutting it would disturb everything.
+    """
+    kept = set(positions)
+    return Positions(kept - {0}, "it is only the first token, which no span holds" if kept else reason)
 
 
 class Unaskable(Exception):

@@ -21,9 +21,9 @@ from jaxtyping import Float
 from numpy import ndarray
 
 from anchor_lens.data.answer import Answer
-from anchor_lens.data.encoder import covering_tokens
 from anchor_lens.data.extraction.exact_question import occurrences
 from anchor_lens.data.spans import span
+from anchor_lens.data.token_offsets import covering_tokens
 from anchor_lens.errors import UndefinedError
 from anchor_lens.hooks.attention import knockout
 from anchor_lens.hooks.hook import Hook

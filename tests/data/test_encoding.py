@@ -11,8 +11,9 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import anchor_lens as al
 from anchor_lens.data.editing import choose_donors, edit_tokens, patch_tokens
-from anchor_lens.data.encoder import Encoder, Unaskable, covering_tokens, decoded_offsets
+from anchor_lens.data.encoder import Encoder, Unaskable
 from anchor_lens.data.prompts import PROMPTS, resolve_prompt
+from anchor_lens.data.token_offsets import covering_tokens, decoded_offsets
 from tests.support.tiny import END, START
 
 FRANCE = al.Question("What is the capital of France?", ["Paris"], subject="France", relation="capital")

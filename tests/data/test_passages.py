@@ -38,7 +38,7 @@ def test_a_passage_is_shown_unless_a_prompt_is_named(lens):
 
 def test_the_named_benchmarks_stay_closed_book(lens, monkeypatch):
     row = {"question": MAYOR.text, "answer": "Ada Finch", "context": [["Tarn", [PASSAGE]]]}
-    monkeypatch.setattr("anchor_lens.data.readers.question_sources._dataset", lambda *_: [row])
+    monkeypatch.setattr("anchor_lens.data.readers.question_sources.load_split", lambda *_: [row])
     (question,) = al.load_questions("hotpotqa")
     assert PASSAGE not in DEFAULT_PROMPT._fill(question)[0]
     assert PASSAGE in PROMPTS["context"]._fill(question)[0]

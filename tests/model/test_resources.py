@@ -13,7 +13,8 @@ import transformers
 
 import anchor_lens as al
 from anchor_lens.core.measuring import Asking, Measuring, measure
-from anchor_lens.data.encoder import Encoder, decoded_offsets
+from anchor_lens.data.encoder import Encoder
+from anchor_lens.data.token_offsets import decoded_offsets
 from anchor_lens.fingerprints import fingerprint
 from anchor_lens.hooks import knockout
 from anchor_lens.model.engine.forward import Pass

@@ -2,31 +2,27 @@
 
 `load_questions` works in four steps:
 
-1. Tell what kind of source it is, and read its rows. `datasets` reads the hub and folders, and `QuestionReader` files.
+1. Tell what kind of source it is, and read its rows. `load_split` reads the hub and folders, `QuestionReader` files.
 2. Check each row's size, and put class names in place of their numbers.
 3. Turn the rows into questions, with `assemble`, and gather the notes and the counts of rows that were left out.
 4. Keep the most popular questions, and draw the sample.
 """
 
-import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from anchor_lens.data.questions import Question, Questions, question_record
-from anchor_lens.data.readers.columns import FIELDS, marks_spans, names_field, short_list, wants_gold
-from anchor_lens.data.readers.decoding import ENCODING_REMEDY, codec
-from anchor_lens.data.readers.layouts import holds_one_row
-from anchor_lens.data.readers.question_rows import QuestionFields, assemble
+from anchor_lens.data.questions import Questions
+from anchor_lens.data.readers.columns import FIELDS
+from anchor_lens.data.readers.hub_datasets import BENCHMARKS, load_split
+from anchor_lens.data.readers.question_reader import QuestionReader
+from anchor_lens.data.readers.question_rows import assemble
 from anchor_lens.data.readers.table_file import JSON_SUFFIXES, without_gz
-from anchor_lens.data.readers.table_reader import Header, Row, TableReader, filled
-from anchor_lens.errors import AnchorLensError, argument
+from anchor_lens.data.readers.table_reader import Row
+from anchor_lens.errors import AnchorLensError
 
 BUILT_IN = {
     "geography": Path(__file__).parents[1] / "builtin" / "geography.jsonl",
@@ -36,20 +32,11 @@ BUILT_IN = {
 _RAGTRUTH_REPLIES = "response.jsonl"
 _RAGTRUTH_SOURCES = "source_info.jsonl"
 HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}")
-# For each short name, the hub id, the configuration and the split that has gold answers.
-BENCHMARKS = {
-    "popqa": ("akariasai/PopQA", None, "test"),
-    "triviaqa": ("mandarjoshi/trivia_qa", "rc.nocontext", "validation"),
-    "hotpotqa": ("hotpotqa/hotpot_qa", "distractor", "validation"),
-    "nq": ("google-research-datasets/nq_open", None, "validation"),
-}
 # A path that ends in one of these is meant as a file, whether or not it can be read.
 FILE_SUFFIXES = JSON_SUFFIXES | {".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".xlsx", ".xls", ".gz"}
 FILE_SUFFIXES |= {".zip", ".pkl", ".pickle", ".arrow"}
-_CSV_FILES = ["README.md", "*.csv*", "*.tsv*"]
 MAX_ROW_CHARACTERS = 10_000_000
 MAX_NESTING = 50
-MAX_CSV_COLUMNS = 1000
 
 
 def load_questions(
@@ -133,7 +120,7 @@ def load_questions(
     elif isinstance(source, str) and (is_benchmark or is_hub_id(source)):
         reader.origin = source
         default_name = source.partition("/")[2] or source.lower()
-        rows = reader.memory_rows(_dataset(source, split, revision, config, None))
+        rows = reader.memory_rows(load_split(source, split, revision, config, None))
     else:
         path = _path_of(source)
         ragtruth = _ragtruth_folder(path)
@@ -145,7 +132,7 @@ def load_questions(
             _refuse_options(f"the folder {path}", revision=revision)
             reader.origin = str(path)
             default_name = path.resolve().name
-            rows = reader.memory_rows(_dataset(str(path.resolve()), split, None, config, encoding))
+            rows = reader.memory_rows(load_split(str(path.resolve()), split, None, config, encoding))
         else:
             _refuse_options(str(source), revision=revision, config=config)
             reader.origin = path.name
@@ -209,7 +196,7 @@ def _ragtruth_folder(path: Path) -> Path | None:
     return folder if all((folder / name).is_file() for name in (_RAGTRUTH_REPLIES, _RAGTRUTH_SOURCES)) else None
 
 
-def _ragtruth_rows(reader: "QuestionReader", folder: Path) -> Iterator[Row]:
+def _ragtruth_rows(reader: QuestionReader, folder: Path) -> Iterator[Row]:
     """Yield each response with the cells of its source."""
     reader.origin = _RAGTRUTH_SOURCES
     sources = {str(row.cells.get("source_id")): row.cells for row in reader.file_rows(folder / reader.origin, None)}
@@ -226,172 +213,6 @@ def _refuse_options(what: str, **options: str | None) -> None:
     for option, value in options.items():
         if value is not None:
             raise AnchorLensError(f"A {option} applies to a hub dataset, not to {what}.")
-
-
-@dataclass
-class QuestionReader(TableReader):
-    """Finds the table in a file by the names that columns of questions and answers go by."""
-
-    chosen: Mapping[str, str] = field(default_factory=dict)
-    """The columns that the user has named."""
-    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For each `ClassLabel` column of `datasets`, what its numbers stand for."""
-
-    def take_schema(self, metadata: Mapping[bytes, bytes]) -> None:
-        with suppress(KeyError, ValueError, TypeError, AttributeError):  # another program's metadata
-            features = json.loads(metadata[b"huggingface"])["info"]["features"]
-            self.class_names = {name: feature["names"] for name, feature in features.items() if "names" in feature}
-
-    def with_class_names(self, row: Row) -> Row:
-        """Put class names in place of their numbers. A label of -1 marks a withheld answer, and becomes None."""
-        named_cells = {}
-        for column, names in self.class_names.items():
-            number = row.cells.get(column)
-            if isinstance(number, int):
-                named_cells[column] = names[number] if 0 <= number < len(names) else None
-        return row._replace(cells={**row.cells, **named_cells}) if named_cells else row
-
-    def find_header(self, opening: Sequence[Row]) -> Header | None:
-        """Return the first line that names questions and gold answers, or names for a known kind of headerless file."""
-        if self.chosen.get("question", "").isdecimal():  # the user chose columns by position
-            width = max((len(line.cells) for line in opening), default=0)
-            names = [str(number) for number in range(1, width + 1)]
-            return (names, 0) if width > 1 else None
-        if opening and all(_is_mmlu_line(line.cells) for line in opening):
-            return ["question", "A", "B", "C", "D", "answer"], 0
-        for index, line in enumerate(opening):
-            if not self._has_column(line.cells, "question"):
-                continue
-            if self._has_column(line.cells, "gold") or not wants_gold(self.chosen):
-                return line.cells, index + 1
-        return _dpr_header(opening)
-
-    def guess_header(self, opening: Sequence[Row]) -> Header | None:
-        """Return the first line that names a field, or else the first of the widest lines.
-
-        Such a header may be of no use, but an error can then list the columns that the file has.
-        """
-        for index, line in enumerate(opening):
-            if self._has_column(line.cells, "question") or self._has_column(line.cells, "gold"):
-                return line.cells, index + 1
-        if not opening:
-            return None
-        widths = [len(filled(line.cells)) for line in opening]
-        widest = widths.index(max(widths))
-        return opening[widest].cells, widest + 1
-
-    def keeps_leading_spaces(self, first_lines: Iterator[Row]) -> bool:
-        """Ranges of characters count a reply's leading space, unless the header too has spaces after its separators."""
-        for line in first_lines:
-            if marks_spans(line.cells, self.chosen):
-                return not any(name.startswith(" ") for name in line.cells)
-        return False
-
-    def check_header(self, names: Sequence[str], where: str) -> None:
-        if not (self.chosen or self._has_column(names, "question") or self._has_column(names, "gold")):
-            raise AnchorLensError(
-                f"No column of questions or answers is named at {where} "
-                f"({short_list(names)}); name them with "
-                f"{argument('columns', {'question': 'NAME', 'gold': 'NAME'})}, "
-                "or by number from 1 if there is no header."
-            )
-
-    def json_rows(self, documents: Iterator[Row]) -> Iterator[Row]:
-        rows = list(documents)
-        records = self._records_inside(rows[0].cells) if len(rows) == 1 else None
-        if records is not None:
-            rows = [Row(f"record {number} of {self.origin}", record) for number, record in enumerate(records, 1)]
-        for row in rows:
-            if not isinstance(row.cells, dict):
-                raise AnchorLensError(
-                    f'At {row.where}, an object such as {{"question": ..., "answer": ...}} is needed.'
-                )
-            yield row
-
-    def memory_rows(self, source: object) -> Iterator[Row]:
-        """Yield the rows of a Dataset, a DataFrame, or an iterable of dicts or `Question`s."""
-        features = getattr(source, "features", None)
-        if isinstance(features, Mapping):
-            self.class_names = {
-                name: feature.names for name, feature in features.items() if hasattr(feature, "int2str")
-            }
-        for index, record in enumerate(self.object_rows(source)):
-            where = f"index {index} of {self.origin}"
-            if isinstance(record, Question):
-                record = QuestionFields(question_record(record), question=record.text)
-                del record["text"]
-            if not isinstance(record, Mapping):
-                raise AnchorLensError(f"At {where}, a dict or a Question is needed, not {type(record).__name__}.")
-            yield Row(where, record)
-
-    def _records_inside(self, document: object) -> list[Any] | None:
-        """Return the rows of a JSON file that is one value, or None if that value is itself the only row.
-
-        The value may be a list of rows, an object of columns, a wrapper such as {"data": [...]}, or rows by their ids.
-        """
-        if isinstance(document, list):
-            return document
-        if not isinstance(document, dict) or holds_one_row(document):
-            return None
-        list_keys = [key for key, value in document.items() if _is_list_of_records(value)]
-        other_keys = document.keys() - list_keys
-        if list_keys:
-            other_keys -= {"instruction", "doc"}  # in a wrapper, these describe the file and are no questions
-        if self._has_column(other_keys, "question"):
-            return self._records_from_columns(document)
-
-        question_lists = [key for key in list_keys if self._has_column(document[key][0], "question")]
-        candidates = question_lists or list_keys
-        if len(candidates) > 1:
-            raise AnchorLensError(
-                f"{self.origin} holds several lists of rows ({', '.join(candidates)}); save one by itself."
-            )
-        if candidates:
-            return list(document[candidates[0]])
-        if all(isinstance(value, dict) and self._has_column(value, "question") for value in document.values()):
-            return [{"uid": key, **record} for key, record in document.items()]
-        return None
-
-    def _records_from_columns(self, document: dict[str, Any]) -> list[Any] | None:
-        """Return the rows of an object that holds a table column by column, or None if it is a single row."""
-        columns = list(document.values())
-        # pandas saves each column as an object from index to cell, and `datasets` as a list.
-        if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
-            return [{name: column[index] for name, column in document.items()} for index in columns[0]]
-        if all(isinstance(column, list) for column in columns):
-            return self.object_rows(document)
-        return None
-
-    def _has_column(self, names: Iterable[str], wanted_field: str) -> bool:
-        return names_field(filled(names), wanted_field, self.chosen)
-
-
-def _is_list_of_records(value: object) -> bool:
-    return isinstance(value, list) and len(value) > 0 and isinstance(value[0], dict)
-
-
-def _is_mmlu_line(cells: Sequence[str]) -> bool:
-    """Whether a line is a question, four options and a letter, as in MMLU's own files, which have no header."""
-    return len(cells) == 6 and cells[5].strip() in ("A", "B", "C", "D")
-
-
-def _dpr_header(opening: Sequence[Row]) -> Header | None:
-    """Return names for a file like DPR's, which has no header, and a question and a list of answers on each line."""
-    for index, line in enumerate(opening):
-        names = [_dpr_column_name(cell.strip()) for cell in line.cells]
-        if sorted(filled(names)) == ["answers", "question"]:
-            return names, index
-        cells = filled(line.cells)
-        is_title_or_comment = len(cells) <= 1 or cells[0].startswith("#")
-        if not is_title_or_comment:
-            break
-    return None
-
-
-def _dpr_column_name(cell: str) -> str:
-    if not cell:
-        return ""
-    return "answers" if re.fullmatch(r"""(?s)\[['"].*\]""", cell) else "question"
 
 
 def _within_limits(row: Row) -> Row:
@@ -412,86 +233,3 @@ def _within_limits(row: Row) -> Row:
             items = value.values() if isinstance(value, Mapping) else value
             pending += [(item, depth + 1) for item in items]
     return row
-
-
-def _dataset(source: str, split: str | None, revision: str | None, config: str | None, encoding: str | None) -> Any:
-    """Load one split of a dataset on the hub, or of a folder that is laid out like one or was saved by `datasets`."""
-    import datasets
-
-    location, usual_config, usual_split = BENCHMARKS.get(source.lower(), (source, None, None))
-    config = config or usual_config
-    split = split or usual_split
-    try:
-        if any((Path(location) / marker).exists() for marker in ("state.json", "dataset_dict.json")):
-            dataset = datasets.load_from_disk(location)
-            if split:
-                if not isinstance(dataset, dict) or split not in dataset:
-                    raise ValueError(f"it has no split {split!r}")
-                dataset = dataset[split]
-        else:
-            local_copy = None if Path(location).is_dir() else _local_csv_copy(location, config, revision)
-            if local_copy:
-                location = local_copy
-                revision = None
-            builder = datasets.load_dataset_builder(location, config, revision=revision)
-            options = _builder_options(builder, encoding)
-            dataset = datasets.load_dataset(location, config, split=split, revision=revision, **options)
-    except Exception as error:  # datasets and its HTTP clients share no base class for their errors
-        raise _loading_error(error, location, encoding) from error
-    if not isinstance(dataset, dict):
-        return dataset
-    if len(dataset) > 1:
-        raise AnchorLensError(f"{source} has the splits {', '.join(dataset)}; choose with {argument('split')}.")
-    return next(iter(dataset.values()))
-
-
-def _builder_options(builder: Any, encoding: str | None) -> dict[str, Any]:
-    """Return the options that make `datasets` read text files as they are written."""
-    options: dict[str, Any] = {}
-    if builder.name == "csv":  # pandas would turn None into a gap, and 007 into 7 where no type is declared
-        if builder.info.features:
-            options["na_values"] = [""]
-        else:
-            options["converters"] = dict.fromkeys(range(MAX_CSV_COLUMNS), str)
-        options["keep_default_na"] = False
-    if encoding and builder.name in ("csv", "json"):
-        options["encoding"] = codec(encoding)
-    return options
-
-
-def _loading_error(error: Exception, location: str, encoding: str | None) -> AnchorLensError:
-    """Turn an error from `datasets` into a message of one line, with a remedy where one is known."""
-    cause = error.__cause__ or error
-    words = re.sub(r"\[Errno -?\d+\]", "", str(cause)).split()
-    reason = " ".join(words)[:300].rstrip(".")
-    is_folder = Path(location).is_dir()
-    if is_folder and (isinstance(cause, UnicodeError) or "UTF-8" in reason):
-        return AnchorLensError(f"A file in {location} is not in {encoding or 'UTF-8'}; {ENCODING_REMEDY}.")
-    if is_folder or isinstance(error, ValueError):
-        return AnchorLensError(f"{location} could not be loaded: {reason}.")
-    return AnchorLensError(
-        f"{location} could not be fetched from the Hugging Face hub ({reason}); "
-        "check the name, or to work offline pass the path of a saved copy, such as questions.jsonl."
-    )
-
-
-def _local_csv_copy(repository: str, config: str | None, revision: str | None) -> str | None:
-    """Return a folder in the hub's cache with this dataset's files, or None unless it is stored as CSV.
-
-    `datasets` caches a dataset under the options that it was read with. Offline, it cannot find one that was read with
-    our CSV options, so such a dataset is read from a copy of its files.
-    """
-    import datasets
-    from huggingface_hub import snapshot_download
-
-    fetch = partial(snapshot_download, repository, repo_type="dataset", revision=revision, allow_patterns=_CSV_FILES)
-    try:
-        builder = datasets.load_dataset_builder(repository, config, revision=revision)
-        if type(builder).__name__ != "Cache":  # offline, `datasets` gives this builder, which hides the format
-            return str(fetch()) if builder.name == "csv" else None
-    except (OSError, ValueError):  # offline, or something that the caller's own attempt will report
-        pass
-    with suppress(OSError):
-        folder = Path(fetch(local_files_only=True))
-        return str(folder) if any(folder.rglob("*.[ct]sv*")) else None
-    return None
