@@ -40,6 +40,12 @@ class Claim:
     def is_small(self) -> bool:
         return any(size < SMALL_GROUP for size in self.groups.values())
 
+    @property
+    def smallest_group(self) -> str:
+        """Such as "19 right answers"."""
+        name, size = min(self.groups.items(), key=lambda group: group[1])
+        return f"{size} {name}"
+
 
 @dataclass(frozen=True)
 class Account:

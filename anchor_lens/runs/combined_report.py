@@ -40,8 +40,18 @@ def write_report(runs: Name | Iterable[Name], out: Name | None = None, *, width:
     Returns:
         The path of the report.
     """
-    given = (Path(name).expanduser() for name in ([runs] if isinstance(runs, str | os.PathLike) else runs))
+    names = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    given = map(_as_folder, names)
     return _redraw(list({folder.resolve(): folder for folder in given}.values()), Path(out) if out else None, width)
+
+
+def _as_folder(name: object) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise AnchorLensError(
+            f"A report is drawn from folders, not from a {type(name).__name__}. "
+            "Pass `run.folder`, or the folder in which you have saved a result."
+        )
+    return Path(name).expanduser()
 
 
 def _redraw(folders: Sequence[Path], out: Path | None, width: Width) -> Path:

@@ -111,8 +111,10 @@ def test_settings_are_plain_text(show, tmp_path):
 
 def test_a_claim_on_a_small_group_is_marked(show, large, tmp_path):
     write_page(tmp_path, {}, al.load_run(STORED / "2/run"))
-    claims = show(tmp_path).locator(".claim")
+    page = show(tmp_path)
+    claims = page.locator(".claim")
     assert "Small group" in claims.first.inner_text()
+    assert "only 10 flipped verdicts" in page.inner_text("#verdicts")
     assert "It rests on 60 answers and 10 flipped verdicts." in claims.first.inner_text()
     assert "It rests on 19 right answers and 41 wrong answers." in claims.last.inner_text()
     border = "own => getComputedStyle(own).borderLeftStyle"
@@ -148,3 +150,15 @@ def test_notebooks_are_shown_text(marked_up):
         html = shown._repr_html_()
         assert "&lt;img src=x" in html and "<img" not in html
     assert "> Brazil</span>" in answers._repr_html_()
+
+
+def test_a_narrow_screen_breaks_no_heading_inside_a_word(show, tmp_path):
+    write_page(tmp_path, {}, al.load_run(STORED / "2/run"))
+    page = show(tmp_path, width=400)
+    lines_of_longest_word = """heading => {
+        const text = heading.firstChild, start = text.data.indexOf("Information"), word = new Range();
+        word.setStart(text, start);
+        word.setEnd(text, start + "Information".length);
+        return word.getClientRects().length;
+    }"""
+    assert page.locator("#verdicts thead th").last.evaluate(lines_of_longest_word) == 1

@@ -30,3 +30,8 @@ def test_runs_are_redrawn_and_combined_without_a_model(run, command, tmp_path):
     assert command("report", tmp_path / "training", "--width", "3.5").code == 0
     assert b"/MediaBox [ 0 0 252 " in (tmp_path / "training/figures/retention.pdf").read_bytes()
     assert al.retention.load(tmp_path / "training").steps["value"].tolist() == [1]
+
+
+def test_a_result_in_place_of_its_folder_is_told_what_to_pass(tmp_path):
+    with pytest.raises(al.AnchorLensError, match="not from a Results. Pass `run.folder`"):
+        al.write_report(iter([al.Results()]), tmp_path)  # the tests' type checks cannot look into an iterator
