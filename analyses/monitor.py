@@ -29,7 +29,8 @@ curves = pd.DataFrame(
     {name: is_right[each.sort_values().index[::-1]].expanding(20).mean().array for name, each in lowest.items()}
 )
 curves = curves.assign(**{"Control: at random": is_right.mean()}).set_axis(100 * (curves.index + 1) / len(curves))
-ax = curves.plot(xlabel="Replies kept (%)", ylabel="Their accuracy (%)", style=["-", "--", ":"], figsize=(5, 3.3))
+ax = curves.plot(style=["-", "--", ":"], color=["C0", "C1", "grey"], figsize=(5, 3.3))
+ax.set(xlabel="Replies kept (%)", ylabel="Their accuracy (%)")
 
 live = detector.answer(lens, [answer.question for answer in ran_on], stop_below=0.5)
 kept = [answer.grade == "correct" for answer in live if answer.grade != "stopped"]

@@ -12,7 +12,6 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from anchor_lens.figures.looks import PATHWAY_DASHES, Look, Looks, marks_layers
 from anchor_lens.figures.missing import empty_panel_message, missing_note
 from anchor_lens.figures.panels import (
-    GREY,
     LEVEL,
     MARKERS,
     NEUTRAL,
@@ -110,12 +109,17 @@ def _keys_by_part(looks: Looks, drawn: pd.DataFrame, weight: float, is_marked: b
             keys.append(Key(pathway, [NEUTRAL], _style(Look(NEUTRAL, dashes, is_thin=False), weight, is_marked)))
     for name in looks.series_names:
         look = looks.of(looks.datasets[0], name, EVERYONE)
-        pathways = set(drawn.loc[drawn["series"] == name, "pathway"])
-        # The keys of the pathways already show the one series that is split and drawn plainly.
-        is_shown = EVERYONE not in pathways and not look.is_thin and look.marker is None
-        if pathways and not is_shown:
-            colour = GREY if look.is_thin else NEUTRAL
-            keys.append(Key(looks.label(name, EVERYONE), [colour], _style(look, weight, is_marked)))
+        of_series = drawn[drawn["series"] == name]
+        if look.is_thin:
+            # A control has its dataset's colour, so each of its lines gets a key in those colours.
+            for pathway in of_series["pathway"].unique():
+                datasets = of_series.loc[of_series["pathway"] == pathway, "dataset"].unique()
+                own_looks = [looks.of(dataset, name, pathway) for dataset in datasets]
+                style = _style(own_looks[0], weight, is_marked=False, is_faint=True)
+                keys.append(Key(looks.label(name, pathway), [each.colour for each in own_looks], style))
+        elif len(of_series) and (look.marker is not None or (of_series["pathway"] == EVERYONE).any()):
+            # The one series that is split and drawn plainly needs no key beyond those of the pathways.
+            keys.append(Key(looks.label(name, EVERYONE), [NEUTRAL], _style(look, weight, is_marked)))
     return [key for key in keys if key.label]
 
 

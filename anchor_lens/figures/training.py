@@ -213,8 +213,8 @@ def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel
         if with_values:
             # A missing line keeps its colour, or its neighbour would be taken for it.
             missing = {column: label for column, label in panel.lines.items() if column not in with_values}
-            remark = f"No line for {' or '.join(missing.values())}: too few examples" if missing else ""
-            yield replace(panel, remark=remark), steps.assign(**dict.fromkeys(missing, np.nan))
+            rows = steps.assign(**dict.fromkeys(missing, np.nan))
+            yield replace(panel, remark=_missing_lines(panel, rows)), rows
 
     if not result.scalars.empty:
         for name, values in result.scalars.groupby("scalar", sort=False):
@@ -222,6 +222,22 @@ def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel
             if values["n"].max() > 1:
                 title += ", each step's mean"
             yield Panel(str(name), title, str(name), {"value": ""}, limits=None), values
+
+
+def _missing_lines(panel: Panel, steps: pd.DataFrame) -> str:
+    """Name the lines that a panel lacks, with their runs if it draws several."""
+    counts = steps.groupby("run", sort=False)[list(panel.lines)].count()
+    of_no_run = [label for column, label in panel.lines.items() if not counts[column].any()]
+    counts = counts.loc[:, counts.any()]
+    names = list(of_no_run)
+    for run, of_run in counts.iterrows():
+        labels = [panel.lines[column] for column in counts.columns[of_run == 0]]
+        if len(labels) == len(counts.columns):
+            names.append(str(run))
+        else:
+            names += [f"{label} of {run}" for label in labels]
+    reason = "too few examples" if names == of_no_run else "too few examples, or not measured"
+    return f"No line for {' or '.join(names)}: {reason}" if names else ""
 
 
 def line_colours(panel: Panel, run_number: int) -> list[str]:

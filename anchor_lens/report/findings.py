@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from anchor_lens.results.cells import Cell
+from anchor_lens.results.gap_sentences import CALLED
 from anchor_lens.results.glance import Row
 from anchor_lens.results.summary import further_findings, headline
-from anchor_lens.results.verdicts import Outcome, Verdict, gap_of_claim, strongest_case
+from anchor_lens.results.verdicts import CONTROL_SCOPE, Outcome, Verdict, gap_of_claim, strongest_case
 
 SMALL_GROUP = 50
 """Below this, a share of such a group can have a 95% interval of more than 14 points either way."""
 
+_FLIPS = "flipped verdicts"
 _CONTROLS = {
     "tokens": "The control cuts as many other tokens, drawn at random, in the same examples.",
     "truth": "A larger disturbance flips any probe more, so the control is probes that were fitted to shuffled labels.",
@@ -35,6 +37,8 @@ class Claim:
     control: str
     groups: dict[str, int]
     """The size of each group that the evidence rests on."""
+    among: str
+    """Which rows those groups are from, such as "that have a random cut". Empty if they are from all."""
 
     @property
     def is_small(self) -> bool:
@@ -44,7 +48,7 @@ class Claim:
     def smallest_group(self) -> str:
         """Such as "19 right answers"."""
         name, size = min(self.groups.items(), key=lambda group: group[1])
-        return f"{size} {name}"
+        return f"{size} {name} tested" if self.among and name != _FLIPS else f"{size} {name}"
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,10 @@ class Account:
 
 def account_of(row: Row) -> Account:
     cell = row.cell
-    claims = {name: Claim(verdict, _CONTROLS[name], _group_sizes(name, cell)) for name, verdict in row.verdicts.items()}
+    claims = {
+        name: Claim(verdict, _CONTROLS[name], _group_sizes(name, cell), _among(verdict, cell))
+        for name, verdict in row.verdicts.items()
+    }
     notes = list(cell["notes"].get("note", ()))
     if isinstance(cell.overview.get("failure"), str):
         notes.insert(0, cell.overview["failure"])
@@ -79,6 +86,14 @@ def tally(rows: list[Row]) -> str:
     counts = Counter(verdict.outcome for row in rows for verdict in row.verdicts.values())
     parts = [words.format(counts[outcome]) for outcome, words in _TALLIES.items() if counts[outcome]]
     return f"Of {counts.total()} tests: {', '.join(parts)}"
+
+
+def _among(verdict: Verdict, cell: Cell) -> str:
+    if verdict.evidence is None:
+        return ""
+    if verdict.claim == "groups":
+        return f"that the probe calls {CALLED[gap_of_claim(cell, verdict.evidence.layer)['among']]}"
+    return "that have a random cut" if CONTROL_SCOPE in set(cell["exclusions"].get("scope", ())) else ""
 
 
 def _group_sizes(claim: str, cell: Cell) -> dict[str, int]:
@@ -103,7 +118,7 @@ def _group_sizes(claim: str, cell: Cell) -> dict[str, int]:
     sizes = by_grade if claim == "truth" else {noun: int(rate["n"])}
     # That an effect is there rests on the verdicts that flipped. That there is none rests on all the answers.
     if best["supported"]:
-        sizes["flipped verdicts"] = round(rate["value"] * rate["n"] / 100)
+        sizes[_FLIPS] = round(rate["value"] * rate["n"] / 100)
     return sizes
 
 

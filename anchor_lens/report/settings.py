@@ -52,6 +52,8 @@ def _flattened(settings: Mapping[str, Any]) -> dict[str, str]:
             value = value[0] if len(value) == 1 else {str(number): item for number, item in enumerate(value, 1)}
         if isinstance(value, Mapping) and value:
             rows |= {f"{name} › {inner}": text for inner, text in _flattened(value).items()}
+        elif name == "layers" and value is None:
+            rows[name] = "the default"
         else:
             rows[name] = _in_words(value)
     return rows
@@ -60,6 +62,8 @@ def _flattened(settings: Mapping[str, Any]) -> dict[str, str]:
 def _in_words(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.6g}"
     if isinstance(value, str):
         return value if value.strip() else f"“{value.encode('unicode_escape').decode()}”"
     if value is None or (isinstance(value, Mapping | Sequence) and not value):

@@ -27,7 +27,7 @@ _IN_POWERS_OF_TEN = {
 _QUANTITIES = {**_IN_POINTS, **_IN_POWERS_OF_TEN, "logit_change": "the change in the probe's log-odds"}
 _POINT_OF_A_SWEEP = re.compile(r"(?P<measure>\w+), (?:(?P<span>\w+), )?(?P<place>layer \d+(?:, head \d+)?)")
 """How a sweep names a gap's measure, such as "delta_p, layer 9, head 3"."""
-_CALLED = {"predicted correct": "right", "predicted incorrect": "wrong"}
+CALLED = {"predicted correct": "right", "predicted incorrect": "wrong"}
 
 
 def strongest_gap(gaps: pd.DataFrame) -> Any:
@@ -37,7 +37,7 @@ def strongest_gap(gaps: pd.DataFrame) -> Any:
 
 def why_untested(gaps: pd.DataFrame, cell: Cell) -> str:
     """Say why none of these gaps has a p-value, although a figure may draw both pathways."""
-    sizes = gaps.loc[gaps["among"].isin(list(_CALLED)), ["n_q_anchored", "n_a_anchored"]]
+    sizes = gaps.loc[gaps["among"].isin(list(CALLED)), ["n_q_anchored", "n_a_anchored"]]
     if sizes.min(axis=1).max() >= MIN_GROUP:
         return "the two pathways cannot be compared at the same confidence and relation"
     return f"neither verdict of the probe has {MIN_GROUP} {cell.noun} of each pathway"
@@ -67,7 +67,7 @@ def gap_sentences(gap: Any, cell: Cell) -> list[str]:
     comparison = "as" if measure in _IN_POWERS_OF_TEN else "than"
     return [
         f"{place}, {quantity} is {_size(measure, raw)} for Q-Anchored {cell.noun} {comparison} for A-Anchored ones.",
-        f"Among those that the probe calls {_CALLED[gap['among']]}, at the same confidence and relation, it is "
+        f"Among those that the probe calls {CALLED[gap['among']]}, at the same confidence and relation, it is "
         f"{_size(measure, gap)} (corrected {p_value_words(gap['p_value'])}).",
     ]
 

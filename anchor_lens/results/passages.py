@@ -123,20 +123,24 @@ def _about_source(row: Mapping[Any, Any]) -> Iterator[str]:
         yield f"{name} cannot be tested as a source: {reason}"
     else:
         p_value = p_value_words(row["p_value"])
-        letter = (
-            ""
-            if pd.isna(row["auc_lost_by_letter"])
-            else f", and that of a control probe for the answer's first letter by {-row['auc_lost_by_letter']:+z.3f}"
-        )
+        letter = ""
+        if not pd.isna(row["auc_lost_by_letter"]):
+            letter = (
+                f", and {_more_or_less(row['auc_lost_by_letter'])} from a control probe for the answer's first letter"
+            )
         yield (
             f"{name} is {'a' if row['is_source'] else 'not shown to be a'} source of the probe's evidence about truth: "
-            f"against its control, the cut changes the mean AUC by {-row['auc_lost']:+z.3f}{letter} ({p_value})"
+            f"its cut takes {_more_or_less(row['auc_lost'])} of the mean AUC than its control does{letter} ({p_value})"
         )
     if not pd.isna(row["flip_p_value"]):
         layers = row["layers_flipping_more"]
         where = f"layer{'' if layers.isdecimal() else 's'} {layers}" if layers else "no layer"
         yield f"  the cut flips more verdicts than its control at {where}"
     yield f"  at layer {row['layer']}, {rates}"
+
+
+def _more_or_less(loss: float) -> str:
+    return f"{abs(loss):.3f} {'less' if loss < 0 else 'more'}"
 
 
 def _interval(row: Any, column: str, style: str, unit: str = "") -> str:

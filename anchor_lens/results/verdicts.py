@@ -81,20 +81,29 @@ def verdicts_of(cell: Cell) -> dict[str, Verdict]:
 def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
     tested = rows.dropna(subset="p_value")
     supported = rows[rows["supported"]]
+    # The fourth claim has one test, of the mean over the layers. The others have a test at each layer.
+    is_averaged = claim == "information" and len(rows) > 1
+    is_partly_tested = not is_averaged and 0 < len(tested) < len(rows)
     extent = ""
-    if len(supported):
+    if supported.empty:
+        outcome, answer = _why_unsupported(claim, rows, "" if len(tested) else f", since {_obstacle(claim, cell)}")
+    elif is_averaged:
+        outcome = Outcome.SUPPORTED
+        answer = "Yes, supported on average over the layers."
+        extent = "on average"
+    else:
         outcome = Outcome.SUPPORTED
         answer = f"Yes, supported at {'layers' if len(supported) > 1 else 'layer'} {number_ranges(supported['layer'])}."
         extent = f"{len(supported)} of {len(rows)} {'layers' if len(rows) > 1 else 'layer'}"
-    else:
-        outcome, answer = _why_unsupported(claim, rows, "" if len(tested) else f", since {_obstacle(claim, cell)}")
     if claim != "groups":
         answer += _without_control(cell)
-    if 0 < len(tested) < len(rows):
+    if is_partly_tested:
         answer += f" It could be tested at {len(tested)} of {len(rows)} layers."
     if outcome is Outcome.ABSENT:
         limits = ["in accuracy"] if claim == "groups" else []
-        if len(tested) < len(rows):
+        if is_averaged:
+            limits.append("on average")
+        if is_partly_tested:
             limits.append(f"at the {len(tested)} testable layers")
         extent = ", ".join(limits)
     evidence = None if tested.empty else _evidence(claim, tested, cell)
@@ -140,6 +149,8 @@ def _why_unsupported(claim: str, rows: pd.DataFrame, shortage: str) -> tuple[Out
     if bound >= WORTH[claim]:
         return Outcome.TOO_FEW, f"Too few to tell{shortage}."
     answer = f"No, not supported: the effect is absent, or under {WORTH[claim]:g} {_UNITS[claim]}."
+    if claim == "information" and len(rows) > 1:
+        answer += " That bound is on the mean over the layers."
     if claim == "groups":
         answer += " A gap in refusals or popularity is neither shown nor ruled out."
     return Outcome.ABSENT, answer
@@ -196,15 +207,17 @@ def _about_information(best: Any, cell: Cell) -> list[str]:
         f"{mean['random']:.3f} after a random cut and {mean['clean']:.3f} with nothing cut "
         f"({p_value_words(best['p_value'])})."
     ]
+    if pd.isna(best["control"]):
+        sentences.append("There is no control for blurring, since the answers all begin alike.")
+    else:
+        sentences.append(
+            f"As a control, a probe for the answer's first letter has {mean['letter_knockout']:.3f} after the cut and "
+            f"{mean['letter_random']:.3f} after a random one."
+        )
     if len(aucs) > 1 and best["effect"] > 0:
         at_layer = aucs.loc[best["layer"]]
         sentences.append(
-            f"At layer {best['layer']} it has {at_layer['knockout']:.3f} against {at_layer['random']:.3f}."
+            f"At layer {best['layer']} alone, the probe of truth has {at_layer['knockout']:.3f} after the cut and "
+            f"{at_layer['random']:.3f} after a random one."
         )
-    if pd.isna(best["control"]):
-        return [*sentences, "There is no control for blurring, since the answers all begin alike."]
-    return [
-        *sentences,
-        f"As a control, a probe for the answer's first letter has {mean['letter_knockout']:.3f} after the cut and "
-        f"{mean['letter_random']:.3f} after a random one.",
-    ]
+    return sentences

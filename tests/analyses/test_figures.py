@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 import anchor_lens as al
 from anchor_lens.figures.panels import COLOURS, GREY
@@ -174,3 +175,14 @@ def test_each_dataset_gets_its_own_panels_when_asked():
     figure = al.figures.delta_p([results(m, d) for m in ("a", "b") for d in ("x", "y")], by_dataset=True)
     assert [ax.get_title() for ax in figure.axes] == ["a on x", "a on y", "b on x", "b on y"]
     assert [line.get_color() for line in drawn(figure.axes[3])] == [*COLOURS[:2], GREY]
+
+
+def test_the_key_of_a_control_has_the_colours_and_dashes_of_its_lines():
+    of_both = results().curves
+    curves = pd.concat([of_both, of_both.query("series == 'random'").assign(pathway="A-Anchored")])
+    (legend,) = al.figures.delta_p([al.Results(curves=curves.assign(dataset=name)) for name in "xy"]).legends
+    assert [text.get_text() for text in legend.texts][-2:] == [
+        f"Control: random tokens cut, {pathway}" for pathway in ("Q-Anchored", "A-Anchored")
+    ]
+    thin = [(line.get_color(), line.get_linestyle()) for line in legend.findobj(Line2D) if line.get_linewidth() < 1]
+    assert thin == [(colour, dashes) for dashes in ("-", "--") for colour in COLOURS[:2]]

@@ -126,7 +126,7 @@ def test_a_pathway_without_values_says_so_in_narrow_panels():
     table.loc[(table["pathway"] == "Q-Anchored") | (table["model"] == "b"), ["value", "n"]] = [np.nan, 19]
     figure = al.figures.delta_p(al.Results(curves=table), width="double")
     texts = unbroken(drawn_texts(figure))
-    assert {"Nolinefor“Q-Anchored”ofaor“Q-Anchored”ofcor“Q-Anchored”ofd:under20examples."} <= texts
+    assert {"Nolinefor“Q-Anchored”ofa,orfor“Q-Anchored”ofc,orfor“Q-Anchored”ofd:under20examples."} <= texts
     assert "Nolines:under20examples" in texts and "Q-Anchored" not in texts
     assert faults(figure) == []
 

@@ -84,7 +84,15 @@ def test_the_fourth_claim_gives_its_mean_and_the_values_at_the_layer_that_it_nam
         f"over the 2 layers, a probe that is fitted after the cut has an AUC of {aucs['knockout'].mean():.3f}"
         in run.summary()
     )
-    assert f"At layer 19 it has {aucs['knockout', 19]:.3f} against {aucs['random', 19]:.3f}." in run.summary()
+    at_layer = f"{aucs['knockout', 19]:.3f} after the cut and {aucs['random', 19]:.3f} after a random one."
+    assert f"At layer 19 alone, the probe of truth has {at_layer}" in run.summary()
+
+
+def test_the_fourth_claim_is_one_test_and_so_names_no_layers_as_supported():
+    run = al.load_run(STORED / "2/run")
+    claims = run.claims.query("claim == 'information'").assign(p_value=0.01, supported=[True, False])
+    summary = replace(run, claims=claims).summary()
+    assert "Yes, supported on average over the layers." in summary and "supported at layer" not in summary
 
 
 @pytest.mark.parametrize("series", ["accuracy", "entropy, layer 3"])

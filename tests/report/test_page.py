@@ -8,6 +8,7 @@ import anchor_lens as al
 from anchor_lens.report.commands import Repetition
 from anchor_lens.report.page import write_page
 from anchor_lens.results.tables import noted
+from anchor_lens.results.verdicts import CONTROL_SCOPE
 from tests.support.invented import MARKUP, STORED
 from tests.support.tiny import answered_rows
 
@@ -119,6 +120,7 @@ def test_a_claim_on_a_small_group_is_marked(show, large, tmp_path):
     assert "It rests on 19 right answers and 41 wrong answers." in claims.last.inner_text()
     border = "own => getComputedStyle(own).borderLeftStyle"
     assert claims.first.evaluate(border) == "dotted"
+    assert "among the answers" not in claims.first.inner_text()
     solid = show(large.folder).locator(".claim").first
     assert "It rests on 9,500 answers" in solid.inner_text() and "Small group" not in solid.inner_text()
     assert solid.evaluate(border) == "solid"
@@ -162,3 +164,25 @@ def test_a_narrow_screen_breaks_no_heading_inside_a_word(show, tmp_path):
         return word.getClientRects().length;
     }"""
     assert page.locator("#verdicts thead th").last.evaluate(lines_of_longest_word) == 1
+
+
+@pytest.mark.parametrize("width", [1400, 400])
+def test_every_link_to_a_layer_opens_a_box_that_names_its_measure_and_stays(show, study, width):
+    page = show(study.folder, width=width)
+    links = page.locator(".claim a[data-layer]").all()
+    assert len(links) >= 4
+    for link in links:
+        label = page.inner_text(f"{link.get_attribute('href')} h3")
+        link.click()
+        page.wait_for_selector("#readout:visible")
+        for chart in page.locator(".u-over").all():
+            chart.dispatch_event("pointerleave")  # as when a chart scrolls away from under the mouse
+        assert page.is_visible("#readout") and label.startswith(page.inner_text("#readout caption"))
+        page.keyboard.press("Escape")
+
+
+def test_a_count_of_fewer_than_all_answers_says_which_they_are(show, tmp_path):
+    run = al.load_run(STORED / "2/run")
+    lacking = run.exclusions.iloc[:1].assign(scope=CONTROL_SCOPE, reason="too short", count=3)
+    write_page(tmp_path, {}, replace(run, exclusions=lacking))
+    assert "41 wrong answers, among the answers that have a random cut." in show(tmp_path).inner_text("#findings")

@@ -247,3 +247,11 @@ def test_a_pathway_drawn_alone_keeps_its_colour_and_its_name():
     assert panel(steps) == (colour, ["A-Anchored"])
     (_, ax) = al.figures.retention(al.retention.Retention(metric="knowledge", steps=steps)).axes
     assert ax.get_title().endswith("No line for Q-Anchored: too few examples")
+
+
+def test_a_line_that_one_run_lacks_is_named_with_that_run():
+    both = pd.DataFrame({"run": "both", "step": [0, 1], "value": 1.0, "q_anchored": 0.9, "a_anchored": 0.5})
+    one = both.assign(run="one", a_anchored=None)
+    steps = pd.concat([both, one, one.assign(run="neither", q_anchored=None)], ignore_index=True)
+    (_, ax) = al.figures.retention(al.retention.Retention(metric="knowledge", steps=steps)).axes
+    assert "No line for A-Anchored of one or neither: too few examples" in " ".join(ax.get_title().split())

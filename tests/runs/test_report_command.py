@@ -33,5 +33,5 @@ def test_runs_are_redrawn_and_combined_without_a_model(run, command, tmp_path):
 
 
 def test_a_result_in_place_of_its_folder_is_told_what_to_pass(tmp_path):
-    with pytest.raises(al.AnchorLensError, match="not from a Results. Pass `run.folder`"):
+    with pytest.raises(al.AnchorLensError, match=r"not from a Results\. Pass `run\.folder`"):
         al.write_report(iter([al.Results()]), tmp_path)  # the tests' type checks cannot look into an iterator

@@ -5,7 +5,9 @@ const SHORTCUTS = {
 };
 const controls = () => [...byId("filters").querySelectorAll("input, select")];
 const NUMBER_OF_A_BOUND = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
-const MEASUREMENTS = { knockout: "the knockout", random: "the random cut", idk_rate: "the I-don't-know rate" };
+const MEASUREMENTS = {
+  knockout: "the knockout", random: "the random cut", idk_rate: "the I-don't-know rate", rebatched: "the rerun with nothing cut",
+};
 const LAYER_FILTERS = ["pathway", "control", "source", ...RANGES.flatMap((name) => [`${name}_from`, `${name}_to`])];
 let matched = [];
 

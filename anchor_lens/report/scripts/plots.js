@@ -153,13 +153,15 @@ function logTicks(chart, axis, low, high) {
 
 // Each panel's element, with a function that shows its values at a layer.
 const PANELS = [];
+const READOUT_HEIGHT = 200;
 
 // Brings the panel of a model and dataset into sight, with the values at the layer that a finding names.
 function showLayer(figure, { model, dataset, layer }) {
   const isOfCell = (line) => line.cell?.model === model && line.cell.dataset === dataset && line.x.includes(Number(layer));
   const found = PANELS.find(({ frame, panel }) => figure.contains(frame) && panel.lines.some(isOfCell));
   if (!found) return;
-  found.frame.parentElement.scrollIntoView();
+  // The page is at the figure's heading, and stays there if the panel and its values fit below it.
+  if (found.frame.getBoundingClientRect().bottom + READOUT_HEIGHT > innerHeight) found.frame.parentElement.scrollIntoView();
   found.frame.focus({ preventScroll: true });
   // uPlot lays a new chart out only after this event.
   requestAnimationFrame(() => found.showAt(Number(layer)));

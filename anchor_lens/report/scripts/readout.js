@@ -1,5 +1,7 @@
 // The values at one place of a chart, for the pointer and the keyboard, and the way from there to its examples.
 const REACH = 14; // pixels within which the pointer is on a line
+// A box that a link or a key opened must stay when the page scrolls a chart away from under a resting pointer.
+let isHovering = false;
 
 function shownNumber(value) {
   const text = Math.abs(value) >= 10000 ? counted(Math.round(value)) : String(Number(value.toPrecision(4)));
@@ -35,7 +37,7 @@ function showReadout(plot, panel, chart, place, gesture, { open, leave }) {
     ...(withGroup ? [element("tr", "", Object.assign(element("th", "", group), { colSpan: 4 }))] : []),
     ...points.filter((own) => own.line.group === group).map((own) => readoutRow(own, own.line === line)),
   ]);
-  box.replaceChildren(element("table", "", head, ...rows));
+  box.replaceChildren(element("table", "", element("caption", "", plot.label), head, ...rows));
   if (filters && gesture) box.append(element("p", "quiet", `${gesture} for ${words}.`));
   if (!filters && line?.cell && DATA.cells.length) box.append(element("p", "quiet", "This point has no list of examples."));
   if (!gesture) {
@@ -57,7 +59,10 @@ function showReadout(plot, panel, chart, place, gesture, { open, leave }) {
 function connectReadout(plot, panel, chart, frame) {
   const xs = chart.data[0], place = { x: null, line: null };
   const drawn = () => pointsAt(panel, place.x).filter((point) => point.value !== null);
-  const show = (gesture) => showReadout(plot, panel, chart, place, gesture, { open, leave });
+  const show = (gesture) => {
+    isHovering = gesture === "Click";
+    showReadout(plot, panel, chart, place, gesture, { open, leave });
+  };
   const leave = () => {
     byId("readout").hidden = true;
     chart.setCursor({ left: -10, top: -10 });
@@ -83,7 +88,7 @@ function connectReadout(plot, panel, chart, frame) {
     point(event);
     show("Click");
   });
-  chart.over.addEventListener("pointerleave", (event) => event.pointerType === "touch" || leave());
+  chart.over.addEventListener("pointerleave", () => isHovering && leave());
   chart.over.addEventListener("click", (event) => {
     // A finger cannot hover, so a tap only shows the values.
     point(event);
