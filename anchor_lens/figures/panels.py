@@ -116,7 +116,7 @@ def titled_panels(
     panels = []
     for _, panel_points in points.groupby(panel_columns(by_dataset), sort=False):
         title = models[panel_points["model"].iloc[0]]
-        drawn = panel_points.dropna(subset="value")
+        drawn = panel_points if by_dataset else panel_points.dropna(subset="value")
         shown = (drawn if len(drawn) else panel_points)["dataset"].unique()
         if len(shown) == 1:
             title += f" on {datasets[shown[0]]}"

@@ -97,4 +97,7 @@ def _about_gaps(experiment: str, cell: Cell) -> list[str]:
     if significant.empty:
         return gap_sentences(strongest, cell)
     largest = significant.iloc[significant["gap"].abs().argmax()]
-    return [*gap_sentences(largest, cell), "No larger gap of this kind is significant."]
+    sentences = gap_sentences(largest, cell)
+    if gaps.loc[same_measure & gaps["p_value"].notna(), "gap"].abs().max() > abs(largest["gap"]):
+        sentences.append("Larger adjusted gaps were measured, but none of those is significant.")
+    return sentences

@@ -122,6 +122,8 @@ def gaps_of_an_experiment(**columns):
 def test_an_experiment_quotes_its_largest_significant_gap():
     summary = gaps_of_an_experiment(layer=[1, 2, 3], gap=[0.001, -7.0, 30.0], p_value=[0.001, 0.04, 0.6])
     assert "At layer 2, the probability of the answer's first token is 7.0 points lower" in summary
+    assert "Larger adjusted gaps" in summary
+    assert "Larger adjusted gaps" not in gaps_of_an_experiment(layer=[1, 2], gap=[0.001, -7.0], p_value=0.01)
 
 
 @pytest.mark.parametrize(
