@@ -49,15 +49,19 @@ def restated_subject(lens: Lens, result: PathwayResult) -> Findings:
         lambda answer: in_all_series[result.rows([answer])[0], 0],
         "too few other tokens for the controls, so not in the curves",
     )
+    flip_rates = {}
     for series, series_logits in logits.items():
         findings.add_rows(f"restated_subject: {series}", series_logits)
         flips = np.where(in_all_series, 100 * result.flips(series_logits), np.nan)
         findings.add_curve("restated_subject", series, flips, split=False, percent=True)
+        flip_rates[series] = flips[in_all_series]
     findings.add_gap("delta_p", result.delta_p(logits["both"]))
 
-    rates = {series: 100 * np.nanmean(result.flips(logits[series])) for series in ("question", "both")}
-    findings.finding = (
-        f"over the layers, cutting the exact question flips {rates['question']:.1f}% of these replies' verdicts, "
-        f"and {rates['both']:.1f}% with the restated subject"
-    )
+    if in_all_series.any():
+        means = {series: flips.mean() for series, flips in flip_rates.items()}
+        findings.finding = (
+            f"on average over the layers, cutting the question's key words flips {means['question']:.1f}% of these "
+            f"replies' verdicts, and {means['both']:.1f}% with the restated subject; cutting as many other tokens "
+            f"flips {means['question_random']:.1f}% and {means['both_random']:.1f}%"
+        )
     return findings

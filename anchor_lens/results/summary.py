@@ -82,8 +82,10 @@ def _about_answers(row: dict[Any, Any], noun: str) -> list[str]:
         counts = f"{row['correct']:.0f} of {row['answered']:.0f} {noun}{source}"
         lines.append(f"Accuracy: {row['accuracy']:.1f}% ({counts})")
     if not pd.isna(row.get("ungradable")):
-        ungradable = f"{row['ungradable']:.0f} {'segments' if has_segments else 'replies'}"
-        lines.append(f"  {ungradable} could not be graded, and count neither as right nor as wrong")
+        rows = "segments" if has_segments else "replies"
+        lines.append(
+            f"  {rows} that could not be graded, and count neither as right nor as wrong: {row['ungradable']:.0f}"
+        )
     if not pd.isna(row.get("labelled_elsewhere")):
         lines.append(
             f"  {row['labelled_elsewhere']:.0f} were labelled elsewhere: their verdicts stand in place of grading"

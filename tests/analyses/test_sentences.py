@@ -92,7 +92,9 @@ def test_the_preset_is_the_same_from_python_and_from_a_run(zoo, lens, tmp_path, 
     assert stored.settings.refusal_prompt == live.settings.refusal_prompt == "auto"
     for result in (live, run):
         assert result.overview["probe"].item() == "unscaled"
-        assert "with the restated subject" in result.summary()
+        means = result.curves.query("measure == 'restated_subject'").groupby("series")["value"].mean()
+        assert f"{means['both']:.1f}% with the restated subject" in result.summary()
+        assert f"tokens flips {means['question_random']:.1f}% and {means['both_random']:.1f}%" in result.summary()
         assert result.curves.query("measure == 'restated_subject'")["series"].nunique() == 4
 
     own = al.analyses.pathways(lens, live.examples, preset="sentences", probe="logistic", refusal_prompt=None, layers=2)

@@ -48,7 +48,7 @@ def test_accuracy_leaves_out_what_cannot_be_graded_but_not_refusals(zoo):
     rows = [cut_off(zoo.tokenizer, replace(CAPITAL, id=reply), reply) for reply in replies]
     described = describe_answers(al.Answers(tuple(rows)), None)
     assert described.overview[["correct", "answered", "ungradable"]].iloc[0].tolist() == [1, 3, 1]
-    assert "1 replies could not be graded" in described.summary()
+    assert "could not be graded, and count neither as right nor as wrong: 1\n" in described.summary()
 
 
 def test_a_supplied_reply_that_ends_inside_its_reasoning_is_no_answer(lens):
