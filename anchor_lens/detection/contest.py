@@ -223,7 +223,9 @@ def compare_detectors(lens: Lens, measured: Measured, probes: ProbeSettings, wan
             first.add_probabilities(method, probabilities)
             unsettled = int((settled == 0).sum())
             if unsettled:
-                notes.append(f"reweighting had not converged after {MAX_EPOCHS} epochs in {unsettled} folds.")
+                notes.append(
+                    f"reweighting had not converged after {MAX_EPOCHS} epochs in {unsettled} of {len(settled)} folds."
+                )
         elif method in FROM_SAMPLES:
             spread = spread or rivals.spread(lens, answers, prompt_of(answers), measured.seed)
             first.add_scores(method, spread[FROM_SAMPLES.index(method)])
