@@ -18,7 +18,7 @@ from anchor_lens.figures.panels import (
     UserAxes,
     add_gridlines,
     panel_columns,
-    titled_panels,
+    panels_of_lines,
 )
 from anchor_lens.figures.sheet import Key, Sheet, drawing
 from anchor_lens.figures.sizes import Shape, Size
@@ -32,9 +32,7 @@ _MOST_TICKED_LAYERS = 6
 def draw_lines(measure: str, chart: Chart, points: pd.DataFrame, axes: UserAxes, size: Size) -> Figure:
     """Draw a line for each dataset, series and pathway. Differences go on a strip below their panel."""
     looks = Looks(chart, points)
-    # A chart over layers uses every layer's probe, so its title names none.
-    probe_role = "" if chart.x == "layer" else chart.probe_role
-    panels = titled_panels(points, chart.by_dataset, probe_role, chart.remark)
+    panels = panels_of_lines(points, chart)
     drawn = points.dropna(subset="value")
     has_strips = any(looks.series(name).difference for name in drawn["series"].unique())
 

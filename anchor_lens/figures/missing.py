@@ -76,7 +76,7 @@ def _reason(points: pd.DataFrame) -> str:
 
 
 def _no_line_for(missing: list[_Absence]) -> str:
-    """Name a few lines with their places. Of many, give each name once."""
+    """Begin a sentence on missing lines. A few are named with their models and datasets, and many without."""
     if len(missing) > _MOST_LINES_NAMED:
         return f"Where there is no line for {_one_of([absence.name for absence in missing])}"
     names_by_place = defaultdict(list)

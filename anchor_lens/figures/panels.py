@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from anchor_lens.errors import AnchorLensError, AnchorLensWarning
+from anchor_lens.results.charts import Chart
 from anchor_lens.results.frames import concatenate
 from anchor_lens.results.sharing import shareable
 from anchor_lens.results.tables import Results
@@ -126,3 +127,10 @@ def titled_panels(
             title += f"\n{remark}"
         panels.append((title, panel_points))
     return panels
+
+
+def panels_of_lines(points: pd.DataFrame, chart: Chart) -> list[tuple[str, pd.DataFrame]]:
+    """Return the titled panels of a chart of lines, which are the same in its figure and in the report."""
+    # A chart over layers uses every layer's probe, so its title names none.
+    probe_role = "" if chart.x == "layer" else chart.probe_role
+    return titled_panels(points, chart.by_dataset, probe_role, chart.remark)

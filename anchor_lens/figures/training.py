@@ -212,8 +212,7 @@ def _panels_of_metric(result: Retention, controls: bool) -> Iterator[tuple[Panel
         with_values = measured(panel.lines)
         if with_values:
             # A missing line keeps its colour, or its neighbour would be taken for it.
-            missing = {column: label for column, label in panel.lines.items() if column not in with_values}
-            rows = steps.assign(**dict.fromkeys(missing, np.nan))
+            rows = steps.assign(**{column: np.nan for column in panel.lines if column not in with_values})
             yield replace(panel, remark=_missing_lines(panel, rows)), rows
 
     if not result.scalars.empty:

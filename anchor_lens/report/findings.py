@@ -9,7 +9,7 @@ from anchor_lens.results.cells import Cell
 from anchor_lens.results.gap_sentences import CALLED
 from anchor_lens.results.glance import Row
 from anchor_lens.results.summary import further_findings, headline
-from anchor_lens.results.verdicts import CONTROL_SCOPE, Outcome, Verdict, gap_of_claim, strongest_case
+from anchor_lens.results.verdicts import Outcome, Verdict, gap_of_claim, lacking_control, strongest_case
 
 SMALL_GROUP = 50
 """Below this, a share of such a group can have a 95% interval of more than 14 points either way."""
@@ -46,7 +46,7 @@ class Claim:
 
     @property
     def smallest_group(self) -> str:
-        """Such as "19 right answers"."""
+        """The size and the name of the smallest group that the evidence rests on, such as "19 right answers"."""
         name, size = min(self.groups.items(), key=lambda group: group[1])
         return f"{size} {name} tested" if self.among and name != _FLIPS else f"{size} {name}"
 
@@ -89,11 +89,12 @@ def tally(rows: list[Row]) -> str:
 
 
 def _among(verdict: Verdict, cell: Cell) -> str:
+    """Say which answers a claim was tested on, such as "that have a random cut". Return nothing if it was on all."""
     if verdict.evidence is None:
         return ""
     if verdict.claim == "groups":
         return f"that the probe calls {CALLED[gap_of_claim(cell, verdict.evidence.layer)['among']]}"
-    return "that have a random cut" if CONTROL_SCOPE in set(cell["exclusions"].get("scope", ())) else ""
+    return "" if lacking_control(cell).empty else "that have a random cut"
 
 
 def _group_sizes(claim: str, cell: Cell) -> dict[str, int]:

@@ -26,6 +26,7 @@ from anchor_lens.results.retention import Retention
 from anchor_lens.results.sharing import shareable
 from anchor_lens.results.tables import Results
 from anchor_lens.results.wording import dataset_titles
+from anchor_lens.thresholds import MIN_GROUP
 from anchor_lens.written import SharedFolder
 
 _SCRIPTS = (
@@ -88,6 +89,7 @@ def write_page(
             "cells": examples,
             "plots": {figure.name: figure.plots for figure in figures},
             "opening": opening,
+            "minGroup": MIN_GROUP,
             "smallGroup": SMALL_GROUP,
         },
     )

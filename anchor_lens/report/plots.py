@@ -13,7 +13,7 @@ import pandas as pd
 from anchor_lens.figures import training
 from anchor_lens.figures.looks import Look, Looks, marks_layers
 from anchor_lens.figures.missing import empty_panel_message, missing_note
-from anchor_lens.figures.panels import COLOURS, GREY, panel_columns, titled_panels
+from anchor_lens.figures.panels import COLOURS, GREY, panel_columns, panels_of_lines
 from anchor_lens.results.cells import Cell
 from anchor_lens.results.charts import DASHES, PATHWAY_CHARTS, Chart
 from anchor_lens.results.retention import Retention
@@ -57,8 +57,7 @@ def _curve_plot(measure: str, chart: Chart, points: pd.DataFrame, looks: Looks) 
         }
 
     panels = []
-    probe_role = "" if chart.x == "layer" else chart.probe_role
-    for title, panel_points in titled_panels(points, chart.by_dataset, probe_role, chart.remark):
+    for title, panel_points in panels_of_lines(points, chart):
         lines = [line_of(rows) for _, rows in panel_points.groupby(["dataset", "series", "pathway"], sort=False)]
         lines.sort(key=lambda line: bool(line["control"]))  # findings come before their controls
         panels.append(

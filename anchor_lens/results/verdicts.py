@@ -81,8 +81,7 @@ def verdicts_of(cell: Cell) -> dict[str, Verdict]:
 def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
     tested = rows.dropna(subset="p_value")
     supported = rows[rows["supported"]]
-    # The fourth claim has one test, of the mean over the layers. The others have a test at each layer.
-    is_averaged = claim == "information" and len(rows) > 1
+    is_averaged = _is_averaged(claim, rows)
     is_partly_tested = not is_averaged and 0 < len(tested) < len(rows)
     extent = ""
     if supported.empty:
@@ -110,10 +109,20 @@ def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
     return Verdict(claim, question_of(claim, cell.cut_words), outcome, answer, extent, evidence)
 
 
+def _is_averaged(claim: str, rows: pd.DataFrame) -> bool:
+    """The fourth claim has one test, of the mean over the layers. The others have a test at each layer."""
+    return claim == "information" and len(rows) > 1
+
+
+def lacking_control(cell: Cell) -> pd.DataFrame:
+    """Return the rows of `exclusions` that count the answers which have no random cut."""
+    exclusions = cell["exclusions"]
+    return exclusions[exclusions["scope"] == CONTROL_SCOPE] if len(exclusions) else exclusions
+
+
 def _without_control(cell: Cell) -> str:
     """Say how many rows the claims that compare the two cuts must do without, and why."""
-    exclusions = cell["exclusions"]
-    lacking = exclusions[exclusions["scope"] == CONTROL_SCOPE] if len(exclusions) else exclusions
+    lacking = lacking_control(cell)
     if lacking.empty:
         return ""
     reasons = "; ".join(lacking["reason"])
@@ -131,7 +140,10 @@ def _obstacle(claim: str, cell: Cell) -> str:
 
 
 def _why_unsupported(claim: str, rows: pd.DataFrame, shortage: str) -> tuple[Outcome, str]:
-    """`shortage` is the clause that says why there is no test, and is empty if there is one."""
+    """Return the outcome and the answer for a claim that no layer supports.
+
+    `shortage` is the clause that says why the claim has no test, and is empty if it has one.
+    """
     if "beats_chance" in rows and rows["beats_chance"].eq(False).all():
         return Outcome.NOT_TESTABLE, "Not testable, since the probe does not beat chance."
     questions_needed = rows.get("questions_needed", pd.Series()).dropna()
@@ -149,7 +161,7 @@ def _why_unsupported(claim: str, rows: pd.DataFrame, shortage: str) -> tuple[Out
     if bound >= WORTH[claim]:
         return Outcome.TOO_FEW, f"Too few to tell{shortage}."
     answer = f"No, not supported: the effect is absent, or under {WORTH[claim]:g} {_UNITS[claim]}."
-    if claim == "information" and len(rows) > 1:
+    if _is_averaged(claim, rows):
         answer += " That bound is on the mean over the layers."
     if claim == "groups":
         answer += " A gap in refusals or popularity is neither shown nor ruled out."

@@ -1,5 +1,6 @@
 // The values at one place of a chart, for the pointer and the keyboard, and the way from there to its examples.
 const REACH = 14; // pixels within which the pointer is on a line
+const CLICK = "Click"; // the gesture that a hovering mouse is offered
 // A box that a link or a key opened must stay when the page scrolls a chart away from under a resting pointer.
 let isHovering = false;
 
@@ -20,7 +21,7 @@ function readoutRow({ line, value, low, high, n }, isPicked) {
   const isSmall = value !== null && n !== null && n < DATA.smallGroup;
   const cells = [
     element("th", "", swatch(line), line.label),
-    value === null ? element("td", "quiet", !n ? "none" : n < 20 ? "too few" : "undefined") : element("td", "", shownNumber(value)),
+    value === null ? element("td", "quiet", !n ? "none" : n < DATA.minGroup ? "too few" : "undefined") : element("td", "", shownNumber(value)),
     element("td", "", low === null || high === null ? "" : `[${shownNumber(low)}, ${shownNumber(high)}]`),
     element("td", isSmall ? "small" : "", n === null ? "" : counted(n), isSmall ? " (small)" : ""),
   ];
@@ -60,7 +61,7 @@ function connectReadout(plot, panel, chart, frame) {
   const xs = chart.data[0], place = { x: null, line: null };
   const drawn = () => pointsAt(panel, place.x).filter((point) => point.value !== null);
   const show = (gesture) => {
-    isHovering = gesture === "Click";
+    isHovering = gesture === CLICK;
     showReadout(plot, panel, chart, place, gesture, { open, leave });
   };
   const leave = () => {
@@ -86,7 +87,7 @@ function connectReadout(plot, panel, chart, frame) {
   chart.over.addEventListener("pointermove", (event) => {
     if (event.pointerType === "touch") return;
     point(event);
-    show("Click");
+    show(CLICK);
   });
   chart.over.addEventListener("pointerleave", () => isHovering && leave());
   chart.over.addEventListener("click", (event) => {
