@@ -236,7 +236,7 @@ def _missing_lines(panel: Panel, steps: pd.DataFrame) -> str:
         else:
             names += [f"{label} of {run}" for label in labels]
     reason = "too few examples" if names == of_no_run else "too few examples, or not measured"
-    return f"No line for {' or '.join(names)}: {reason}" if names else ""
+    return f"No line for {', or for '.join(names)}: {reason}" if names else ""
 
 
 def line_colours(panel: Panel, run_number: int) -> list[str]:

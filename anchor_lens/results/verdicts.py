@@ -85,7 +85,9 @@ def _judge(claim: str, rows: pd.DataFrame, cell: Cell) -> Verdict:
     is_partly_tested = not is_averaged and 0 < len(tested) < len(rows)
     extent = ""
     if supported.empty:
-        outcome, answer = _why_unsupported(claim, rows, "" if len(tested) else f", since {_obstacle(claim, cell)}")
+        outcome, answer = _why_unsupported(
+            claim, rows, "" if len(tested) else f", since {_obstacle(claim, rows, cell)}"
+        )
     elif is_averaged:
         outcome = Outcome.SUPPORTED
         answer = "Yes, supported on average over the layers."
@@ -129,11 +131,14 @@ def _without_control(cell: Cell) -> str:
     return f" It leaves out the {cell.noun} that have no random cut: {lacking['count'].sum():,} ({reasons})."
 
 
-def _obstacle(claim: str, cell: Cell) -> str:
+def _obstacle(claim: str, rows: pd.DataFrame, cell: Cell) -> str:
     """Say why a claim has no test at any layer."""
     gaps = cell["gaps"]
     if claim == "groups" and len(gaps):
-        return why_untested(gaps[gaps["experiment"] == "pathways"], cell)
+        # Large groups are no help at a layer whose probe does not beat chance.
+        testable = rows[rows["beats_chance"].ne(False)] if "beats_chance" in rows else rows
+        reason = why_untested(gaps[(gaps["experiment"] == "pathways") & gaps["layer"].isin(testable["layer"])], cell)
+        return reason if len(testable) == len(rows) else f"{reason} where the probe beats chance"
     if claim == "information":
         return f"too few {cell.noun} of each grade have both cuts"
     return f"too few {cell.noun} have both cuts"

@@ -132,3 +132,11 @@ def test_an_experiment_quotes_its_largest_significant_gap():
 )
 def test_an_untested_gap_between_two_large_groups_has_its_true_reason(n, reason):
     assert reason in gaps_of_an_experiment(layer=[1], gap=np.nan, p_value=np.nan, n_q_anchored=190, n_a_anchored=n)
+
+
+def test_large_groups_at_a_layer_that_does_not_beat_chance_do_not_hide_a_shortage_at_the_others():
+    run = al.load_run(STORED / "2/run")
+    claims = run.claims.query("claim == 'groups'").assign(beats_chance=[False, True])
+    sizes = np.where(run.gaps["layer"] == 19, 100, 5)
+    summary = replace(run, claims=claims, gaps=run.gaps.assign(n_q_anchored=sizes, n_a_anchored=sizes)).summary()
+    assert "neither verdict of the probe has 20 answers of each pathway where the probe beats chance" in summary

@@ -254,4 +254,4 @@ def test_a_line_that_one_run_lacks_is_named_with_that_run():
     one = both.assign(run="one", a_anchored=None)
     steps = pd.concat([both, one, one.assign(run="neither", q_anchored=None)], ignore_index=True)
     (_, ax) = al.figures.retention(al.retention.Retention(metric="knowledge", steps=steps)).axes
-    assert "No line for A-Anchored of one or neither: too few examples" in " ".join(ax.get_title().split())
+    assert "No line for A-Anchored of one, or for neither: too few examples" in " ".join(ax.get_title().split())
